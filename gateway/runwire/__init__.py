@@ -1,0 +1,1 @@
+"""Runwire: a realtime gateway for LangGraph agents."""

@@ -1,0 +1,103 @@
+"""What a graph's author opens to clients, and how its approvals and crashes are handled."""
+
+from collections.abc import Callable, Mapping
+from string import Formatter
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveFloat, PositiveInt
+
+
+def _checked(template: str) -> str:
+    for _, name, spec, conversion in Formatter().parse(template):
+        if name is not None and (not name.isidentifier() or conversion or spec not in ("", "mask")):
+            raise ValueError("a placeholder is written {name} or {name:mask}")
+    return template
+
+
+Text = Annotated[str, AfterValidator(_checked)] | Callable[[Mapping[str, Any]], str]
+"""A template such as `"Looking up order {order_id:mask}"`, or a function of the arguments."""
+
+
+def render(text: Text, arguments: Mapping[str, Any]) -> str:
+    """Fill in `text`. A masked value keeps its first character; a missing one shows as `…`."""
+    if callable(text):
+        return text(arguments)
+    pieces = []
+    for literal, name, spec, _ in Formatter().parse(text):
+        pieces.append(literal)
+        if name is not None:
+            value = str(arguments.get(name, "…"))
+            pieces.append(value[:1] + "***" if spec == "mask" else value)
+    return "".join(pieces)
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class NodePolicy(_Section):
+    """How one node asks for approval, and whether it may run twice."""
+
+    action: Text | None = None
+    """What approving will do, for the card."""
+    target: Text | None = None
+    """What it will be done to, for the card."""
+    reversible: bool | None = None
+    """Whether it can be undone, for the card."""
+    expires_in: PositiveFloat | None = None
+    """Seconds for which its approval stays open."""
+    required_scope: str | None = None
+    """The scope that a person needs to decide its approval, which makes the approval guarded."""
+    safe: bool = False
+    """Whether it may run again after a crash, without a person's say."""
+
+
+class ToolPolicy(NodePolicy):
+    """The same for one tool, and the words on its card."""
+
+    summary: Text | None = None
+    """What the card says. By default, the tool's name."""
+    failure: Text | None = None
+    """What the card says when the tool fails."""
+
+
+class Policy(_Section):
+    """One graph's policy. A graph needs none: by default, clients see only what is meant to show."""
+
+    hidden_nodes: frozenset[str] = frozenset()
+    """Nodes and subgraphs whose messages are not shown."""
+    hidden_tags: frozenset[str] = frozenset()
+    """Tags of model calls whose messages are not shown."""
+    reasoning: bool = False
+    """Send the model's reasoning as text, and not only a hint that it is thinking."""
+    input_keys: frozenset[str] = frozenset()
+    """Input keys that any caller may set, beside those of a declared input schema."""
+    context_keys: frozenset[str] = frozenset()
+    """Context keys that any caller may set."""
+    output_keys: frozenset[str] = frozenset()
+    """Output keys that any caller may read, beside those of a declared output schema."""
+    tools: Mapping[str, ToolPolicy] = {}
+    """A section for each tool, by name."""
+    nodes: Mapping[str, NodePolicy] = {}
+    """A section for each node, by name."""
+    self_approval: bool = False
+    """Let a thread's owner decide its guarded approvals, if they hold the scope."""
+    time_limit: PositiveFloat | None = None
+    """Seconds that a run may execute between two pauses."""
+    recursion_limit: PositiveInt | None = None
+    """Steps that a run may take between two pauses. By default, the graph's own limit."""
+
+    def tool(self, name: str) -> ToolPolicy:
+        return self.tools.get(name, _UNSET)
+
+    def node(self, name: str) -> NodePolicy:
+        return self.nodes.get(name, _UNSET)
+
+    @property
+    def required_scopes(self) -> set[str]:
+        """The scopes that guard this graph's approvals."""
+        sections = (*self.tools.values(), *self.nodes.values())
+        return {section.required_scope for section in sections if section.required_scope}
+
+
+_UNSET = ToolPolicy()

@@ -1,0 +1,1 @@
+"""The read path: from committed events to each connection, at its own pace."""

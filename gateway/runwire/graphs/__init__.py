@@ -1,0 +1,1 @@
+"""Everything that calls LangGraph: loading, executing, translating, repairing, history."""

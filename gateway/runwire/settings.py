@@ -1,0 +1,92 @@
+"""Every setting, with its default and the reason for it."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from runwire.access.policy import Policy
+
+MIB = 1 << 20
+
+
+class Settings(BaseSettings):
+    """Each field is also `RUNWIRE_<NAME>` in the environment and a key in `runwire.toml`."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="RUNWIRE_", extra="forbid", use_attribute_docstrings=True
+    )
+
+    host: str = "127.0.0.1"
+    """The address to listen on. Any but loopback needs auth or `no_auth`."""
+    port: int = Field(default=8080, ge=0, le=65535)
+    """The port to listen on; 0 picks a free one. `PORT` is honoured too."""
+    default_graph: str | None = None
+    """The graph for requests that name none."""
+    policy: dict[str, Policy] = {}
+    """Each graph's policy, by the graph's name."""
+
+    database: str = "sqlite:///.runwire/runwire.db"
+    """Where threads, runs and events are stored. `DATABASE_URL` is honoured too."""
+    checkpointer: str | None = None
+    """Where LangGraph keeps its checkpoints. By default, with the database."""
+    bus: str | None = None
+    """A direct PostgreSQL address, where `database` is a pooler without `LISTEN`."""
+    role: Literal["all", "web", "worker"] = "all"
+    """`web` only holds connections and `worker` only executes. Both need PostgreSQL."""
+    retention: PositiveFloat = 24 * 3600
+    """Seconds for which a run's events are kept after it ends. Its snapshot stays."""
+    lease: PositiveFloat = 15
+    """Seconds before a silent node's legs are taken over. Shorter mistakes pauses for crashes."""
+    max_attempts: PositiveInt = 3
+    """How often a leg is tried when its process keeps dying."""
+    drain_timeout: PositiveFloat = 25
+    """Seconds that steps get to finish on SIGTERM. Keep it below your platform's grace period."""
+    poll_interval: PositiveFloat = 1
+    """Seconds between looks for expired approvals, lapsed leases and lost notifications."""
+
+    jwt_secret: SecretStr | None = None
+    """The shared secret of HS256 tokens, 32 bytes or more."""
+    jwks_url: str | None = None
+    """Where an identity provider publishes its public keys."""
+    jwt_issuer: str | None = None
+    """The `iss` that tokens must have."""
+    jwt_audience: str | None = None
+    """The `aud` that tokens must have."""
+    no_auth: bool = False
+    """Serve on any address with no auth. Every caller is then the same, all-powerful user."""
+    allowed_origins: list[str] = []
+    """Origins whose pages may call the server, beside its own."""
+
+    heartbeat: PositiveFloat = 15
+    """Seconds of silence before a `ping`. Keep it below any proxy's read time-out."""
+    auth_timeout: PositiveFloat = 10
+    """Seconds that a socket has to authenticate."""
+    stall_timeout: PositiveFloat = 60
+    """Seconds before a peer that reads nothing is cut off."""
+    max_command_bytes: PositiveInt = 8 * MIB
+    """The size of one command or request body."""
+    max_command_depth: int = Field(default=100, ge=3, le=200)
+    """How deep a command's JSON may nest."""
+    command_rate: PositiveInt = 500
+    """Commands a second for each identity or, with no auth, each connection."""
+    command_burst: PositiveInt = 2000
+    """Commands that may come at once, above that rate."""
+    max_subscriptions: PositiveInt = 1000
+    """Subscriptions and watches on one socket."""
+    max_sse_subscriptions: PositiveInt = 100
+    """Subscriptions on one SSE stream, whose cursors must all fit in a header."""
+    max_connections: PositiveInt = 100
+    """Connections to one node for each authenticated identity."""
+    max_unfinished_runs: PositiveInt = 1000
+    """Unfinished runs for each authenticated identity."""
+    max_legs: PositiveInt = 500
+    """Legs executing on one node. The rest queue."""
+    max_legs_per_identity: PositiveInt = 100
+    """Of those, legs for each authenticated identity."""
+    max_event_bytes: PositiveInt = 8 * MIB
+    """The size of one event. Past it, the run ends with `too_large`."""
+    max_log_bytes: PositiveInt = 256 * MIB
+    """The size of one run's log. Past it, the run ends with `too_large`."""
+    max_unsent_bytes: PositiveInt = MIB
+    """Bytes waiting for one connection. Past it, the connection catches up from the log."""

@@ -1,0 +1,1 @@
+"""The WebSocket, SSE and plain HTTP: thin skins over the commands and the hub."""

@@ -1,0 +1,310 @@
+"""Everything that a client can say: each command's `data`, its name and its result."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from runwire_protocol import results
+from runwire_protocol.errors import Refusal
+from runwire_protocol.events import RawMode
+from runwire_protocol.lifecycle import RunStatus
+from runwire_protocol.snapshot import Snapshot
+
+
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("must hold printable characters only")
+    return text
+
+
+Name = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
+RunId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+Seq = Annotated[int, Field(ge=0, le=2**53)]
+PageSize = Annotated[int, Field(ge=1, le=1000)]
+Content = Annotated[str | list[dict[str, Any]], Field(min_length=1)]
+Breakpoints = list[Name] | Literal["*"]
+IfBusy = Literal["reject", "enqueue", "interrupt", "rollback"]
+
+
+class Command(BaseModel):
+    """A command's `data`. Unknown fields are refused, so that a typo cannot pass unnoticed."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+    name: ClassVar[str]
+    result: ClassVar[type] = results.Empty
+
+    @classmethod
+    def parse(cls, data: object, *, strict: bool = True) -> Self:
+        """Check `data`, or raise `invalid` with the fields at fault.
+
+        Pass `strict=False` for a query string, where every value is text.
+        """
+        try:
+            return cls.model_validate(data, strict=None if strict else False)
+        except ValidationError as error:
+            faults = (
+                f"{'.'.join(map(str, fault['loc']))[:100] or 'data'}: {fault['msg']}"
+                for fault in error.errors(include_url=False, include_input=False)[:5]
+            )
+            raise Refusal("invalid", "; ".join(faults)) from None
+
+
+class Auth(Command):
+    """Authenticate a socket, or refresh its credential."""
+
+    name = "auth"
+    result = results.Authenticated
+
+    token: str = Field(min_length=1, repr=False)
+
+
+class Start(Command):
+    """Start a run. With a `run_id` of your own, sending it again is safe."""
+
+    name = "start"
+    result = results.Started
+
+    graph: Name | None = None
+    thread_id: Name | None = None
+    run_id: RunId | None = None
+    parent_run_id: RunId | None = None
+    message: Content | None = None
+    input: Any = None
+    context: dict[str, Any] | None = None
+    metadata: dict[str, Any] | None = None
+    modes: list[Literal[RawMode, "custom"]] = []
+    if_busy: IfBusy = "reject"
+    interrupt_before: Breakpoints | None = None
+    interrupt_after: Breakpoints | None = None
+
+    @model_validator(mode="after")
+    def _one_input(self) -> Self:
+        if (self.message is None) == (self.input is None):
+            raise ValueError("give either `message` or `input`")
+        return self
+
+
+class Cancel(Command):
+    """Stop a run. Harmless on one that has ended."""
+
+    name = "cancel"
+    result = results.Stopping
+
+    run_id: RunId
+
+
+class Resume(Command):
+    """Answer approvals of one run, by their ids. All are taken or none."""
+
+    name = "resume"
+    result = results.Recorded
+
+    answers: dict[RunId, Any] = Field(min_length=1, max_length=1000)
+    update: dict[str, Any] | None = None
+
+
+class Retry(Command):
+    """Continue a failed run from its last checkpoint, as a new run."""
+
+    name = "retry"
+    result = results.Started
+
+    from_run_id: RunId
+    run_id: RunId | None = None
+
+
+class Fork(Command):
+    """Run a turn again as a sibling, with the same message or an edited one."""
+
+    name = "fork"
+    result = results.Started
+
+    from_run_id: RunId
+    message: Content | None = None
+    run_id: RunId | None = None
+
+
+class Replay(Command):
+    """Branch from a checkpoint, with or without a change to its state."""
+
+    name = "replay"
+    result = results.Started
+
+    thread_id: Name
+    checkpoint_id: Name
+    update: dict[str, Any] | None = None
+    as_node: Name | None = None
+    run_id: RunId | None = None
+
+
+class Subscribe(Command):
+    """Follow a run: the events above `after`, or else a snapshot, then `synced`."""
+
+    name = "subscribe"
+
+    run_id: RunId
+    after: Seq | None = None
+
+
+class Unsubscribe(Command):
+    """Stop following a run. The run goes on."""
+
+    name = "unsubscribe"
+
+    run_id: RunId
+
+
+class Watch(Command):
+    """Follow the status and approvals of every run that the caller may see."""
+
+    name = "watch"
+    result = results.Watching
+
+    thread_id: Name | None = None
+    graph: Name | None = None
+    since: AwareDatetime | None = Field(default=None, strict=False)
+
+
+class Unwatch(Command):
+    """End a watch."""
+
+    name = "unwatch"
+
+    watch_id: Name
+
+
+class GetRun(Command):
+    """Read a run's snapshot."""
+
+    name = "get_run"
+    result = Snapshot
+
+    run_id: RunId
+
+
+class GetThread(Command):
+    """Read a transcript: the head's branch, or the newest one through the run `branch`."""
+
+    name = "get_thread"
+    result = results.Transcript
+
+    thread_id: Name
+    branch: RunId | None = None
+    limit: PageSize = 20
+    cursor: RunId | None = None
+
+
+class _Listing(Command):
+    limit: PageSize = 50
+    cursor: Annotated[str, Field(max_length=2000)] | None = None
+
+
+class ListRuns(_Listing):
+    """List the runs that the caller may see."""
+
+    name = "list_runs"
+    result = results.RunPage
+
+    thread_id: Name | None = None
+    graph: Name | None = None
+    status: RunStatus | None = None
+
+
+class ListThreads(_Listing):
+    """List the threads that the caller may see."""
+
+    name = "list_threads"
+    result = results.ThreadPage
+
+    graph: Name | None = None
+
+
+class ListApprovals(_Listing):
+    """List open approvals and the record of decided ones."""
+
+    name = "list_approvals"
+    result = results.ApprovalPage
+
+    thread_id: Name | None = None
+    run_id: RunId | None = None
+    graph: Name | None = None
+    status: Literal["open", "decided"] | None = None
+
+
+class ListGraphs(_Listing):
+    """List the served graphs."""
+
+    name = "list_graphs"
+    result = results.GraphPage
+
+
+class GetHistory(Command):
+    """Read a thread's checkpoints. `before` is the last id of the previous page, in any order."""
+
+    name = "get_history"
+    result = results.History
+
+    thread_id: Name
+    limit: PageSize = 50
+    before: Name | None = None
+    order: Literal["asc", "desc"] = "desc"
+    values: bool = False
+
+
+class GetState(Command):
+    """Read the graph's state at the head, or at a checkpoint."""
+
+    name = "get_state"
+    result = results.State
+
+    thread_id: Name
+    checkpoint_id: Name | None = None
+    subgraphs: bool = False
+
+
+class UpdateState(Command):
+    """Change the graph's state, as if `as_node` had returned `values`."""
+
+    name = "update_state"
+    result = results.Updated
+
+    thread_id: Name
+    values: dict[str, Any] | None
+    checkpoint_id: Name | None = None
+    expected_checkpoint_id: Name | None = None
+    ns: list[Name] = []
+    as_node: Name | None = None
+
+
+class DeleteThread(Command):
+    """Delete a thread with its runs, events and checkpoints."""
+
+    name = "delete_thread"
+
+    thread_id: Name
+
+
+class Ping(Command):
+    """Check that the connection is alive."""
+
+    name = "ping"
+
+
+COMMANDS: dict[str, type[Command]] = {
+    command.name: command
+    for command in (
+        *(Auth, Ping, Subscribe, Unsubscribe, Watch, Unwatch),
+        *(Start, Cancel, Resume, Retry, Fork, Replay, UpdateState, DeleteThread),
+        *(GetRun, GetThread, GetHistory, GetState),
+        *(ListRuns, ListThreads, ListApprovals, ListGraphs),
+    )
+}

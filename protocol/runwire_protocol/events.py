@@ -1,0 +1,193 @@
+"""The `data` of each logged event.
+
+These are `TypedDict`s, not classes to instantiate: an event is built once, encoded once, and read
+by clients as the plain JSON that it is. Times are RFC 3339 in UTC. `ns` is the path of the
+subgraph that an event came from. `task_id` names the execution of a node that produced an item,
+so that the item can be retracted if that task runs again.
+"""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+RawMode = Literal[
+    "values", "updates", "messages", "tasks", "checkpoints", "tools", "debug", "events"
+]
+ToolStatus = Literal["running", "waiting", "done", "failed", "rejected", "cancelled", "unknown"]
+NodeStatus = Literal["started", "done", "waiting", "failed"]
+ApprovalKind = Literal["tools", "form", "value", "breakpoint"]
+Outcome = Literal["answered", "expired", "withdrawn"]
+Verdict = Literal["approved", "edited", "rejected", "responded"]
+FailureCode = Literal["graph_error", "model_error", "timeout", "too_large", "worker_lost"]
+CancelReason = Literal["requested", "superseded", "approval_expired"]
+
+
+class Usage(TypedDict):
+    """Tokens, as the model's provider counted them."""
+
+    input_tokens: int
+    output_tokens: int
+    total_tokens: int
+
+
+class Said(TypedDict):
+    """One whole message of a transcript."""
+
+    message_id: str
+    role: Literal["user", "assistant"]
+    text: str
+    blocks: NotRequired[list[dict[str, Any]]]
+
+
+class Created(TypedDict):
+    """The run exists and is `queued`. Always `seq` 1."""
+
+    thread_id: str
+    graph: str
+    message: NotRequired[Said]
+    metadata: NotRequired[dict[str, Any]]
+    at: str
+
+
+class Status(TypedDict):
+    """The run's status changed. The first `running` names the parent."""
+
+    status: Literal["queued", "running", "waiting", "cancelling"]
+    parent_run_id: NotRequired[str]
+    at: str
+
+
+class Token(TypedDict):
+    """Text to append to a message. Several messages may be open at once."""
+
+    message_id: str
+    node: str
+    text: str
+    task_id: NotRequired[str]
+    ns: NotRequired[list[str]]
+
+
+class Reasoning(TypedDict):
+    """The model is thinking. `text` comes only where the policy allows, and is appended."""
+
+    message_id: str
+    node: str
+    stage: str
+    text: NotRequired[str]
+    task_id: NotRequired[str]
+    ns: NotRequired[list[str]]
+
+
+class Message(Said):
+    """The final word on a message: it replaces whatever tokens gave."""
+
+    node: str
+    stopped: NotRequired[bool]
+    usage: NotRequired[Usage]
+    task_id: NotRequired[str]
+    ns: NotRequired[list[str]]
+
+
+class Retract(TypedDict):
+    """Remove an item: its step is being run again, or the graph removed that `ui`."""
+
+    message_id: NotRequired[str]
+    call_id: NotRequired[str]
+    ui_id: NotRequired[str]
+
+
+class Tool(TypedDict):
+    """The stage of one tool call, without its arguments or result."""
+
+    call_id: str
+    name: str
+    status: ToolStatus
+    summary: str
+    task_id: NotRequired[str]
+    ns: NotRequired[list[str]]
+
+
+class Ui(TypedDict):
+    """A component to draw, from `push_ui_message`. With `merge`, props add to the earlier ones."""
+
+    ui_id: str
+    name: str
+    props: dict[str, Any]
+    message_id: NotRequired[str]
+    merge: NotRequired[bool]
+    task_id: NotRequired[str]
+    ns: NotRequired[list[str]]
+
+
+class Node(TypedDict):
+    """The stage of one execution of a node."""
+
+    node: str
+    task_id: str
+    status: NodeStatus
+    ns: NotRequired[list[str]]
+
+
+class Interrupt(TypedDict):
+    """An open question. `value` and `schema` are left out for those who may not see them."""
+
+    approval_id: str
+    kind: ApprovalKind
+    value: NotRequired[Any]
+    next: list[str]
+    schema: NotRequired[dict[str, Any]]
+    action: NotRequired[str]
+    target: NotRequired[str]
+    reversible: NotRequired[bool]
+    expires_at: NotRequired[str]
+    required_scope: NotRequired[str]
+    ns: NotRequired[list[str]]
+
+
+class Decision(TypedDict):
+    """A question is closed. `verdicts` has one entry for each tool call or form."""
+
+    approval_id: str
+    outcome: Outcome
+    verdicts: NotRequired[list[Verdict]]
+    value: NotRequired[Any]
+    by: NotRequired[str]
+    required_scope: NotRequired[str]
+    at: str
+
+
+class Done(TypedDict):
+    """The run completed. `output` is the graph's result less `messages`."""
+
+    ok: bool
+    thread_id: str
+    answer: str
+    output: NotRequired[Any]
+    checkpoint_id: str | None
+    usage: NotRequired[Usage]
+    at: NotRequired[str]
+
+
+class Failure(TypedDict):
+    """The run failed. `message` is fit for an end user; the log has the cause under `trace_id`."""
+
+    code: FailureCode
+    message: str
+    retryable: bool
+    trace_id: str
+    at: NotRequired[str]
+
+
+class Cancelled(TypedDict):
+    """The run was stopped."""
+
+    reason: CancelReason
+    by: NotRequired[str]
+    at: NotRequired[str]
+
+
+class Raw(TypedDict):
+    """One part of a LangGraph stream mode, as LangGraph yields it."""
+
+    value: Any
+    ns: NotRequired[list[str]]

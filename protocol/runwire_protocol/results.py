@@ -1,0 +1,241 @@
+"""What an `ack` carries, and the `data` of the events that are not logged."""
+
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
+
+from runwire_protocol import events
+from runwire_protocol.lifecycle import RunStatus
+from runwire_protocol.snapshot import Snapshot
+
+
+class Empty(TypedDict):
+    """Nothing more to say."""
+
+
+class Limits(TypedDict):
+    """The limits that a client must stay within."""
+
+    max_command_bytes: int
+    max_command_depth: int
+    max_event_bytes: int
+    max_subscriptions: int
+    max_sse_subscriptions: int
+    command_rate: int
+    command_burst: int
+
+
+class Hello(TypedDict):
+    """First on every connection. `heartbeat` is in seconds."""
+
+    protocol: int
+    heartbeat: float
+    limits: Limits
+    authenticated: bool
+    identity: NotRequired[str]
+    scopes: NotRequired[list[str]]
+
+
+class Authenticated(TypedDict):
+    """Who the connection now speaks for, and until when."""
+
+    identity: str
+    scopes: list[str]
+    expires_at: str | None
+
+
+class Reauth(TypedDict):
+    """The credential is about to expire."""
+
+    expires_at: str
+
+
+class Synced(TypedDict):
+    """The backlog is over, and what follows is live."""
+
+    seq: int
+    status: RunStatus
+
+
+class Started(TypedDict):
+    """The run is stored and queued."""
+
+    run_id: str
+    thread_id: str
+
+
+class Stopping(TypedDict):
+    """The run's status after the cancel."""
+
+    status: RunStatus
+
+
+class Recorded(TypedDict):
+    """The answers are stored. The graph has not acted on them yet."""
+
+    run_id: str
+
+
+class Watching(TypedDict):
+    """The watch is open; `runs` follows."""
+
+    watch_id: str
+
+
+class RunSummary(TypedDict):
+    """A run in a list or a watch. `approvals` are its open ones. The highest `seq` wins."""
+
+    run_id: str
+    thread_id: str
+    graph: str
+    owner: str
+    status: RunStatus
+    seq: int
+    approvals: list[events.Interrupt]
+    created_at: str
+    updated_at: str
+    deleted: NotRequired[bool]
+
+
+class WatchedRun(RunSummary):
+    """A watched run's status or approvals changed."""
+
+    watch_id: str
+
+
+class WatchedRuns(TypedDict):
+    """The whole set for a watch, which replaces the client's."""
+
+    watch_id: str
+    runs: list[RunSummary]
+
+
+class Turn(Snapshot):
+    """A run on a branch. `siblings` has every run with its parent, itself too, oldest first."""
+
+    siblings: list[str]
+
+
+class Transcript(TypedDict):
+    """The newest runs of a branch, oldest first. `cursor` leads to earlier ones."""
+
+    thread_id: str
+    graph: str | None
+    runs: list[Turn]
+    cursor: NotRequired[str]
+
+
+class ThreadSummary(TypedDict):
+    """A thread in a list. `title` is the beginning of its first message."""
+
+    thread_id: str
+    graph: str | None
+    owner: str
+    title: str
+    created_at: str
+    updated_at: str
+
+
+class ApprovalRecord(events.Interrupt):
+    """An approval and, once it is closed, its decision."""
+
+    run_id: str
+    thread_id: str
+    graph: str
+    owner: str
+    created_at: str
+    decision: NotRequired[events.Decision]
+
+
+class GraphSummary(TypedDict):
+    """A served graph. `chat` says that it takes `message`. The schemas hold its open keys."""
+
+    name: str
+    description: str
+    default: bool
+    chat: bool
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any]
+
+
+class RunPage(TypedDict):
+    """Runs, newest first."""
+
+    items: list[RunSummary]
+    cursor: NotRequired[str]
+
+
+class ThreadPage(TypedDict):
+    """Threads, most recently used first."""
+
+    items: list[ThreadSummary]
+    cursor: NotRequired[str]
+
+
+class ApprovalPage(TypedDict):
+    """Approvals, newest first."""
+
+    items: list[ApprovalRecord]
+    cursor: NotRequired[str]
+
+
+class GraphPage(TypedDict):
+    """Graphs, in the order that the server was given them."""
+
+    items: list[GraphSummary]
+    cursor: NotRequired[str]
+
+
+class LastMessage(TypedDict):
+    """The last message at a checkpoint that the caller may see."""
+
+    type: str
+    content: Any
+
+
+class Checkpoint(TypedDict):
+    """One step of a thread's history."""
+
+    checkpoint_id: str
+    parent_checkpoint_id: str | None
+    run_id: str | None
+    created_at: str
+    source: str
+    step: int
+    next: list[str]
+    message_count: int
+    last_message: LastMessage | None
+    values: NotRequired[Any]
+
+
+class History(TypedDict):
+    """A page of a thread's checkpoints, on all its branches."""
+
+    thread_id: str
+    total_checkpoints: int
+    checkpoints: list[Checkpoint]
+
+
+class StateTask(TypedDict):
+    """A node that is due. `state` is its subgraph's, if it has one and that was asked for."""
+
+    task_id: str
+    node: str
+    interrupts: list[Any]
+    state: NotRequired["State"]
+
+
+class State(TypedDict):
+    """A graph's state at a checkpoint. `ns` addresses it in `update_state`."""
+
+    values: Any
+    next: list[str]
+    tasks: list[StateTask]
+    checkpoint_id: str | None
+    ns: list[str]
+
+
+class Updated(TypedDict):
+    """The checkpoint that holds the update."""
+
+    checkpoint_id: str

@@ -1,0 +1,78 @@
+"""A run as a client draws it. Each item has the `seq` at which it first appeared."""
+
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
+
+from runwire_protocol import events
+from runwire_protocol.lifecycle import RunStatus
+
+
+class Thought(TypedDict):
+    """What is known of the model's thinking before a message."""
+
+    stage: str
+    text: NotRequired[str]
+
+
+class MessageItem(events.Said):
+    """A message. `streaming` is there until its final word has come."""
+
+    seq: int
+    node: NotRequired[str]
+    streaming: NotRequired[bool]
+    stopped: NotRequired[bool]
+    reasoning: NotRequired[Thought]
+    usage: NotRequired[events.Usage]
+    task_id: NotRequired[str]
+    ns: NotRequired[list[str]]
+
+
+class ToolItem(events.Tool):
+    """A tool card."""
+
+    seq: int
+
+
+class UiItem(events.Ui):
+    """A component, with its props merged."""
+
+    seq: int
+
+
+class NodeItem(events.Node):
+    """One execution of a node."""
+
+    seq: int
+
+
+class ApprovalItem(events.Interrupt):
+    """An approval card, open until it has a `decision`."""
+
+    seq: int
+    decision: NotRequired[events.Decision]
+
+
+class Snapshot(TypedDict):
+    """The fold of a run's events up to `seq`."""
+
+    run_id: str
+    thread_id: str
+    graph: str
+    parent_run_id: NotRequired[str]
+    metadata: NotRequired[dict[str, Any]]
+    status: RunStatus
+    seq: int
+    messages: list[MessageItem]
+    tools: list[ToolItem]
+    ui: list[UiItem]
+    approvals: list[ApprovalItem]
+    nodes: list[NodeItem]
+    progress: NotRequired[dict[str, Any]]
+    answer: NotRequired[str]
+    output: NotRequired[Any]
+    usage: NotRequired[events.Usage]
+    error: NotRequired[events.Failure]
+    cancelled: NotRequired[events.Cancelled]
+    created_at: str
+    updated_at: str
