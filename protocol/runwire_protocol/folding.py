@@ -18,6 +18,7 @@ _LISTS = {
     "approvals": "approval_id",
     "nodes": "task_id",
 }
+_ORIGIN = {"message_id", "node", "task_id", "ns"}
 
 
 def fold(envelopes: Iterable[Mapping[str, Any]], snapshot: Snapshot | None = None) -> Snapshot:
@@ -128,7 +129,7 @@ class Fold:
     def _open(self, data: _Object) -> _Object:
         if message := self._lists["messages"].get(data["message_id"]):
             return message
-        origin = {key: data[key] for key in ("message_id", "node", "task_id", "ns") if key in data}
+        origin = {key: value for key, value in data.items() if key in _ORIGIN}
         return self._put("messages", {**origin, "role": "assistant", "text": "", "streaming": True})
 
     def _think(self, data: _Object) -> None:

@@ -62,7 +62,7 @@ class ToolPolicy(NodePolicy):
 
 
 class Policy(_Section):
-    """One graph's policy. A graph needs none: by default, clients see only what is meant to show."""
+    """One graph's policy. A graph needs none: the defaults open nothing private."""
 
     hidden_nodes: frozenset[str] = frozenset()
     """Nodes and subgraphs whose messages are not shown."""
