@@ -1,0 +1,105 @@
+"""An identity provider's public keys, kept up to date."""
+
+import asyncio
+import math
+from time import monotonic
+
+import aiohttp
+import jwt
+import orjson
+import structlog
+
+from runwire_protocol import Refusal
+
+# No HMAC: with it, a published key would be a secret that everyone knows.
+ALGORITHMS = (
+    *("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"),
+    *("ES256", "ES384", "ES512", "EdDSA"),
+)
+
+REFRESH_AFTER = 300.0
+"""Seconds after which the keys are fetched again, so that a withdrawn one stops working."""
+USABLE_FOR = 24 * 3600.0
+"""Seconds for which keys still serve while the key server can't be reached."""
+FETCH_SPACING = 2.0
+"""Seconds between two fetches at the least, however many unknown key ids arrive."""
+FETCH_TIMEOUT = 5.0
+MAX_BYTES = 1 << 20
+
+log = structlog.get_logger()
+
+
+class KeySet:
+    """The signing keys at one JWKS URL. Callers do the fetching, so there is no task to stop."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._keys: list[jwt.PyJWK] = []
+        self._fetching = asyncio.Lock()
+        self._began_at = self._ended_at = self._fetched_at = -math.inf
+        self._reachable = False
+
+    async def matching(self, key_id: str | None) -> list[jwt.PyJWK]:
+        """The keys with that id, or all of them for a token that names none.
+
+        An unknown id waits for the next fetch, so a token is good as soon as its key is published.
+        Raises `unavailable` if there is no such key and the key server can't be asked.
+        """
+        due = monotonic() - self._ended_at > REFRESH_AFTER and not self._fetching.locked()
+        if due or not self._cached(key_id):
+            await self._refresh()
+        keys = self._cached(key_id)
+        if not keys and not self._reachable:
+            raise Refusal("unavailable", "The identity provider's keys can't be fetched just now.")
+        return keys
+
+    def _cached(self, key_id: str | None) -> list[jwt.PyJWK]:
+        if monotonic() - self._fetched_at > USABLE_FOR:
+            return []
+        return [key for key in self._keys if key_id in (None, key.key_id)]
+
+    async def _refresh(self) -> None:
+        last_ended_at = self._ended_at
+        async with self._fetching:
+            if self._ended_at != last_ended_at:
+                return  # The fetch that this caller queued behind serves it too.
+            await asyncio.sleep(max(0, self._began_at + FETCH_SPACING - monotonic()))
+            self._began_at = monotonic()
+            try:
+                self._keys = _signing_keys(await self._download())
+            except (aiohttp.ClientError, TimeoutError, ValueError, jwt.PyJWTError) as error:
+                self._reachable = False
+                log.warning("jwks_fetch_failed", cause=f"{type(error).__name__}: {error}")
+            else:
+                self._reachable = True
+                self._fetched_at = monotonic()
+            self._ended_at = monotonic()
+
+    async def _download(self) -> bytearray:
+        async with (
+            asyncio.timeout(FETCH_TIMEOUT),
+            aiohttp.ClientSession() as session,
+            # A redirect could lead from https to http.
+            session.get(self._url, allow_redirects=False) as response,
+        ):
+            if response.status != 200:
+                raise ValueError(f"the key server answered {response.status}")
+            body = bytearray()
+            async for chunk in response.content.iter_any():
+                body += chunk
+                if len(body) > MAX_BYTES:
+                    raise ValueError(f"the key set is larger than {MAX_BYTES} bytes")
+            return body
+
+
+def _signing_keys(body: bytearray) -> list[jwt.PyJWK]:
+    match orjson.loads(body):
+        case {"keys": []}:
+            return []
+        case {"keys": list(keys)}:
+            return [
+                key
+                for key in jwt.PyJWKSet(keys)
+                if key.algorithm_name in ALGORITHMS and key.public_key_use in (None, "sig")
+            ]
+    raise ValueError("the answer is not a JSON Web Key Set")

@@ -1,0 +1,163 @@
+"""Authentication by JSON Web Token."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import jwt
+import structlog
+from jwt.types import Options
+
+from runwire.access.identity import User
+from runwire.access.jwks import ALGORITHMS, KeySet
+from runwire.settings import Settings
+from runwire.startup import StartupError
+
+MIN_SECRET_BYTES = 32
+MAX_TOKEN_LENGTH = 32 * 1024
+MAX_IDENTITY_LENGTH = 200
+
+_CLOCK_SKEW = 30
+"""Seconds by which an issuer's clock may be ahead. A token's expiry gets no such grace."""
+_LATEST_EXPIRY = 253_402_214_400
+"""31 December 9999: RFC 3339 can't write a later day."""
+_MAKE_A_SECRET = "Make one with: python -c 'import secrets; print(secrets.token_urlsafe(32))'"
+
+log = structlog.get_logger()
+
+
+class JwtAuth:
+    """Checks tokens signed with a shared `secret` (HS256), or with a key published at `jwks_url`.
+
+    Pass one as `create_app`'s `auth`. A token needs `exp` and `sub`, and may have `scope`.
+    """
+
+    def __init__(
+        self,
+        secret: str | None = None,
+        *,
+        jwks_url: str | None = None,
+        issuer: str | None = None,
+        audience: str | None = None,
+    ) -> None:
+        self._keys: str | KeySet
+        if secret is not None and jwks_url is None:
+            self._keys = _checked_secret(secret)
+        elif jwks_url is not None and secret is None:
+            self._keys = KeySet(_checked_url(jwks_url))
+        else:
+            raise StartupError("Set exactly one of RUNWIRE_JWT_SECRET and RUNWIRE_JWKS_URL.")
+        self._issuer = issuer
+        self._audience = audience
+
+    async def __call__(self, token: str) -> User | None:
+        """The token's user, or None. Raises `unavailable` if its key can't be fetched."""
+        try:
+            return _user(await self._claims(token))
+        except jwt.PyJWTError as error:
+            # Only the kind of fault: PyJWT's messages can quote the token.
+            log.info("token_refused", reason=type(error).__name__)
+            return None
+
+    async def _claims(self, token: str) -> Mapping[str, Any]:
+        if len(token) > MAX_TOKEN_LENGTH or not token.isascii():
+            raise jwt.DecodeError
+        if isinstance(self._keys, str):
+            return self._decode(token, self._keys, "HS256")
+
+        header = jwt.get_unverified_header(token)
+        if header.get("alg") not in ALGORITHMS:
+            raise jwt.InvalidAlgorithmError
+        for key in await self._keys.matching(header.get("kid")):
+            try:
+                return self._decode(token, key, key.algorithm_name)
+            except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
+                continue
+        raise jwt.InvalidSignatureError
+
+    def _decode(self, token: str, key: str | jwt.PyJWK, algorithm: str) -> Mapping[str, Any]:
+        return jwt.decode(
+            token,
+            key,
+            algorithms=[algorithm],
+            issuer=self._issuer,
+            audience=self._audience,
+            leeway=_CLOCK_SKEW,
+            options=Options(
+                require=["exp", "sub"],
+                verify_aud=self._audience is not None,
+                enforce_minimum_key_length=True,
+            ),
+        )
+
+
+def auth_from(settings: Settings) -> JwtAuth | None:
+    """The authentication that `settings` ask for, or None if they ask for none."""
+    secret = settings.jwt_secret
+    if secret is None and settings.jwks_url is None:
+        if settings.jwt_issuer or settings.jwt_audience:
+            raise StartupError(
+                "An issuer or an audience is set, but nothing to check tokens with. "
+                "Set RUNWIRE_JWKS_URL or RUNWIRE_JWT_SECRET."
+            )
+        return None
+    return JwtAuth(
+        None if secret is None else secret.get_secret_value(),
+        jwks_url=settings.jwks_url,
+        issuer=settings.jwt_issuer or None,
+        audience=settings.jwt_audience or None,
+    )
+
+
+def is_identity(subject: str) -> bool:
+    """Whether `subject` can name a user in the database, in events and in the log."""
+    return 0 < len(subject) <= MAX_IDENTITY_LENGTH and subject.isprintable()
+
+
+def _user(claims: Mapping[str, Any]) -> User:
+    expiry = claims["exp"]
+    if not isinstance(expiry, int | float) or expiry <= time.time():
+        raise jwt.ExpiredSignatureError
+    if not is_identity(claims["sub"]):
+        raise jwt.exceptions.InvalidSubjectError
+    return User(claims["sub"], _scopes(claims.get("scope")), min(expiry, _LATEST_EXPIRY))
+
+
+def _scopes(claim: object) -> frozenset[str]:
+    match claim:
+        case None:
+            return frozenset()
+        case str():
+            return frozenset(claim.split())
+        case list() if all(isinstance(scope, str) for scope in claim):
+            return frozenset(claim)
+    raise jwt.InvalidTokenError
+
+
+def _checked_secret(secret: str) -> str:
+    if (size := len(secret.encode())) < MIN_SECRET_BYTES:
+        raise StartupError(
+            f"RUNWIRE_JWT_SECRET has {size} bytes and needs at least {MIN_SECRET_BYTES}. "
+            + _MAKE_A_SECRET
+        )
+    try:
+        jwt.get_algorithm_by_name("HS256").prepare_key(secret)
+    except jwt.InvalidKeyError:
+        raise StartupError(
+            "RUNWIRE_JWT_SECRET holds a key file, not a shared secret. For public keys, set "
+            "RUNWIRE_JWKS_URL. Otherwise you need a secret. " + _MAKE_A_SECRET
+        ) from None
+    return secret
+
+
+def _checked_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname:
+            return url.strip()
+    except ValueError:
+        pass
+    raise StartupError(
+        "RUNWIRE_JWKS_URL must be an address such as https://id.example.com/.well-known/jwks.json."
+    )
