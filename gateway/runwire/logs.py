@@ -66,6 +66,23 @@ def configure(stream: TextIO | None = None) -> None:
     )
 
 
+def default() -> None:
+    """Inside someone else's program, hand records to its `logging` unless it has set up structlog.
+
+    Left to itself, structlog prints tracebacks with their local variables: tokens and messages.
+    """
+    if not structlog.is_configured():
+        structlog.configure(
+            processors=[
+                structlog.contextvars.merge_contextvars,
+                structlog.processors.format_exc_info,
+                _redact,
+                structlog.processors.JSONRenderer(),
+            ],
+            logger_factory=structlog.stdlib.LoggerFactory(),
+        )
+
+
 def _shorten_bad_request(logger: WrappedLogger, level: str, record: EventDict) -> EventDict:
     """aiohttp reports malformed HTTP with a traceback that quotes the offending bytes."""
     match record.get("exc_info"):

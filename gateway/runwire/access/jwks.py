@@ -3,6 +3,7 @@
 import asyncio
 import math
 from time import monotonic
+from typing import Any
 
 import aiohttp
 import jwt
@@ -67,7 +68,7 @@ class KeySet:
             self._began_at = monotonic()
             try:
                 self._keys = _signing_keys(await self._download())
-            except (aiohttp.ClientError, TimeoutError, ValueError, jwt.PyJWTError) as error:
+            except (aiohttp.ClientError, TimeoutError, ValueError) as error:
                 self._reachable = False
                 log.warning("jwks_fetch_failed", cause=f"{type(error).__name__}: {error}")
             else:
@@ -94,12 +95,18 @@ class KeySet:
 
 def _signing_keys(body: bytearray) -> list[jwt.PyJWK]:
     match orjson.loads(body):
-        case {"keys": []}:
-            return []
-        case {"keys": list(keys)}:
-            return [
-                key
-                for key in jwt.PyJWKSet(keys)
-                if key.algorithm_name in ALGORITHMS and key.public_key_use in (None, "sig")
-            ]
+        case {"keys": list(published)}:
+            keys = [key for entry in published if (key := _signing_key(entry))]
+            if published and not keys:
+                raise ValueError(f"no key in the set is for {', '.join(ALGORITHMS)}")
+            return keys
     raise ValueError("the answer is not a JSON Web Key Set")
+
+
+def _signing_key(entry: Any) -> jwt.PyJWK | None:
+    try:
+        key = jwt.PyJWK(entry)
+    except Exception:  # PyJWT raises many kinds, and one odd entry must not spoil the rest.
+        return None
+    signs = key.algorithm_name in ALGORITHMS and key.public_key_use in (None, "sig")
+    return key if signs else None
