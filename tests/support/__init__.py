@@ -1,0 +1,1 @@
+"""What the tests share: real servers, raw clients and a scripted model."""
