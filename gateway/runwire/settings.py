@@ -1,20 +1,32 @@
 """Every setting, with its default and the reason for it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from runwire.access.policy import Policy
 
 MIB = 1 << 20
 
 
+def _split(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("["):
+        raise ValueError("write the items with commas between them, and no brackets or quotes")
+    return value.replace(",", " ").split()
+
+
+_List = Annotated[list[str], NoDecode, BeforeValidator(_split)]
+"""A list that the environment gives as comma-separated text."""
+
+
 class Settings(BaseSettings):
     """Each field is also `RUNWIRE_<NAME>` in the environment and a key in `runwire.toml`."""
 
     model_config = SettingsConfigDict(
-        env_prefix="RUNWIRE_", extra="forbid", use_attribute_docstrings=True
+        env_prefix="RUNWIRE_", env_ignore_empty=True, extra="forbid", use_attribute_docstrings=True
     )
 
     host: str = "127.0.0.1"
@@ -55,7 +67,7 @@ class Settings(BaseSettings):
     """The `aud` that tokens must have."""
     no_auth: bool = False
     """Serve on any address with no auth. Every caller is then the same, all-powerful user."""
-    allowed_origins: list[str] = []
+    allowed_origins: _List = []
     """Origins whose pages may call the server, beside its own."""
 
     heartbeat: PositiveFloat = 15

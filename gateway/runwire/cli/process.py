@@ -1,0 +1,117 @@
+"""The server's process, from its socket to its exit.
+
+What is tuned here belongs to the whole process, so `create_app` leaves it to its caller.
+"""
+
+import asyncio
+import errno
+import gc
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+import click
+from aiohttp import web
+
+from runwire.settings import Settings
+from runwire.startup import StartupError
+
+_BACKLOG = 16384
+"""After a restart every client returns at once. The kernel may cap this (`somaxconn`)."""
+_GRACE = 2
+"""Seconds for what is left after draining: requests in flight, then threads and exit hooks."""
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def run(app: web.Application, settings: Settings) -> None:
+    """Serve until SIGTERM or SIGINT, then drain. Raises StartupError."""
+    _raise_descriptor_limit()
+    # Listening comes first: a process that cannot serve must not claim any leg.
+    with (
+        _listen(settings.host, settings.port) as listener,
+        asyncio.Runner(loop_factory=_loop_factory()) as runner,
+    ):
+        runner.run(_serve(app, listener))
+        # Closing the loop and the interpreter waits for the threads of sync nodes, which nothing
+        # can interrupt and whose results nobody wants any more.
+        deadline = threading.Timer(_GRACE, _exit_now, [0])
+        deadline.daemon = True
+        deadline.start()
+
+
+async def _serve(app: web.Application, listener: socket.socket) -> None:
+    from runwire.app import drain
+
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=_GRACE)
+    stopping = _on_signal()
+    try:
+        await runner.setup()
+        site = web.SockSite(runner, listener, backlog=_BACKLOG)
+        await site.start()
+        # What start-up made lives for ever, and streaming makes garbage without cycles.
+        gc.collect()
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 100)
+        click.echo(f"Runwire is serving at {site.name}")
+        await stopping.wait()
+        await drain(app)
+    finally:
+        await runner.cleanup()
+
+
+def _on_signal() -> asyncio.Event:
+    """An event that the first signal sets. A second ends the process, even if the loop is stuck."""
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+
+    def stop(number: int, frame: object) -> None:
+        for each in _SIGNALS:
+            signal.signal(each, lambda number, frame: os._exit(128 + number))
+        loop.call_soon_threadsafe(stopping.set)
+
+    for each in _SIGNALS:
+        signal.signal(each, stop)
+    return stopping
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """`::` is every address of both families. A name is its IPv4 address."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+    except (OSError, TypeError, ValueError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise StartupError(
+                f"Port {port} on {host} is in use. Stop what uses it, or pass another with --port."
+            ) from None
+        raise StartupError(f"Cannot listen on {host}, port {port}: {error}") from None
+
+
+def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop]:
+    if sys.platform == "win32":
+        return asyncio.SelectorEventLoop
+    import uvloop
+
+    return uvloop.new_event_loop
+
+
+def _raise_descriptor_limit() -> None:
+    """Each connection is a descriptor, and the usual soft limit is 1,024."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = max(soft, 65536) if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def _exit_now(status: int) -> NoReturn:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
