@@ -1,0 +1,1 @@
+web: runwire serve --demo --host 0.0.0.0 --port $PORT
