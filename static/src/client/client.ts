@@ -1,0 +1,137 @@
+import { Connection, type ConnectionState } from "./connection.js";
+import type { Envelope } from "./link.js";
+import { type ClientOptions, newId } from "./options.js";
+import { Outbox } from "./outbox.js";
+import type { Commands, Results, RunSummary, Watch } from "./protocol.js";
+import type { RunAction, RunState } from "./reducer.js";
+import { type RunLog, Runs } from "./runs.js";
+import { Cell, type Store } from "./store.js";
+import { Thread } from "./thread.js";
+import { Watches, type WatchState } from "./watches.js";
+
+/** The commands that are yours to send. The client sends the others itself. */
+export type CommandName = Exclude<
+  keyof Commands,
+  "auth" | "subscribe" | "unsubscribe" | "watch" | "unwatch"
+>;
+
+const STARTING = ["start", "retry", "fork", "replay"];
+/** What a browser says when a link may have died, or the network may be back. */
+const WAKING = ["online", "offline", "visibilitychange", "pageshow"];
+
+/** One connection to a gateway, for any number of runs. It connects at once, until `close`. */
+export class Client {
+  readonly connection: Store<ConnectionState>;
+  readonly #connection: Connection;
+  readonly #newId: () => string;
+  readonly #runs = new Runs(() => this.#syncSoon());
+  readonly #watches = new Watches(() => this.#syncSoon());
+  readonly #outbox = new Outbox(() => this.connection.get().limits?.max_command_bytes ?? Infinity);
+  #syncing: ReturnType<typeof setTimeout> | undefined;
+
+  constructor(options: ClientOptions) {
+    this.#newId = options.newId ?? newId;
+    this.#connection = new Connection(options, {
+      interests: (room) => ({
+        subscriptions: this.#runs.subscriptions(room),
+        watch: this.#watches.widest,
+      }),
+      opened: (link) => this.#outbox.opened(link),
+      closed: (reason) => this.#outbox.closed(reason),
+      received: (envelopes) => this.#dispatch(envelopes),
+    });
+    this.connection = this.#connection.state;
+    for (const event of WAKING) globalThis.addEventListener?.(event, this.wake);
+  }
+
+  /**
+   * Sends a command, again and again if need be, and resolves to its result.
+   * Rejects with a `Refusal`. A command that starts a run is given a `run_id` if it has none.
+   */
+  command<Name extends CommandName>(name: Name, data: Commands[Name]): Promise<Results[Name]>;
+  command(name: CommandName, data: { run_id?: string | null; expected_checkpoint_id?: unknown }) {
+    if (!STARTING.includes(name)) {
+      // Nothing but the expected checkpoint tells a second `update_state` from a repeated one.
+      const repeatable = name !== "update_state" || Boolean(data.expected_checkpoint_id);
+      return this.#outbox.add(name, data, { repeatable });
+    }
+    const run_id = data.run_id ?? this.#newId();
+    return this.#runs.start(run_id, name === "retry" ? "retrying" : "submitting", () =>
+      this.#outbox.add(name, { ...data, run_id }, { repeatable: true, starts: run_id }),
+    );
+  }
+
+  run(runId: string): Store<RunState> {
+    return this.#runs.state(runId);
+  }
+
+  /** A run's events from the first, as they were logged. */
+  log(runId: string): Store<RunLog> {
+    return this.#runs.log(runId);
+  }
+
+  thread(threadId: string): Thread {
+    return new Thread(threadId, this, this.#runs, this.#watches);
+  }
+
+  /** The unfinished runs that the caller may see, and those that ended after `filter.since`. */
+  watch(filter: Watch = {}): Store<WatchState> {
+    const store: Cell<WatchState> = new Cell({}, () =>
+      this.#watches.add(filter, (state) => store.set(state)),
+    );
+    return store;
+  }
+
+  /** Checks the connection now. Call it when an app returns to the foreground, or has a new token. */
+  wake = (): void => {
+    if (this.connection.get().status === "closed") return;
+    this.#outbox.expectLink();
+    this.#connection.wake();
+  };
+
+  /** Ends the connection, and rejects the commands in flight. Runs go on. */
+  close(): void {
+    for (const event of WAKING) globalThis.removeEventListener?.(event, this.wake);
+    this.#connection.close();
+  }
+
+  /** Each store is told once for a whole frame. */
+  #dispatch(envelopes: Envelope[]): void {
+    const byRun = new Map<string, RunAction[]>();
+    const watched: RunSummary[] = [];
+    for (const envelope of envelopes) {
+      if (
+        envelope.event === "ack" ||
+        (envelope.event === "nack" && "id" in envelope && envelope.id !== null)
+      ) {
+        this.#outbox.settle(envelope);
+      } else if (envelope.event === "runs") {
+        watched.length = 0;
+        this.#watches.replace(envelope.data.runs);
+      } else if (envelope.event === "run") {
+        watched.push(envelope.data);
+      } else if (envelope.run_id && isRunAction(envelope)) {
+        const actions = byRun.get(envelope.run_id) ?? [];
+        byRun.set(envelope.run_id, actions);
+        actions.push(envelope);
+      } else if (envelope.event === "nack") {
+        this.#watches.refuse(envelope.data);
+      }
+    }
+    for (const [runId, actions] of byRun) this.#runs.apply(runId, actions);
+    this.#watches.update(watched);
+  }
+
+  /** Waits a tick, so that a listener that leaves and returns at once costs the server nothing. */
+  #syncSoon(): void {
+    this.#syncing ??= setTimeout(() => {
+      this.#syncing = undefined;
+      this.#runs.sweep();
+      this.#connection.sync();
+    });
+  }
+}
+
+function isRunAction(envelope: Envelope): envelope is Envelope & RunAction {
+  return "seq" in envelope || envelope.event === "snapshot" || envelope.event === "nack";
+}

@@ -1,0 +1,11 @@
+export { Client, type CommandName } from "./client.js";
+export type { ConnectionState } from "./connection.js";
+export { fold, hasEnded, type RunStatus } from "./fold.js";
+export { type ClientOptions, newId } from "./options.js";
+export type * as Protocol from "./protocol.js";
+export { type Phase, type RunAction, type RunState, reduce } from "./reducer.js";
+export { Refusal } from "./refusal.js";
+export type { RunLog } from "./runs.js";
+export type { Store } from "./store.js";
+export type { Thread, ThreadState, Turn } from "./thread.js";
+export type { WatchState } from "./watches.js";

@@ -1,0 +1,35 @@
+/** The part of a WebSocket that the client uses. The `ws` package and React Native's have it. */
+export interface SocketLike {
+  addEventListener(type: "message", listener: (event: { data: unknown }) => void): void;
+  addEventListener(type: "close" | "error", listener: () => void): void;
+  send(text: string): void;
+  close(): void;
+}
+
+/** The part of an EventSource that the client uses. */
+export interface EventSourceLike {
+  addEventListener(type: "message", listener: (event: { data: unknown }) => void): void;
+  addEventListener(type: "error", listener: () => void): void;
+  close(): void;
+}
+
+export interface ClientOptions {
+  /** The gateway's address, with its prefix if it has one: `https://example.com/agents`. */
+  url: string;
+  /** A bearer token, or a function that is asked at each connection and before each expiry. */
+  token?: string | (() => string | undefined | Promise<string | undefined>);
+  /** By default, the global one. `null` leaves only SSE. */
+  WebSocket?: (new (url: string) => SocketLike) | null;
+  /** By default, the global one. `null` turns the fallback off. */
+  EventSource?: (new (url: string) => EventSourceLike) | null;
+  /** Sends commands when the client has fallen back to SSE. By default, the global one. */
+  fetch?: typeof fetch;
+  /** Makes run ids, which must be unguessable. By default, from `crypto.getRandomValues`. */
+  newId?: () => string;
+}
+
+/** 128 random bits. `crypto.randomUUID` would do, but pages served over plain HTTP lack it. */
+export function newId(): string {
+  const bytes = crypto.getRandomValues(new Uint8Array(16));
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}

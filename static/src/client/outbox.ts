@@ -1,0 +1,98 @@
+import { backoff } from "./backoff.js";
+import type { Envelope, Link, Outgoing } from "./link.js";
+import type { Nack } from "./protocol.js";
+import { nack, Refusal } from "./refusal.js";
+
+const UNSURE = nack(
+  "unavailable",
+  "The connection was lost, and the command may have taken effect.",
+);
+
+interface Pending extends Outgoing {
+  /** Whether the server takes it only once, however often it comes. */
+  repeatable: boolean;
+  sent?: boolean;
+  refusals: number;
+  timer?: ReturnType<typeof setTimeout>;
+  resolve(result: unknown): void;
+  reject(refusal: Refusal): void;
+}
+
+/** Holds each command until the server answers it, and sends it again on every new link. */
+export class Outbox {
+  readonly #pending = new Map<unknown, Pending>();
+  readonly #maxBytes: () => number;
+  #link: Link | undefined;
+  #refusal: Nack | undefined;
+  #count = 0;
+
+  constructor(maxBytes: () => number) {
+    this.#maxBytes = maxBytes;
+  }
+
+  add(
+    command: string,
+    data: object,
+    how: Pick<Pending, "repeatable" | "starts">,
+  ): Promise<unknown> {
+    return new Promise((resolve, reject) => {
+      if (this.#refusal) throw new Refusal(this.#refusal);
+      const id = ++this.#count;
+      const text = JSON.stringify({ id, command, data });
+      const pending = { ...how, id, text, refusals: 0, resolve, reject };
+      this.#pending.set(id, pending);
+      this.#send(pending);
+    });
+  }
+
+  /** A link is on its way, so commands wait for it rather than fail. */
+  expectLink(): void {
+    this.#refusal = undefined;
+  }
+
+  opened(link: Link): void {
+    this.#link = link;
+    for (const pending of this.#pending.values()) this.#send(pending);
+  }
+
+  closed(reason?: Nack): void {
+    this.#link = undefined;
+    this.#refusal = reason;
+    for (const pending of this.#pending.values()) {
+      clearTimeout(pending.timer);
+      if (reason) this.#refuse(pending, reason);
+      else if (pending.sent && !pending.repeatable) this.#refuse(pending, UNSURE);
+    }
+  }
+
+  settle(reply: Envelope & { event: "ack" | "nack" }): void {
+    const pending = this.#pending.get(reply.id);
+    if (!pending) return;
+    if (reply.event === "ack") {
+      this.#pending.delete(pending.id);
+      pending.resolve(reply.data);
+    } else if (reply.data.retryable) {
+      pending.sent = false;
+      pending.timer = setTimeout(() => this.#send(pending), backoff(pending.refusals++));
+    } else {
+      this.#refuse(pending, reply.data);
+    }
+  }
+
+  #send(pending: Pending): void {
+    if (!this.#link) return;
+    // The server would close the socket, and the command would then be sent again for ever.
+    const limit = this.#maxBytes();
+    if (new TextEncoder().encode(pending.text).length > limit) {
+      this.#refuse(pending, nack("invalid", `The command is larger than ${limit} bytes.`));
+    } else {
+      pending.sent = true;
+      this.#link.send(pending);
+    }
+  }
+
+  #refuse(pending: Pending, reason: Nack): void {
+    this.#pending.delete(pending.id);
+    pending.reject(new Refusal(reason));
+  }
+}

@@ -1,0 +1,1033 @@
+// Generated from protocol/schema.json by `npm run generate`. Do not edit.
+
+export type Protocol = LoggedEvent | UnloggedEvent | Commands | Results;
+export type LoggedEvent =
+  | {
+      event: "created";
+      run_id: string;
+      seq: number;
+      data: Created;
+    }
+  | {
+      event: "status";
+      run_id: string;
+      seq: number;
+      data: Status;
+    }
+  | {
+      event: "token";
+      run_id: string;
+      seq: number;
+      data: Token;
+    }
+  | {
+      event: "reasoning";
+      run_id: string;
+      seq: number;
+      data: Reasoning;
+    }
+  | {
+      event: "message";
+      run_id: string;
+      seq: number;
+      data: Message;
+    }
+  | {
+      event: "retract";
+      run_id: string;
+      seq: number;
+      data: Retract;
+    }
+  | {
+      event: "tool";
+      run_id: string;
+      seq: number;
+      data: Tool;
+    }
+  | {
+      event: "ui";
+      run_id: string;
+      seq: number;
+      data: Ui;
+    }
+  | {
+      event: "node";
+      run_id: string;
+      seq: number;
+      data: Node;
+    }
+  | {
+      event: "progress";
+      run_id: string;
+      seq: number;
+      data: {
+        [k: string]: unknown;
+      };
+    }
+  | {
+      event: "interrupt";
+      run_id: string;
+      seq: number;
+      data: Interrupt;
+    }
+  | {
+      event: "decision";
+      run_id: string;
+      seq: number;
+      data: Decision;
+    }
+  | {
+      event: "done";
+      run_id: string;
+      seq: number;
+      data: Done;
+    }
+  | {
+      event: "error";
+      run_id: string;
+      seq: number;
+      data: Failure;
+    }
+  | {
+      event: "cancelled";
+      run_id: string;
+      seq: number;
+      data: Cancelled;
+    }
+  | {
+      event:
+        "values" | "updates" | "messages" | "tasks" | "checkpoints" | "tools" | "debug" | "events";
+      run_id: string;
+      seq: number;
+      data: Raw;
+    };
+export type UnloggedEvent =
+  | {
+      event: "hello";
+      data: Hello;
+      id?: string | number | null;
+      run_id?: string;
+    }
+  | {
+      event: "ack";
+      data: {
+        [k: string]: unknown;
+      };
+      id?: string | number | null;
+      run_id?: string;
+    }
+  | {
+      event: "nack";
+      data: Nack;
+      id?: string | number | null;
+      run_id?: string;
+    }
+  | {
+      event: "snapshot";
+      data: Snapshot;
+      id?: string | number | null;
+      run_id?: string;
+    }
+  | {
+      event: "synced";
+      data: Synced;
+      id?: string | number | null;
+      run_id?: string;
+    }
+  | {
+      event: "runs";
+      data: WatchedRuns;
+      id?: string | number | null;
+      run_id?: string;
+    }
+  | {
+      event: "run";
+      data: WatchedRun;
+      id?: string | number | null;
+      run_id?: string;
+    }
+  | {
+      event: "reauth";
+      data: Reauth;
+      id?: string | number | null;
+      run_id?: string;
+    }
+  | {
+      event: "ping";
+      data: Empty;
+      id?: string | number | null;
+      run_id?: string;
+    };
+
+/**
+ * The run exists and is `queued`. Always `seq` 1.
+ */
+export interface Created {
+  thread_id: string;
+  graph: string;
+  message?: Said;
+  metadata?: {
+    [k: string]: unknown;
+  };
+  at: string;
+}
+/**
+ * One whole message of a transcript.
+ */
+export interface Said {
+  message_id: string;
+  role: "user" | "assistant";
+  text: string;
+  blocks?: {
+    [k: string]: unknown;
+  }[];
+}
+/**
+ * The run's status changed. The first `running` names the parent.
+ */
+export interface Status {
+  status: "queued" | "running" | "waiting" | "cancelling";
+  parent_run_id?: string;
+  at: string;
+}
+/**
+ * Text to append to a message. Several messages may be open at once.
+ */
+export interface Token {
+  message_id: string;
+  node: string;
+  text: string;
+  task_id?: string;
+  ns?: string[];
+}
+/**
+ * The model is thinking. `text` comes only where the policy allows, and is appended.
+ */
+export interface Reasoning {
+  message_id: string;
+  node: string;
+  stage: string;
+  text?: string;
+  task_id?: string;
+  ns?: string[];
+}
+/**
+ * The final word on a message: it replaces whatever tokens gave.
+ */
+export interface Message {
+  message_id: string;
+  role: "user" | "assistant";
+  text: string;
+  blocks?: {
+    [k: string]: unknown;
+  }[];
+  node: string;
+  stopped?: boolean;
+  usage?: Usage;
+  task_id?: string;
+  ns?: string[];
+}
+/**
+ * Tokens, as the model's provider counted them.
+ */
+export interface Usage {
+  input_tokens: number;
+  output_tokens: number;
+  total_tokens: number;
+}
+/**
+ * Remove an item: its step is being run again, or the graph removed that `ui`.
+ */
+export interface Retract {
+  message_id?: string;
+  call_id?: string;
+  ui_id?: string;
+}
+/**
+ * The stage of one tool call, without its arguments or result.
+ */
+export interface Tool {
+  call_id: string;
+  name: string;
+  status: "running" | "waiting" | "done" | "failed" | "rejected" | "cancelled" | "unknown";
+  summary: string;
+  task_id?: string;
+  ns?: string[];
+}
+/**
+ * A component to draw, from `push_ui_message`. With `merge`, props add to the earlier ones.
+ */
+export interface Ui {
+  ui_id: string;
+  name: string;
+  props: {
+    [k: string]: unknown;
+  };
+  message_id?: string;
+  merge?: boolean;
+  task_id?: string;
+  ns?: string[];
+}
+/**
+ * The stage of one execution of a node.
+ */
+export interface Node {
+  node: string;
+  task_id: string;
+  status: "started" | "done" | "waiting" | "failed";
+  ns?: string[];
+}
+/**
+ * An open question. `value` and `schema` are left out for those who may not see them.
+ */
+export interface Interrupt {
+  approval_id: string;
+  kind: "tools" | "form" | "value" | "breakpoint";
+  value?: unknown;
+  next: string[];
+  schema?: {
+    [k: string]: unknown;
+  };
+  action?: string;
+  target?: string;
+  reversible?: boolean;
+  expires_at?: string;
+  required_scope?: string;
+  ns?: string[];
+}
+/**
+ * A question is closed. `verdicts` has one entry for each tool call or form.
+ */
+export interface Decision {
+  approval_id: string;
+  outcome: "answered" | "expired" | "withdrawn";
+  verdicts?: ("approved" | "edited" | "rejected" | "responded")[];
+  value?: unknown;
+  by?: string;
+  required_scope?: string;
+  at: string;
+}
+/**
+ * The run completed. `output` is the graph's result less `messages`.
+ */
+export interface Done {
+  ok: boolean;
+  thread_id: string;
+  answer: string;
+  output?: unknown;
+  checkpoint_id: string | null;
+  usage?: Usage;
+  at?: string;
+}
+/**
+ * The run failed. `message` is fit for an end user; the log has the cause under `trace_id`.
+ */
+export interface Failure {
+  code: "graph_error" | "model_error" | "timeout" | "too_large" | "worker_lost";
+  message: string;
+  retryable: boolean;
+  trace_id: string;
+  at?: string;
+}
+/**
+ * The run was stopped.
+ */
+export interface Cancelled {
+  reason: "requested" | "superseded" | "approval_expired";
+  by?: string;
+  at?: string;
+}
+/**
+ * One part of a LangGraph stream mode, as LangGraph yields it.
+ */
+export interface Raw {
+  value: unknown;
+  ns?: string[];
+}
+/**
+ * First on every connection. `heartbeat` is in seconds.
+ */
+export interface Hello {
+  protocol: number;
+  heartbeat: number;
+  limits: Limits;
+  authenticated: boolean;
+  identity?: string;
+  scopes?: string[];
+}
+/**
+ * The limits that a client must stay within.
+ */
+export interface Limits {
+  max_command_bytes: number;
+  max_command_depth: number;
+  max_event_bytes: number;
+  max_subscriptions: number;
+  max_sse_subscriptions: number;
+  command_rate: number;
+  command_burst: number;
+}
+/**
+ * A command was refused, and changed nothing.
+ */
+export interface Nack {
+  code:
+    | "invalid"
+    | "unknown_command"
+    | "unauthenticated"
+    | "forbidden"
+    | "not_found"
+    | "thread_busy"
+    | "conflict"
+    | "already_decided"
+    | "approval_expired"
+    | "invalid_answer"
+    | "rate_limited"
+    | "limit_exceeded"
+    | "internal"
+    | "unavailable";
+  message: string;
+  retryable: boolean;
+  fields?: {
+    [k: string]: string;
+  };
+}
+/**
+ * The fold of a run's events up to `seq`.
+ */
+export interface Snapshot {
+  run_id: string;
+  thread_id: string;
+  graph: string;
+  parent_run_id?: string;
+  metadata?: {
+    [k: string]: unknown;
+  };
+  status: "queued" | "running" | "waiting" | "cancelling" | "completed" | "failed" | "cancelled";
+  seq: number;
+  messages: MessageItem[];
+  tools: ToolItem[];
+  ui: UiItem[];
+  approvals: ApprovalItem[];
+  nodes: NodeItem[];
+  progress?: {
+    [k: string]: unknown;
+  };
+  answer?: string;
+  output?: unknown;
+  usage?: Usage;
+  error?: Failure;
+  cancelled?: Cancelled;
+  created_at: string;
+  updated_at: string;
+}
+/**
+ * A message. `streaming` is there until its final word has come.
+ */
+export interface MessageItem {
+  message_id: string;
+  role: "user" | "assistant";
+  text: string;
+  blocks?: {
+    [k: string]: unknown;
+  }[];
+  seq: number;
+  node?: string;
+  streaming?: boolean;
+  stopped?: boolean;
+  reasoning?: Thought;
+  usage?: Usage;
+  task_id?: string;
+  ns?: string[];
+}
+/**
+ * What is known of the model's thinking before a message.
+ */
+export interface Thought {
+  stage: string;
+  text?: string;
+}
+/**
+ * A tool card.
+ */
+export interface ToolItem {
+  call_id: string;
+  name: string;
+  status: "running" | "waiting" | "done" | "failed" | "rejected" | "cancelled" | "unknown";
+  summary: string;
+  task_id?: string;
+  ns?: string[];
+  seq: number;
+}
+/**
+ * A component, with its props merged.
+ */
+export interface UiItem {
+  ui_id: string;
+  name: string;
+  props: {
+    [k: string]: unknown;
+  };
+  message_id?: string;
+  merge?: boolean;
+  task_id?: string;
+  ns?: string[];
+  seq: number;
+}
+/**
+ * An approval card, open until it has a `decision`.
+ */
+export interface ApprovalItem {
+  approval_id: string;
+  kind: "tools" | "form" | "value" | "breakpoint";
+  value?: unknown;
+  next: string[];
+  schema?: {
+    [k: string]: unknown;
+  };
+  action?: string;
+  target?: string;
+  reversible?: boolean;
+  expires_at?: string;
+  required_scope?: string;
+  ns?: string[];
+  seq: number;
+  decision?: Decision;
+}
+/**
+ * One execution of a node.
+ */
+export interface NodeItem {
+  node: string;
+  task_id: string;
+  status: "started" | "done" | "waiting" | "failed";
+  ns?: string[];
+  seq: number;
+}
+/**
+ * The backlog is over, and what follows is live.
+ */
+export interface Synced {
+  seq: number;
+  status: "queued" | "running" | "waiting" | "cancelling" | "completed" | "failed" | "cancelled";
+}
+/**
+ * The whole set for a watch, which replaces the client's.
+ */
+export interface WatchedRuns {
+  watch_id: string;
+  runs: RunSummary[];
+}
+/**
+ * A run in a list or a watch. `approvals` are its open ones. The highest `seq` wins.
+ */
+export interface RunSummary {
+  run_id: string;
+  thread_id: string;
+  graph: string;
+  owner: string;
+  status: "queued" | "running" | "waiting" | "cancelling" | "completed" | "failed" | "cancelled";
+  seq: number;
+  approvals: Interrupt[];
+  created_at: string;
+  updated_at: string;
+  deleted?: boolean;
+}
+/**
+ * A watched run's status or approvals changed.
+ */
+export interface WatchedRun {
+  run_id: string;
+  thread_id: string;
+  graph: string;
+  owner: string;
+  status: "queued" | "running" | "waiting" | "cancelling" | "completed" | "failed" | "cancelled";
+  seq: number;
+  approvals: Interrupt[];
+  created_at: string;
+  updated_at: string;
+  deleted?: boolean;
+  watch_id: string;
+}
+/**
+ * The credential is about to expire.
+ */
+export interface Reauth {
+  expires_at: string;
+}
+/**
+ * Nothing more to say.
+ */
+export interface Empty {}
+export interface Commands {
+  auth: Auth;
+  ping: Ping;
+  subscribe: Subscribe;
+  unsubscribe: Unsubscribe;
+  watch: Watch;
+  unwatch: Unwatch;
+  start: Start;
+  cancel: Cancel;
+  resume: Resume;
+  retry: Retry;
+  fork: Fork;
+  replay: Replay;
+  update_state: UpdateState;
+  delete_thread: DeleteThread;
+  get_run: GetRun;
+  get_thread: GetThread;
+  get_history: GetHistory;
+  get_state: GetState;
+  list_runs: ListRuns;
+  list_threads: ListThreads;
+  list_approvals: ListApprovals;
+  list_graphs: ListGraphs;
+}
+/**
+ * Authenticate a socket, or refresh its credential.
+ */
+export interface Auth {
+  token: string;
+}
+/**
+ * Check that the connection is alive.
+ */
+export interface Ping {}
+/**
+ * Follow a run: the events above `after`, or else a snapshot, then `synced`.
+ */
+export interface Subscribe {
+  run_id: string;
+  after?: number | null;
+}
+/**
+ * Stop following a run. The run goes on.
+ */
+export interface Unsubscribe {
+  run_id: string;
+}
+/**
+ * Follow the status and approvals of every run that the caller may see.
+ */
+export interface Watch {
+  thread_id?: string | null;
+  graph?: string | null;
+  since?: string | null;
+}
+/**
+ * End a watch.
+ */
+export interface Unwatch {
+  watch_id: string;
+}
+/**
+ * Start a run. With a `run_id` of your own, sending it again is safe.
+ */
+export interface Start {
+  graph?: string | null;
+  thread_id?: string | null;
+  run_id?: string | null;
+  parent_run_id?: string | null;
+  message?:
+    | (
+        | string
+        | {
+            [k: string]: unknown;
+          }[]
+      )
+    | null;
+  input?: unknown;
+  context?: {
+    [k: string]: unknown;
+  } | null;
+  metadata?: {
+    [k: string]: unknown;
+  } | null;
+  modes?: (
+    | "values"
+    | "updates"
+    | "messages"
+    | "tasks"
+    | "checkpoints"
+    | "tools"
+    | "debug"
+    | "events"
+    | "custom"
+  )[];
+  if_busy?: "reject" | "enqueue" | "interrupt" | "rollback";
+  interrupt_before?: string[] | "*" | null;
+  interrupt_after?: string[] | "*" | null;
+}
+/**
+ * Stop a run. Harmless on one that has ended.
+ */
+export interface Cancel {
+  run_id: string;
+}
+/**
+ * Answer approvals of one run, by their ids. All are taken or none.
+ */
+export interface Resume {
+  answers: {
+    /**
+     * This interface was referenced by `undefined`'s JSON-Schema definition
+     * via the `patternProperty` "^[A-Za-z0-9_-]{1,64}$".
+     */
+    [k: string]: unknown;
+  };
+  update?: {
+    [k: string]: unknown;
+  } | null;
+}
+/**
+ * Continue a failed run from its last checkpoint, as a new run.
+ */
+export interface Retry {
+  from_run_id: string;
+  run_id?: string | null;
+}
+/**
+ * Run a turn again as a sibling, with the same message or an edited one.
+ */
+export interface Fork {
+  from_run_id: string;
+  message?:
+    | (
+        | string
+        | {
+            [k: string]: unknown;
+          }[]
+      )
+    | null;
+  run_id?: string | null;
+}
+/**
+ * Branch from a checkpoint, with or without a change to its state.
+ */
+export interface Replay {
+  thread_id: string;
+  checkpoint_id: string;
+  update?: {
+    [k: string]: unknown;
+  } | null;
+  as_node?: string | null;
+  run_id?: string | null;
+}
+/**
+ * Change the graph's state, as if `as_node` had returned `values`.
+ */
+export interface UpdateState {
+  thread_id: string;
+  values: {
+    [k: string]: unknown;
+  } | null;
+  checkpoint_id?: string | null;
+  expected_checkpoint_id?: string | null;
+  ns?: string[];
+  as_node?: string | null;
+}
+/**
+ * Delete a thread with its runs, events and checkpoints.
+ */
+export interface DeleteThread {
+  thread_id: string;
+}
+/**
+ * Read a run's snapshot.
+ */
+export interface GetRun {
+  run_id: string;
+}
+/**
+ * Read a transcript: the head's branch, or the newest one through the run `branch`.
+ */
+export interface GetThread {
+  thread_id: string;
+  branch?: string | null;
+  limit?: number;
+  cursor?: string | null;
+}
+/**
+ * Read a thread's checkpoints. `before` is the last id of the previous page, in any order.
+ */
+export interface GetHistory {
+  thread_id: string;
+  limit?: number;
+  before?: string | null;
+  order?: "asc" | "desc";
+  values?: boolean;
+}
+/**
+ * Read the graph's state at the head, or at a checkpoint.
+ */
+export interface GetState {
+  thread_id: string;
+  checkpoint_id?: string | null;
+  subgraphs?: boolean;
+}
+/**
+ * List the runs that the caller may see.
+ */
+export interface ListRuns {
+  limit?: number;
+  cursor?: string | null;
+  thread_id?: string | null;
+  graph?: string | null;
+  status?:
+    ("queued" | "running" | "waiting" | "cancelling" | "completed" | "failed" | "cancelled") | null;
+}
+/**
+ * List the threads that the caller may see.
+ */
+export interface ListThreads {
+  limit?: number;
+  cursor?: string | null;
+  graph?: string | null;
+}
+/**
+ * List open approvals and the record of decided ones.
+ */
+export interface ListApprovals {
+  limit?: number;
+  cursor?: string | null;
+  thread_id?: string | null;
+  run_id?: string | null;
+  graph?: string | null;
+  status?: ("open" | "decided") | null;
+}
+/**
+ * List the served graphs.
+ */
+export interface ListGraphs {
+  limit?: number;
+  cursor?: string | null;
+}
+export interface Results {
+  auth: Authenticated;
+  ping: Empty;
+  subscribe: Empty;
+  unsubscribe: Empty;
+  watch: Watching;
+  unwatch: Empty;
+  start: Started;
+  cancel: Stopping;
+  resume: Recorded;
+  retry: Started;
+  fork: Started;
+  replay: Started;
+  update_state: Updated;
+  delete_thread: Empty;
+  get_run: Snapshot;
+  get_thread: Transcript;
+  get_history: History;
+  get_state: State;
+  list_runs: RunPage;
+  list_threads: ThreadPage;
+  list_approvals: ApprovalPage;
+  list_graphs: GraphPage;
+}
+/**
+ * Who the connection now speaks for, and until when.
+ */
+export interface Authenticated {
+  identity: string;
+  scopes: string[];
+  expires_at: string | null;
+}
+/**
+ * The watch is open; `runs` follows.
+ */
+export interface Watching {
+  watch_id: string;
+}
+/**
+ * The run is stored and queued.
+ */
+export interface Started {
+  run_id: string;
+  thread_id: string;
+}
+/**
+ * The run's status after the cancel.
+ */
+export interface Stopping {
+  status: "queued" | "running" | "waiting" | "cancelling" | "completed" | "failed" | "cancelled";
+}
+/**
+ * The answers are stored. The graph has not acted on them yet.
+ */
+export interface Recorded {
+  run_id: string;
+}
+/**
+ * The checkpoint that holds the update.
+ */
+export interface Updated {
+  checkpoint_id: string;
+}
+/**
+ * The newest runs of a branch, oldest first. `cursor` leads to earlier ones.
+ */
+export interface Transcript {
+  thread_id: string;
+  graph: string | null;
+  runs: Turn[];
+  cursor?: string;
+}
+/**
+ * A run on a branch. `siblings` has every run with its parent, itself too, oldest first.
+ */
+export interface Turn {
+  run_id: string;
+  thread_id: string;
+  graph: string;
+  parent_run_id?: string;
+  metadata?: {
+    [k: string]: unknown;
+  };
+  status: "queued" | "running" | "waiting" | "cancelling" | "completed" | "failed" | "cancelled";
+  seq: number;
+  messages: MessageItem[];
+  tools: ToolItem[];
+  ui: UiItem[];
+  approvals: ApprovalItem[];
+  nodes: NodeItem[];
+  progress?: {
+    [k: string]: unknown;
+  };
+  answer?: string;
+  output?: unknown;
+  usage?: Usage;
+  error?: Failure;
+  cancelled?: Cancelled;
+  created_at: string;
+  updated_at: string;
+  siblings: string[];
+}
+/**
+ * A page of a thread's checkpoints, on all its branches.
+ */
+export interface History {
+  thread_id: string;
+  total_checkpoints: number;
+  checkpoints: Checkpoint[];
+}
+/**
+ * One step of a thread's history.
+ */
+export interface Checkpoint {
+  checkpoint_id: string;
+  parent_checkpoint_id: string | null;
+  run_id: string | null;
+  created_at: string;
+  source: string;
+  step: number;
+  next: string[];
+  message_count: number;
+  last_message: LastMessage | null;
+  values?: unknown;
+}
+/**
+ * The last message at a checkpoint that the caller may see.
+ */
+export interface LastMessage {
+  type: string;
+  content: unknown;
+}
+/**
+ * A graph's state at a checkpoint. `ns` addresses it in `update_state`.
+ */
+export interface State {
+  values: unknown;
+  next: string[];
+  tasks: StateTask[];
+  checkpoint_id: string | null;
+  ns: string[];
+}
+/**
+ * A node that is due. `state` is its subgraph's, if it has one and that was asked for.
+ */
+export interface StateTask {
+  task_id: string;
+  node: string;
+  interrupts: unknown[];
+  state?: State;
+}
+/**
+ * Runs, newest first.
+ */
+export interface RunPage {
+  items: RunSummary[];
+  cursor?: string;
+}
+/**
+ * Threads, most recently used first.
+ */
+export interface ThreadPage {
+  items: ThreadSummary[];
+  cursor?: string;
+}
+/**
+ * A thread in a list. `title` is the beginning of its first message.
+ */
+export interface ThreadSummary {
+  thread_id: string;
+  graph: string | null;
+  owner: string;
+  title: string;
+  created_at: string;
+  updated_at: string;
+}
+/**
+ * Approvals, newest first.
+ */
+export interface ApprovalPage {
+  items: ApprovalRecord[];
+  cursor?: string;
+}
+/**
+ * An approval and, once it is closed, its decision.
+ */
+export interface ApprovalRecord {
+  approval_id: string;
+  kind: "tools" | "form" | "value" | "breakpoint";
+  value?: unknown;
+  next: string[];
+  schema?: {
+    [k: string]: unknown;
+  };
+  action?: string;
+  target?: string;
+  reversible?: boolean;
+  expires_at?: string;
+  required_scope?: string;
+  ns?: string[];
+  run_id: string;
+  thread_id: string;
+  graph: string;
+  owner: string;
+  created_at: string;
+  decision?: Decision;
+}
+/**
+ * Graphs, in the order that the server was given them.
+ */
+export interface GraphPage {
+  items: GraphSummary[];
+  cursor?: string;
+}
+/**
+ * A served graph. `chat` says that it takes `message`. The schemas hold its open keys.
+ */
+export interface GraphSummary {
+  name: string;
+  description: string;
+  default: boolean;
+  chat: boolean;
+  input_schema: {
+    [k: string]: unknown;
+  };
+  output_schema: {
+    [k: string]: unknown;
+  };
+}

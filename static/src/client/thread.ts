@@ -1,0 +1,215 @@
+import type { Client } from "./client.js";
+import { hasEnded } from "./fold.js";
+import type { Fork, Nack, Start, Started, Transcript } from "./protocol.js";
+import type { Phase, RunState } from "./reducer.js";
+import { Refusal } from "./refusal.js";
+import type { Runs } from "./runs.js";
+import { Cell, type Store } from "./store.js";
+import type { Watches, WatchState } from "./watches.js";
+
+export interface Turn extends RunState {
+  runId: string;
+  /** Every run with this one's parent, itself too, oldest first: the branches at this turn. */
+  siblings: string[];
+}
+
+export interface ThreadState {
+  loaded: boolean;
+  /** `submitting` or `retrying` while such a command is in flight; else that of the last turn. */
+  phase: Phase;
+  /** The shown branch, oldest first. A thread that doesn't exist yet has none. */
+  turns: Turn[];
+  /** Whether the shown branch is the one that `send` continues. */
+  atHead: boolean;
+  hasEarlier: boolean;
+  /** Why the thread could not be read. */
+  refusal?: Nack;
+}
+
+const NEW: ThreadState = {
+  loaded: false,
+  phase: "idle",
+  turns: [],
+  atHead: true,
+  hasEarlier: false,
+};
+
+/** One branch of a conversation, kept up to date whichever client or device adds to it. */
+export class Thread implements Store<ThreadState> {
+  readonly id: string;
+  readonly #client: Client;
+  readonly #runs: Runs;
+  readonly #state: Cell<ThreadState>;
+  /** How to stop following each shown run. */
+  readonly #following = new Map<string, () => void>();
+  /** Runs whose place in the tree the transcript already reflects. */
+  readonly #placed = new Set<string>();
+  #branch: string | undefined;
+  #cursor: string | undefined;
+  #sending: Phase | undefined;
+  /** Counts reads of the transcript, so that only the newest is shown. */
+  #reads = 0;
+
+  constructor(id: string, client: Client, runs: Runs, watches: Watches) {
+    this.id = id;
+    this.#client = client;
+    this.#runs = runs;
+    this.#state = new Cell(NEW, () => {
+      // The transcript is read once the watch is open, so that no run can slip in between.
+      const unwatch = watches.add({ thread_id: id }, (state, whole) => this.#watched(state, whole));
+      return () => {
+        unwatch();
+        this.#reads++;
+        this.#follow([]);
+      };
+    });
+  }
+
+  get = (): ThreadState => this.#state.get();
+
+  subscribe = (listener: (state: ThreadState) => void) => this.#state.subscribe(listener);
+
+  /** Starts the next turn, from a message or from the fields of `start`. */
+  send = (turn: string | Omit<Start, "thread_id">): Promise<Started> => {
+    const fields = typeof turn === "string" ? { message: turn } : turn;
+    return this.#start(
+      "submitting",
+      this.#client.command("start", { ...fields, thread_id: this.id }),
+    );
+  };
+
+  /** Continues a failed run from its last checkpoint. */
+  retry = (runId: string): Promise<Started> =>
+    this.#start("retrying", this.#client.command("retry", { from_run_id: runId }));
+
+  /** Runs a turn again as a new branch: with `message` to edit it, without to regenerate it. */
+  fork = (runId: string, message?: Fork["message"]): Promise<Started> =>
+    this.#start("submitting", this.#client.command("fork", { from_run_id: runId, message }));
+
+  /** Cancels the shown runs that are unfinished, the last first so that none gets to start. */
+  stop = async (): Promise<void> => {
+    const unfinished = this.get().turns.filter(
+      ({ snapshot }) => !snapshot || !hasEnded(snapshot.status),
+    );
+    await Promise.all(
+      unfinished.reverse().map(({ runId }) => this.#client.command("cancel", { run_id: runId })),
+    );
+  };
+
+  /** Shows the newest branch through a run or, with no run, the head's. */
+  showBranch = (runId?: string): Promise<void> => {
+    this.#branch = runId;
+    return this.#read();
+  };
+
+  loadEarlier = async (): Promise<void> => {
+    const [cursor, reads] = [this.#cursor, this.#reads];
+    if (!cursor) return;
+    const page = await this.#page({ branch: this.#branch, cursor });
+    if (cursor !== this.#cursor || reads !== this.#reads) return;
+    this.#cursor = page.cursor;
+    this.#show([...this.#turns(page), ...this.get().turns]);
+  };
+
+  async #start(phase: Phase, command: Promise<Started>): Promise<Started> {
+    this.#sending = phase;
+    this.#publish({});
+    let release: (() => void) | undefined;
+    try {
+      const started = await command;
+      // Its events are already coming, and must not be dropped while the transcript is read.
+      release = this.#runs.state(started.run_id).subscribe(() => {});
+      await this.showBranch();
+      return started;
+    } finally {
+      release?.();
+      this.#sending = undefined;
+      this.#publish({});
+    }
+  }
+
+  #watched({ runs = [] }: WatchState, whole: boolean): void {
+    const unplaced = runs.filter(({ run_id }) => !this.#placed.has(run_id));
+    for (const { run_id, status } of unplaced) {
+      // A run gets its parent, and so its siblings, only when it leaves the queue.
+      if (status !== "queued") this.#placed.add(run_id);
+    }
+    const gone = runs.length === 0;
+    if (whole || gone || unplaced.length > 0) void this.#read();
+  }
+
+  async #read(): Promise<void> {
+    if (!this.#state.active) return;
+    const read = ++this.#reads;
+    const branch = this.#branch;
+    try {
+      const [page, head = page] = await Promise.all([
+        this.#page({ branch }),
+        branch ? this.#page({ limit: 1 }) : undefined,
+      ]);
+      if (read !== this.#reads) return;
+      const atHead = page.runs.at(-1)?.run_id === head.runs.at(-1)?.run_id;
+      if (atHead) this.#branch = undefined;
+      // Earlier pages stay if this one joins on to them.
+      const { turns } = this.get();
+      const joint = turns.findIndex(({ runId }) => runId === page.runs[0]?.run_id);
+      if (joint <= 0) this.#cursor = page.cursor;
+      this.#show([...turns.slice(0, Math.max(joint, 0)), ...this.#turns(page)], { atHead });
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      if (read !== this.#reads) return;
+      this.#cursor = undefined;
+      this.#show([], { atHead: true, refusal: error.code === "not_found" ? undefined : error });
+    }
+  }
+
+  #page(which: { branch?: string; cursor?: string; limit?: number }): Promise<Transcript> {
+    return this.#client.command("get_thread", { thread_id: this.id, ...which });
+  }
+
+  #turns(page: Transcript): Turn[] {
+    return page.runs.map(({ siblings, ...snapshot }) => {
+      this.#runs.offer(snapshot);
+      return { ...this.#runs.state(snapshot.run_id).get(), runId: snapshot.run_id, siblings };
+    });
+  }
+
+  #show(turns: Turn[], more: Partial<ThreadState> = {}): void {
+    this.#publish({
+      loaded: true,
+      turns,
+      hasEarlier: Boolean(this.#cursor),
+      refusal: undefined,
+      ...more,
+    });
+    if (this.#state.active) this.#follow(turns.map(({ runId }) => runId));
+  }
+
+  #follow(runIds: string[]): void {
+    for (const [runId, unsubscribe] of this.#following) {
+      if (runIds.includes(runId)) continue;
+      this.#following.delete(runId);
+      unsubscribe();
+    }
+    for (const runId of runIds) {
+      if (this.#following.has(runId)) continue;
+      this.#following.set(
+        runId,
+        this.#runs.state(runId).subscribe((run) => this.#advance(runId, run)),
+      );
+    }
+  }
+
+  #advance(runId: string, run: RunState): void {
+    if (run.phase === "idle") return;
+    const turns = this.get().turns.map((turn) =>
+      turn.runId === runId ? { ...turn, ...run } : turn,
+    );
+    this.#publish({ turns });
+  }
+
+  #publish(changes: Partial<ThreadState>): void {
+    const state = { ...this.get(), ...changes };
+    this.#state.set({ ...state, phase: this.#sending ?? state.turns.at(-1)?.phase ?? "idle" });
+  }
+}

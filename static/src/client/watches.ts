@@ -1,0 +1,92 @@
+import { hasEnded } from "./fold.js";
+import type { Nack, RunSummary, Watch } from "./protocol.js";
+
+export interface WatchState {
+  /** Newest first. Absent until the server has sent them. */
+  runs?: RunSummary[];
+  refusal?: Nack;
+}
+
+/** `whole` says that the server sent the set afresh, so changes may have been missed before. */
+type Listener = (state: WatchState, whole: boolean) => void;
+
+interface Watcher {
+  filter: Watch;
+  listener: Listener;
+  runs?: Map<string, RunSummary>;
+}
+
+/**
+ * All of the client's watches, served by one on the server that is wide enough for each.
+ * An SSE stream has room for only one.
+ */
+export class Watches {
+  /** The server's watch. A new object asks for the whole set again, which a newcomer needs. */
+  widest: Watch | undefined;
+  readonly #watchers = new Set<Watcher>();
+  readonly #changed: () => void;
+
+  constructor(changed: () => void) {
+    this.#changed = changed;
+  }
+
+  add(filter: Watch, listener: Listener): () => void {
+    if (filter.since && Number.isNaN(Date.parse(filter.since))) {
+      throw new RangeError(`A watch's since must be an RFC 3339 time, not "${filter.since}".`);
+    }
+    const watcher = { filter, listener };
+    this.#watchers.add(watcher);
+    this.#widen();
+    return () => {
+      this.#watchers.delete(watcher);
+      this.#widen();
+    };
+  }
+
+  replace(runs: RunSummary[]): void {
+    for (const watcher of this.#watchers) {
+      const { since } = watcher.filter;
+      const recent = (run: RunSummary) => since && Date.parse(run.updated_at) >= Date.parse(since);
+      const kept = runs.filter(
+        (run) => matches(watcher.filter, run) && (!hasEnded(run.status) || recent(run)),
+      );
+      watcher.runs = new Map(kept.map((run) => [run.run_id, run]));
+      watcher.listener({ runs: newestFirst(watcher.runs) }, true);
+    }
+  }
+
+  update(changes: RunSummary[]): void {
+    for (const { filter, listener, runs } of this.#watchers) {
+      const matching = changes.filter((run) => matches(filter, run));
+      if (!runs || matching.length === 0) continue;
+      for (const run of matching) {
+        if (run.deleted) runs.delete(run.run_id);
+        else if (run.seq >= (runs.get(run.run_id)?.seq ?? 0)) runs.set(run.run_id, run);
+      }
+      listener({ runs: newestFirst(runs) }, false);
+    }
+  }
+
+  refuse(refusal: Nack): void {
+    for (const { listener } of this.#watchers) listener({ refusal }, true);
+  }
+
+  #widen(): void {
+    const filters = [...this.#watchers].map(({ filter }) => filter);
+    const shared = (key: "thread_id" | "graph") =>
+      filters.every((filter) => filter[key] === filters[0]?.[key]) ? filters[0]?.[key] : undefined;
+    const times = filters.flatMap(({ since }) => (since ? Date.parse(since) : []));
+    const since = times.length > 0 ? new Date(Math.min(...times)).toISOString() : undefined;
+    const widest = { thread_id: shared("thread_id"), graph: shared("graph"), since };
+    this.widest = filters.length > 0 ? widest : undefined;
+    this.#changed();
+  }
+}
+
+function matches({ thread_id, graph }: Watch, run: RunSummary): boolean {
+  return (!thread_id || thread_id === run.thread_id) && (!graph || graph === run.graph);
+}
+
+function newestFirst(runs: Map<string, RunSummary>): RunSummary[] {
+  return [...runs.values()].sort((a, b) => Date.parse(b.created_at) - Date.parse(a.created_at));
+}

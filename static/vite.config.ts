@@ -1,0 +1,23 @@
+import { defaultClientConditions, defineConfig } from "vite";
+
+const GATEWAY = "http://127.0.0.1:8080";
+
+export default defineConfig({
+  // The gateway may be mounted under any prefix.
+  base: "./",
+  resolve: {
+    tsconfigPaths: true,
+    // The Markdown parser's browser build decodes entities through `innerHTML`, which the
+    // Content-Security-Policy forbids. Its worker build uses a table.
+    conditions: ["worker", ...defaultClientConditions],
+  },
+  build: {
+    outDir: "../gateway/runwire/static",
+    emptyOutDir: true,
+    assetsInlineLimit: 0,
+    license: { fileName: "licenses.md" },
+  },
+  server: {
+    proxy: { "^/(ws|events|commands|tickets|chat)": { target: GATEWAY, ws: true } },
+  },
+});
