@@ -1,0 +1,275 @@
+"""The client: a method for each command."""
+
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, cast
+
+from runwire.client.credential import Credential, TokenSource
+from runwire.client.routing import Router
+from runwire.client.run import Run
+from runwire.client.socket import socket_url
+from runwire.client.subscription import Subscription
+from runwire.client.watch import Watch, WatchedSet
+from runwire_protocol import RunStatus, Snapshot, results
+from runwire_protocol.commands import Breakpoints, Content, IfBusy
+from runwire_protocol.events import RawMode
+
+_Result = TypeVar("_Result")
+
+
+class _Page(TypedDict, total=False):
+    limit: int
+    cursor: str | None
+
+
+class Client:
+    """A connection to a Runwire server, open inside `async with`.
+
+    `token` is a bearer token, or a function, plain or async, that is asked for one at each
+    connection and before each expiry. `on_connection` is told whenever the connection comes or
+    goes.
+
+    A command waits out a lost connection, a restart and a rate limit; bound it with
+    `asyncio.timeout`. Any other `nack` raises `Refusal`.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8080",
+        *,
+        token: TokenSource = None,
+        on_connection: Callable[[bool], object] | None = None,
+    ) -> None:
+        self._credential = Credential(token)
+        self._router = Router(socket_url(url), self._credential, on_connection)
+        self._connection = self._router.connection
+
+    async def __aenter__(self) -> Self:
+        """Connect. Raise `ConnectionError` if no server is there, `Refusal` for a bad token."""
+        await self._connection.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Disconnect. The runs go on."""
+        await self._connection.close()
+
+    async def start(
+        self,
+        message: Content | None = None,
+        *,
+        graph: str | None = None,
+        thread_id: str | None = None,
+        input: Any = None,
+        run_id: str | None = None,
+        parent_run_id: str | None = None,
+        context: dict[str, Any] | None = None,
+        metadata: dict[str, Any] | None = None,
+        modes: Sequence[RawMode | Literal["custom"]] | None = None,
+        if_busy: IfBusy | None = None,
+        interrupt_before: Breakpoints | None = None,
+        interrupt_after: Breakpoints | None = None,
+    ) -> Run:
+        """Start a run with a `message` or an `input`, on a new thread unless one is named."""
+        return await self._begin(
+            "start",
+            run_id,
+            message=message,
+            graph=graph,
+            thread_id=thread_id,
+            input=input,
+            parent_run_id=parent_run_id,
+            context=context,
+            metadata=metadata,
+            modes=modes,
+            if_busy=if_busy,
+            interrupt_before=interrupt_before,
+            interrupt_after=interrupt_after,
+        )
+
+    async def retry(self, from_run_id: str, *, run_id: str | None = None) -> Run:
+        """Continue a failed run from its last checkpoint, as a new run."""
+        return await self._begin("retry", run_id, from_run_id=from_run_id)
+
+    async def fork(
+        self, from_run_id: str, message: Content | None = None, *, run_id: str | None = None
+    ) -> Run:
+        """Run a turn again as a sibling, with the same message or an edited one."""
+        return await self._begin("fork", run_id, from_run_id=from_run_id, message=message)
+
+    async def replay(
+        self,
+        thread_id: str,
+        checkpoint_id: str,
+        *,
+        update: dict[str, Any] | None = None,
+        as_node: str | None = None,
+        run_id: str | None = None,
+    ) -> Run:
+        """Branch from a checkpoint, with or without a change to its state."""
+        where = {"thread_id": thread_id, "checkpoint_id": checkpoint_id}
+        return await self._begin("replay", run_id, **where, update=update, as_node=as_node)
+
+    async def subscribe(self, run_id: str, *, after: int | None = None) -> Run:
+        """Follow a run from a `snapshot` of it, or from the event that follows `after`."""
+        snapshot = await self.get_run(run_id)
+        subscription = Subscription(self._router.subscriptions, run_id)
+        with _closed_on_failure(subscription):
+            await subscription.attach(snapshot, after)
+        return Run(self, subscription)
+
+    async def watch(
+        self,
+        *,
+        thread_id: str | None = None,
+        graph: str | None = None,
+        since: datetime | None = None,
+    ) -> Watch:
+        """Follow the unfinished runs that the caller may see, and those ended `since`."""
+        watched = WatchedSet(self._router.watches, _given(thread_id=thread_id, graph=graph), since)
+        with _closed_on_failure(watched):
+            await watched.begin()
+        return Watch(watched)
+
+    async def cancel(self, run_id: str) -> RunStatus:
+        """Stop a run, and return its status. Harmless on one that has ended."""
+        return (await self._call(results.Stopping, "cancel", run_id=run_id))["status"]
+
+    async def resume(
+        self, answers: Mapping[str, Any], *, update: dict[str, Any] | None = None
+    ) -> str:
+        """Answer approvals of one run, by their ids, and return that run's id."""
+        recorded = await self._call(
+            results.Recorded, "resume", answers=dict(answers), update=update
+        )
+        return recorded["run_id"]
+
+    async def update_state(
+        self,
+        thread_id: str,
+        values: dict[str, Any] | None,
+        *,
+        checkpoint_id: str | None = None,
+        expected_checkpoint_id: str | None = None,
+        ns: Sequence[str] | None = None,
+        as_node: str | None = None,
+    ) -> str:
+        """Change the graph's state, and return the new checkpoint's id.
+
+        Raise `OutcomeUnknown` if the socket is lost before the `ack`.
+        """
+        where = _given(
+            checkpoint_id=checkpoint_id,
+            expected_checkpoint_id=expected_checkpoint_id,
+            ns=ns,
+            as_node=as_node,
+        )
+        data = {"thread_id": thread_id, "values": values, **where}
+        updated: results.Updated = await self._connection.call("update_state", data)
+        return updated["checkpoint_id"]
+
+    async def delete_thread(self, thread_id: str) -> None:
+        """Delete a thread. Raise `OutcomeUnknown` if the socket is lost before the `ack`."""
+        await self._call(results.Empty, "delete_thread", thread_id=thread_id)
+
+    async def get_run(self, run_id: str) -> Snapshot:
+        """Read a run's snapshot."""
+        return await self._call(Snapshot, "get_run", run_id=run_id)
+
+    async def get_thread(
+        self, thread_id: str, *, branch: str | None = None, **page: Unpack[_Page]
+    ) -> results.Transcript:
+        """Read a transcript: the head's branch, or the newest one through the run `branch`."""
+        return await self._call(
+            results.Transcript, "get_thread", thread_id=thread_id, branch=branch, **page
+        )
+
+    async def get_history(
+        self,
+        thread_id: str,
+        *,
+        limit: int | None = None,
+        before: str | None = None,
+        order: Literal["asc", "desc"] = "desc",
+        values: bool = False,
+    ) -> results.History:
+        """Read a thread's checkpoints. `before` is the last id of the previous page."""
+        page = {"limit": limit, "before": before, "order": order, "values": values}
+        return await self._call(results.History, "get_history", thread_id=thread_id, **page)
+
+    async def get_state(
+        self, thread_id: str, *, checkpoint_id: str | None = None, subgraphs: bool = False
+    ) -> results.State:
+        """Read the graph's state at the head, or at a checkpoint."""
+        where = {"thread_id": thread_id, "checkpoint_id": checkpoint_id}
+        return await self._call(results.State, "get_state", **where, subgraphs=subgraphs)
+
+    async def list_runs(
+        self,
+        *,
+        thread_id: str | None = None,
+        graph: str | None = None,
+        status: RunStatus | None = None,
+        **page: Unpack[_Page],
+    ) -> results.RunPage:
+        """List runs, newest first."""
+        filters = {"thread_id": thread_id, "graph": graph, "status": status}
+        return await self._call(results.RunPage, "list_runs", **filters, **page)
+
+    async def list_threads(
+        self, *, graph: str | None = None, **page: Unpack[_Page]
+    ) -> results.ThreadPage:
+        """List threads, most recently used first."""
+        return await self._call(results.ThreadPage, "list_threads", graph=graph, **page)
+
+    async def list_approvals(
+        self,
+        *,
+        thread_id: str | None = None,
+        run_id: str | None = None,
+        graph: str | None = None,
+        status: Literal["open", "decided"] | None = None,
+        **page: Unpack[_Page],
+    ) -> results.ApprovalPage:
+        """List open approvals and the record of decided ones, newest first."""
+        filters = {"thread_id": thread_id, "run_id": run_id, "graph": graph, "status": status}
+        return await self._call(results.ApprovalPage, "list_approvals", **filters, **page)
+
+    async def list_graphs(self, **page: Unpack[_Page]) -> results.GraphPage:
+        """List the served graphs."""
+        return await self._call(results.GraphPage, "list_graphs", **page)
+
+    async def auth(self, token: str) -> results.Authenticated:
+        """Go on with another token of the same identity, in place of the one given at first."""
+        authenticated = await self._call(results.Authenticated, "auth", token=token.strip())
+        self._credential.source = token
+        return authenticated
+
+    async def ping(self) -> None:
+        """Return once the server has answered."""
+        await self._call(results.Empty, "ping")
+
+    async def _call(self, _: type[_Result], command: str, /, **data: Any) -> _Result:
+        return cast(_Result, await self._connection.call(command, _given(**data)))
+
+    async def _begin(self, command: str, run_id: str | None, /, **data: Any) -> Run:
+        # With an id from here, the server knows a second sending for the same run.
+        run_id = secrets.token_hex(16) if run_id is None else run_id
+        subscription = Subscription(self._router.subscriptions, run_id)
+        with _closed_on_failure(subscription):
+            await subscription.begin(command, _given(run_id=run_id, **data))
+        return Run(self, subscription)
+
+
+def _given(**data: Any) -> dict[str, Any]:
+    return {key: value for key, value in data.items() if value is not None}
+
+
+@contextmanager
+def _closed_on_failure(follower: Subscription | WatchedSet) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        follower.close()
+        raise

@@ -1,0 +1,147 @@
+"""A watch: a live set of runs, with their status and open approvals."""
+
+from collections.abc import AsyncIterator, Mapping
+from datetime import UTC, datetime
+from types import MappingProxyType
+from typing import Any
+
+from runwire.client.changes import Changes
+from runwire.client.connection import Connection
+from runwire_protocol import ENDED, Refusal
+from runwire_protocol.results import RunSummary, Watching
+
+ENDED_KEPT = 1000
+
+
+class Watches:
+    """A connection's watches. The server gives each a new id on every socket."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.open: set[WatchedSet] = set()
+        self.by_id: dict[str, WatchedSet] = {}
+
+
+class WatchedSet:
+    """One watch's runs, and which of them have changed since they were read."""
+
+    def __init__(self, owner: Watches, filters: dict[str, Any], since: datetime | None) -> None:
+        self.runs: dict[str, RunSummary] = {}
+        self._owner = owner
+        self._filters = filters
+        self._since = since
+        self._id = ""
+        self._ended: dict[str, None] = {}
+        self._unread: dict[str, RunSummary] = {}
+        self._changes = Changes()
+        self._filled = False
+        self._closed = False
+
+    async def begin(self) -> None:
+        """Open the watch, and return once its first set is here."""
+        opened_at = datetime.now(UTC)
+        await self._watch()
+        # From now on, a set must include the runs that ended while there was no socket.
+        self._since = self._since or opened_at
+        await self._changes.until(lambda: self._filled)
+
+    async def read(self) -> AsyncIterator[RunSummary]:
+        """Yield the latest summary of each run that has changed, until closed."""
+        while True:
+            await self._changes.until(lambda: self._unread or self._closed)
+            if self._closed:
+                return
+            yield self._unread.pop(next(iter(self._unread)))
+
+    def replace(self, runs: list[RunSummary]) -> None:
+        """Take the whole set."""
+        for run_id in self.runs.keys() - {run["run_id"] for run in runs}:
+            if run_id in self._ended:
+                del self.runs[run_id], self._ended[run_id]
+            else:
+                self.update({**self.runs[run_id], "deleted": True})
+        for run in sorted(runs, key=lambda run: run["updated_at"]):
+            self.update(run)
+        self._filled = True
+        self._changes.notify()
+
+    def update(self, run: RunSummary) -> None:
+        """Take one run's summary, unless a later one is here."""
+        run_id, known = run["run_id"], self.runs.get(run["run_id"])
+        if run.get("deleted"):
+            self.runs.pop(run_id, None)
+        elif known and known["seq"] >= run["seq"]:
+            return
+        else:
+            self.runs[run_id] = run
+        self._unread[run_id] = run
+        if run.get("deleted") or run["status"] in ENDED:
+            self._ended[run_id] = None
+            self._forget_oldest()
+        self._changes.notify()
+
+    def rejoin(self) -> None:
+        """Open the watch again, on a new socket."""
+        self._owner.connection.spawn(self._rejoin())
+
+    def fail(self, error: Exception) -> None:
+        """Stop watching, and raise `error` in whoever waits for more."""
+        self._owner.open.discard(self)
+        self._changes.fail(error)
+
+    def close(self) -> None:
+        """Stop watching, and stop any reader."""
+        self._closed = True
+        self._owner.open.discard(self)
+        if self._owner.by_id.get(self._id) is self:
+            del self._owner.by_id[self._id]
+            self._owner.connection.tell("unwatch", {"watch_id": self._id})
+        self._changes.notify()
+
+    async def _rejoin(self) -> None:
+        try:
+            await self._watch()
+        except Refusal as refusal:
+            self.fail(refusal)
+
+    async def _watch(self) -> None:
+        since = {"since": self._since} if self._since else {}
+        await self._owner.connection.call("watch", self._filters | since, self._acknowledged)
+
+    def _acknowledged(self, watching: Watching) -> None:
+        self._id = watching["watch_id"]
+        self._owner.by_id[self._id] = self
+        self._owner.open.add(self)
+        if self._closed:
+            self.close()
+
+    def _forget_oldest(self) -> None:
+        if len(self._ended) > ENDED_KEPT:
+            run_id = next(iter(self._ended))
+            del self._ended[run_id]
+            self._unread.pop(run_id, None)
+            if forgotten := self.runs.pop(run_id, None):
+                self._since = datetime.fromisoformat(forgotten["updated_at"])
+
+
+class Watch:
+    """A live set of runs. `async for` gives each run at first, and again when it changes.
+
+    A slow reader gets a run's latest summary, not every one. A run that leaves the set, because it
+    was deleted or may no longer be seen, comes a last time with `deleted`.
+    """
+
+    def __init__(self, watched: WatchedSet) -> None:
+        self._watched = watched
+
+    def __aiter__(self) -> AsyncIterator[RunSummary]:
+        return self._watched.read()
+
+    @property
+    def runs(self) -> Mapping[str, RunSummary]:
+        """The unfinished runs, and the last thousand that ended, by id."""
+        return MappingProxyType(self._watched.runs)
+
+    async def unwatch(self) -> None:
+        """End the watch, and any loop over it."""
+        self._watched.close()
