@@ -97,8 +97,10 @@ def read_env(path: Path) -> dict[str, str]:
     text = read_text(path)
     for binding in parse_stream(io.StringIO(text)):
         # Skipping the line, as python-dotenv would, could drop a secret that turns auth on.
-        if binding.error or "\0" in binding.original.string:
-            raise StartupError(f"{path}, line {binding.original.line}: expected NAME=value.")
+        statement, line = binding.original
+        if binding.error or "\0" in statement:
+            line += statement.removesuffix(statement.lstrip()).count("\n")
+            raise StartupError(f"{path}, line {line}: expected NAME=value.")
     values = dotenv_values(stream=io.StringIO(text))
     return {name: value for name, value in values.items() if value is not None}
 
