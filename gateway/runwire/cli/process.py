@@ -59,6 +59,7 @@ async def _serve(app: web.Application, listener: socket.socket) -> None:
         gc.set_threshold(50_000, 20, 100)
         click.echo(f"Runwire is serving at {site.name}")
         await stopping.wait()
+        click.echo("Runwire is stopping once its steps finish. Signal again to stop at once.")
         await drain(app)
     finally:
         await runner.cleanup()
