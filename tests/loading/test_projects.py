@@ -1,0 +1,194 @@
+import json
+import os
+import sys
+
+import pytest
+
+from runwire.graphs.loading import load_graphs
+from runwire.graphs.project import read_project
+from runwire.startup import StartupError
+from tests.loading.projects import as_windows_saves, graph_saying, reply_of, write
+
+HELLO = graph_saying("'hello'")
+WORDS = "WORD = 'hello'"
+FROM_ENV = graph_saying("WORD", "import os; WORD = os.environ['WORD']")
+
+
+def load(*targets):
+    return load_graphs([read_project(target) for target in targets])
+
+
+def importing(module):
+    return graph_saying("WORD", f"from {module} import WORD")
+
+
+def manifest(path, **keys):
+    return {"langgraph.json": {"dependencies": ["."], "graphs": {"agent": path}} | keys}
+
+
+DATACLASS = """
+    from __future__ import annotations
+    from dataclasses import dataclass
+
+    @dataclass
+    class Greeting:
+        word: str = "hello"
+    """
+
+LAYOUTS = {
+    "one file": manifest("./agent.py:graph") | {"agent.py": HELLO},
+    "a module": manifest("shop.agent:builder") | {"shop/agent.py": HELLO},
+    "backslashes": manifest(".\\shop\\agent.py:graph") | {"shop/agent.py": HELLO},
+    "a dataclass": manifest("agent.py:graph")
+    | {"agent.py": graph_saying("Greeting().word", DATACLASS)},
+    "a file named like a library": manifest("json.py:graph")
+    | {"json.py": graph_saying("Greeting().word", DATACLASS)},
+    "a file named like no module": manifest("my agent.v2.py:graph") | {"my agent.v2.py": HELLO},
+    "a file saved on Windows": manifest("agent.py:graph") | {"agent.py": as_windows_saves(HELLO)},
+    "a sibling": manifest("graphs/agent.py:graph")
+    | {"graphs/agent.py": importing("words"), "graphs/words.py": WORDS},
+    "a relative import at the top": manifest("agent.py:graph")
+    | {"agent.py": importing(".words"), "words.py": WORDS},
+    "a relative import in a plain folder": manifest("graphs/agent.py:graph")
+    | {"graphs/agent.py": importing(".words"), "graphs/words.py": WORDS},
+    "a relative import in the module that it imports": manifest("graphs/agent.py:graph")
+    | {
+        "graphs/agent.py": importing("graphs.near"),
+        "graphs/near.py": "from .words import WORD",
+        "graphs/words.py": WORDS,
+    },
+    "a relative import from two levels down": manifest("src/shop/graphs/agent.py:graph")
+    | {
+        "src/shop/__init__.py": "",
+        "src/shop/words.py": WORDS,
+        "src/shop/graphs/__init__.py": "",
+        "src/shop/graphs/agent.py": importing("..words"),
+    },
+    "a package under src": manifest("./src/shop/agent.py:graph")
+    | {"src/shop/agent.py": importing("shop.words"), "src/shop/words.py": WORDS},
+    "a package's own __init__": manifest("shop/__init__.py:graph")
+    | {"shop/__init__.py": importing(".words"), "shop/words.py": WORDS},
+    "a project that is a package": manifest("agent.py:graph")
+    | {"__init__.py": "", "agent.py": importing(".words"), "words.py": WORDS},
+    "a local dependency": manifest("agent.py:graph", dependencies=[".", "../shared"])
+    | {"agent.py": importing("words"), "../shared/words.py": WORDS},
+    "a dependency that is a package": manifest("agent.py:graph", dependencies=["./libs/shop"])
+    | {"agent.py": importing("shop"), "libs/shop/__init__.py": WORDS},
+    "its own gateway and protocol": manifest("gateway.py:graph")
+    | {"gateway.py": importing("protocol"), "protocol.py": WORDS},
+    "an env object": manifest("agent.py:graph", env={"WORD": "hello"}) | {"agent.py": FROM_ENV},
+    "an env file": manifest("agent.py:graph", env="conf/dev.env")
+    | {"agent.py": FROM_ENV, "conf/dev.env": as_windows_saves('export WORD="hello" # hi\n')},
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+async def test_a_project_loads_from_another_folder(folder, layout):
+    write(folder / "café app", LAYOUTS[layout])
+    assert await reply_of(load("café app/langgraph.json")["agent"]) == "hello"
+
+
+@pytest.mark.parametrize(
+    ("target", "name"),
+    [
+        ("agent.py:graph", "graph"),
+        ("chat=agent.py:builder", "chat"),
+        ("agent:graph", "graph"),
+        ("my-chat=agent:graph", "my-chat"),
+        ("{folder}/agent.py:graph", "graph"),
+        (".", "agent"),
+    ],
+)
+async def test_the_command_line_names_a_file_a_module_or_a_folder(folder, target, name):
+    write(folder, LAYOUTS["one file"])
+    assert await reply_of(load(target.format(folder=folder))[name]) == "hello"
+
+
+def test_a_manifest_saved_on_windows_gives_its_graphs_and_descriptions(folder):
+    graphs = {"agent": {"path": "agent.py:graph", "description": "Répond"}}
+    text = json.dumps({"graphs": graphs}, indent=2, ensure_ascii=False)
+    write(folder, {"langgraph.json": as_windows_saves(text), "agent.py": HELLO})
+    assert load("langgraph.json")["agent"].description == "Répond"
+
+
+def test_a_file_runs_once_however_it_is_reached(folder):
+    counting = graph_saying("'hello'", "import shop; shop.runs += 1")
+    files = {"__init__.py": "runs = 0", "agent.py": counting, "b.py": "from .agent import graph"}
+    write(folder / "src/shop", files)
+    load("a=src/shop/agent.py:graph", "b=src/shop/b.py:graph", "c=shop.agent:builder")
+    assert sys.modules["shop"].runs == 1
+
+
+async def test_two_files_of_one_name_stay_apart(folder):
+    write(folder, {f"{name}/agent.py": graph_saying(repr(name)) for name in ("one", "two")})
+    graphs = load("one=one/agent.py:graph", "two=two/agent.py:graph")
+    assert [await reply_of(source) for source in graphs.values()] == ["one", "two"]
+
+
+async def test_the_real_environment_wins_over_the_projects(folder):
+    write(folder, LAYOUTS["an env object"])
+    os.environ["WORD"] = "real"
+    assert await reply_of(load("langgraph.json")["agent"]) == "real"
+
+
+def test_whatever_has_no_effect_is_reported(folder):
+    graph = {"path": "agent.py:graph", "config": {}}
+    keys = {"$schema": "x", "store": {}, "http": {}, "env": ".env", "dependencies": [".", "numpy"]}
+    write(folder, manifest(graph, **keys))
+    notices = read_project("langgraph.json").notices
+    named = ['"store"', '"http"', '"graphs.agent.config"', '"numpy"', ".env"]
+    assert [name in notice for name, notice in zip(named, notices, strict=True)] == [True] * 5
+
+
+FAULTS = {
+    "auth": (
+        manifest("agent.py:graph", auth={"path": "auth.py:auth"}),
+        r'"auth" key.*RUNWIRE_JWT_SECRET.*--auth',
+    ),
+    "no manifest": ({}, r"langgraph\.json: No such file"),
+    "broken JSON": ({"langgraph.json": '{\n"graphs": {,}}'}, r"langgraph\.json: .*line 2"),
+    "UTF-16": ({"langgraph.json": "{}".encode("utf-16")}, r"langgraph\.json is not UTF-8"),
+    "no graphs": ({"langgraph.json": {"graph": {}}}, r"langgraph\.json: graphs: "),
+    "no path": (manifest({"description": "x"}), r"graphs\.agent\.path: "),
+    "no colon": (manifest("agent.py"), r"'agent\.py' names no attribute"),
+    "no file": (manifest("agent.py:graph"), r"agent\.py:graph: there is no Python file"),
+    "no module": (manifest("absent:graph"), r"absent:graph: .*No module named 'absent'"),
+    "no attribute": (
+        manifest("agent.py:grpah") | {"agent.py": HELLO},
+        r"agent\.py has no attribute 'grpah'",
+    ),
+    "a syntax error": (
+        manifest("agent.py:graph") | {"agent.py": "x = 1\ndef (:"},
+        r"agent\.py:graph: SyntaxError: .*line 2",
+    ),
+    "an error in an imported file": (
+        manifest("agent.py:graph") | {"agent.py": "import words", "words.py": "x = 1\n{}['KEY']"},
+        r"agent\.py:graph: KeyError: 'KEY' \(.*words\.py, line 2\)",
+    ),
+    "a missing library": (
+        manifest("agent.py:graph") | {"agent.py": "import absent"},
+        r"No module named 'absent' \(.*agent\.py, line 1\)\. Install",
+    ),
+    "a script that exits": (
+        manifest("agent.py:graph") | {"agent.py": "raise SystemExit('no key')"},
+        r"agent\.py:graph: SystemExit: no key",
+    ),
+    "a broken env file": (
+        manifest("agent.py:graph", env=".env") | {".env": 'A=1\n\nSECRET="unclosed\n'},
+        r"\.env, line 3: expected NAME=value",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_failure_names_the_file_and_the_cause(folder, fault):
+    files, message = FAULTS[fault]
+    write(folder, files)
+    with pytest.raises(StartupError, match=message):
+        load("langgraph.json")
+
+
+def test_two_graphs_of_one_name_are_refused(folder):
+    write(folder, {"a.py": HELLO, "b.py": HELLO})
+    with pytest.raises(StartupError, match=r"a\.py:graph and b\.py:graph are both called 'graph'"):
+        load("a.py:graph", "b.py:graph")
