@@ -13,7 +13,7 @@ from aiohttp import web
 from langchain_openai import ChatOpenAI
 
 from tests.support.model import Call, Script, Think, Usage, words
-from tests.support.waiting import PATIENCE, Gate
+from tests.support.waiting import Gate
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ class Provider:
         self.rejections = []
         self._script = Script(replies)
         self._strict = strict
-        self._hung_up = asyncio.Event()
+        self._hang_ups = Gate()
+        self._hang_ups.open()
 
     async def __aenter__(self):
         app = web.Application()
@@ -60,9 +61,9 @@ class Provider:
         defaults = {"model": "local", "api_key": "unused", "max_retries": 0, "stream_usage": True}
         return ChatOpenAI(base_url=self.url, **(defaults | options))
 
-    async def hung_up(self):
-        """Return once a client has closed its connection in the middle of a reply."""
-        await asyncio.wait_for(self._hung_up.wait(), PATIENCE)
+    async def hung_up(self, times=1):
+        """Return once that many clients have closed their connection in the middle of a reply."""
+        await self._hang_ups.reached(times)
 
     async def _complete(self, request):
         body = await request.json()
@@ -78,7 +79,7 @@ class Provider:
                 return await _stream(request, body, steps)
             return await _whole(body, steps)
         except (asyncio.CancelledError, ConnectionError):
-            self._hung_up.set()
+            self._hang_ups.block()
             raise
 
 

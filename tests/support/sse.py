@@ -1,9 +1,11 @@
 """Reads a `text/event-stream` response as an EventSource does."""
 
+import asyncio
 import re
 from dataclasses import dataclass
 
 from tests.support.contract import strict_json
+from tests.support.waiting import PATIENCE
 
 ACCEPT = {"Accept": "text/event-stream"}
 
@@ -41,3 +43,31 @@ async def sse_messages(response):
                 last_id = value
             elif name == "data":
                 data.append(value)
+
+
+class EventStream:
+    """One open stream, for a test that reads it step by step. `seen` is all that was read."""
+
+    def __init__(self, response):
+        self.response = response
+        self.seen = []
+        self._messages = sse_messages(response)
+
+    async def until(self, wanted):
+        """Read on to the first message that has this event name, or passes this test."""
+        async with asyncio.timeout(PATIENCE):
+            async for message in self._messages:
+                self.seen.append(message)
+                if wanted(message) if callable(wanted) else message.event == wanted:
+                    return message
+        raise AssertionError(f"the stream ended before {wanted}: {self.seen[-5:]}")
+
+    async def rest(self):
+        """Read until the server ends the stream, and return all that it said."""
+        async with asyncio.timeout(PATIENCE):
+            self.seen += [message async for message in self._messages]
+        return self.seen
+
+    async def aclose(self):
+        await self._messages.aclose()
+        self.response.close()
