@@ -70,8 +70,8 @@ LAYOUTS = {
     | {"shop/__init__.py": importing(".words"), "shop/words.py": WORDS},
     "a project that is a package": manifest("agent.py:graph")
     | {"__init__.py": "", "agent.py": importing(".words"), "words.py": WORDS},
-    "a local dependency": manifest("agent.py:graph", dependencies=[".", "../shared"])
-    | {"agent.py": importing("words"), "../shared/words.py": WORDS},
+    "a local dependency": manifest("agent.py:graph", dependencies=[".", "../library"])
+    | {"agent.py": importing("words"), "../library/words.py": WORDS},
     "a dependency that is a package": manifest("agent.py:graph", dependencies=["./libs/shop"])
     | {"agent.py": importing("shop"), "libs/shop/__init__.py": WORDS},
     "its own gateway and protocol": manifest("gateway.py:graph")
@@ -131,6 +131,11 @@ async def test_the_real_environment_wins_over_the_projects(folder):
     assert await reply_of(load("langgraph.json")["agent"]) == "real"
 
 
+def test_an_env_objects_values_become_text_as_typed_and_null_is_unset(folder):
+    write(folder, manifest("agent.py:graph", env={"A": "é", "B": 3, "C": True, "D": None}))
+    assert read_project("langgraph.json").env == {"A": "é", "B": "3", "C": "true"}
+
+
 def test_whatever_has_no_effect_is_reported(folder):
     graph = {"path": "agent.py:graph", "config": {}}
     keys = {"$schema": "x", "store": {}, "http": {}, "env": ".env", "dependencies": [".", "numpy"]}
@@ -150,6 +155,7 @@ FAULTS = {
     "UTF-16": ({"langgraph.json": "{}".encode("utf-16")}, r"langgraph\.json is not UTF-8"),
     "no graphs": ({"langgraph.json": {"graph": {}}}, r"langgraph\.json: graphs: "),
     "no path": (manifest({"description": "x"}), r"graphs\.agent\.path: "),
+    "a list for env": (manifest("agent.py:graph", env=[".env"]), '"env" must be an object'),
     "no colon": (manifest("agent.py"), r"'agent\.py' names no attribute"),
     "no file": (manifest("agent.py:graph"), r"agent\.py:graph: there is no Python file"),
     "no module": (manifest("absent:graph"), r"absent:graph: .*No module named 'absent'"),

@@ -1,6 +1,7 @@
 """What to serve, as a `langgraph.json` or the command line names it. No user code runs here."""
 
 import io
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -48,7 +49,7 @@ class _Manifest(BaseModel):
 
     graphs: dict[str, _Graph] = Field(min_length=1)
     dependencies: list[str] = []
-    env: dict[str, str | int | float | bool] | str | None = None
+    env: JsonValue = None
     auth: JsonValue = None
 
     @field_validator("graphs", mode="before")
@@ -105,19 +106,12 @@ def read_env(path: Path) -> dict[str, str]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def faults_of(error: ValidationError) -> str:
-    """Each fault with its key, and without its value, which may be a secret."""
-    return "; ".join(
-        ": ".join(filter(None, (".".join(map(str, fault["loc"])), fault["msg"])))
-        for fault in error.errors()
-    )
-
-
 def _read_manifest(path: Path) -> Project:
     try:
         manifest = _Manifest.model_validate_json(read_text(path))
     except ValidationError as error:
-        raise StartupError(f"{path}: {faults_of(error)}") from None
+        faults = [(str(path), ".".join(map(str, e["loc"])), e["msg"]) for e in error.errors()]
+        raise StartupError("\n".join(": ".join(filter(None, each)) for each in faults)) from None
     if manifest.auth:
         raise StartupError(
             f'{path} has an "auth" key. Runwire does not run LangGraph\'s auth handlers, and will '
@@ -142,9 +136,12 @@ def _read_manifest(path: Path) -> Project:
     env: dict[str, str] = {}
     if isinstance(manifest.env, dict):
         env = {
-            name: str(value).lower() if isinstance(value, bool) else str(value)
+            name: value if isinstance(value, str) else json.dumps(value)
             for name, value in manifest.env.items()
+            if value is not None
         }
+    elif not isinstance(manifest.env, str | None):
+        raise StartupError(f'{path}: "env" must be an object, or the name of a file.')
     elif manifest.env and (folder / manifest.env).exists():
         env = read_env(folder / manifest.env)
     elif manifest.env:
