@@ -1,7 +1,6 @@
 """From a command line to an application."""
 
 import inspect
-import ipaddress
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -18,6 +17,7 @@ from runwire.cli.config import CommandSettings, load_settings, project_variables
 from runwire.graphs.project import MANIFEST, Project, read_project
 from runwire.settings import Settings
 from runwire.startup import StartupError
+from runwire.transports.guard import is_loopback
 
 log = structlog.get_logger()
 
@@ -79,20 +79,13 @@ def assemble(
 def _check_auth(settings: CommandSettings, has_jwt: bool) -> None:
     if has_jwt and settings.auth:
         raise StartupError("Both --auth and a JWT secret or JWKS URL are set. Keep one.")
-    if not (has_jwt or settings.auth or settings.no_auth or _is_loopback(settings.host)):
+    if not (has_jwt or settings.auth or settings.no_auth or is_loopback(settings.host)):
         raise StartupError(
             f"Anyone who can reach {settings.host or 'this machine'} could run your graphs and "
             "read every thread. Turn auth on with RUNWIRE_JWT_SECRET (32 bytes or more), "
             "RUNWIRE_JWKS_URL or --auth file.py:attr. If something else guards this address, "
             "pass --no-auth."
         )
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _as_auth(function: object, origin: str) -> Authenticate:
