@@ -15,6 +15,8 @@ export default defineConfig({
     outDir: "../gateway/runwire/static",
     emptyOutDir: true,
     assetsInlineLimit: 0,
+    // "use client" is for frameworks that render on a server, and means nothing here.
+    rolldownOptions: { checks: { moduleLevelDirective: false } },
     license: { fileName: "licenses.md" },
   },
   server: {

@@ -1,0 +1,111 @@
+// What an approval asks and how it was decided, read from values that a graph's author wrote.
+
+import type { Protocol } from "runwire";
+import * as z from "zod/mini";
+import { humanize, isRecord } from "../format";
+import type { Errors } from "../forms/FieldsForm";
+import { declaredFields, type Field, lenient } from "../forms/fields";
+import type { Tone } from "../parts/Badge";
+
+export type Approval = Protocol.Interrupt & { decision?: Protocol.Decision };
+
+/** How to answer. A card has none once it is decided, or if the caller may not decide it. */
+export interface Answering {
+  send(answer: unknown): void;
+  errors: Errors | undefined;
+}
+
+export interface QuestionProps {
+  approval: Approval;
+  answering: Answering | undefined;
+}
+
+export interface ToolCall {
+  name: string;
+  args: Record<string, unknown>;
+  description?: string;
+  allowed: string[];
+}
+
+const Call = z.object({
+  name: z.string(),
+  args: z.record(z.string(), z.unknown()),
+  description: lenient(z.string()),
+});
+const allowed_decisions = z.array(z.string());
+const SingleCall = z.extend(Call, { allowed_decisions });
+const Batch = z.object({
+  action_requests: z.array(Call),
+  review_configs: z.array(z.object({ action_name: z.string(), allowed_decisions })),
+});
+
+/** A batch is answered with `{decisions}`, and a single call with its one decision. */
+export function toolCalls({ value }: Approval): { calls: ToolCall[]; batched: boolean } {
+  const batch = Batch.safeParse(value).data;
+  if (batch) {
+    const allowed = new Map(
+      batch.review_configs.map((each) => [each.action_name, each.allowed_decisions]),
+    );
+    const calls = batch.action_requests.map((call) => ({
+      ...call,
+      allowed: allowed.get(call.name) ?? [],
+    }));
+    return { calls, batched: true };
+  }
+  const call = SingleCall.safeParse(value).data;
+  return { calls: call ? [{ ...call, allowed: call.allowed_decisions }] : [], batched: false };
+}
+
+export interface Form {
+  form_type?: string;
+  title?: string;
+  context?: unknown;
+  fields: Field[];
+}
+
+const DeclaredForm = z.object({
+  form_type: lenient(z.string()),
+  title: lenient(z.string()),
+  context: z.optional(z.unknown()),
+  fields: lenient(z.array(z.unknown())),
+});
+
+export function formOf({ value }: Approval): Form {
+  const form = DeclaredForm.safeParse(value).data;
+  return { ...form, fields: declaredFields(form?.fields ?? []) };
+}
+
+export function titleOf(approval: Approval): string {
+  const { kind, action, next } = approval;
+  if (kind === "form") return formOf(approval).title ?? action ?? "Approval needed";
+  if (action) return action;
+  if (kind === "breakpoint") return next.length > 0 ? `Paused before ${next.join(", ")}` : "Paused";
+  if (kind === "value") return "The agent has a question";
+  const names = new Set(toolCalls(approval).calls.map(({ name }) => humanize(name)));
+  return [...names].join(", ") || "Approval needed";
+}
+
+export interface Mark {
+  label: string;
+  tone: Tone;
+}
+
+export const VERDICTS = {
+  approved: { label: "Approved", tone: "good" },
+  edited: { label: "Edited", tone: "good" },
+  rejected: { label: "Rejected", tone: "bad" },
+  responded: { label: "Answered", tone: "good" },
+} satisfies Record<string, Mark>;
+
+export function markOf({ kind, decision }: Approval): Mark {
+  if (!decision) return { label: "Waiting", tone: "waiting" };
+  if (decision.outcome !== "answered")
+    return { label: humanize(decision.outcome), tone: "neutral" };
+  if (kind === "breakpoint") return { label: "Continued", tone: "good" };
+  const [verdict, ...others] = new Set(decision.verdicts);
+  if (others.length > 0) return { label: "Decided", tone: "neutral" };
+  if (verdict) return VERDICTS[verdict];
+  const yes = isRecord(decision.value) ? decision.value.approved : decision.value;
+  if (typeof yes === "boolean") return yes ? VERDICTS.approved : VERDICTS.rejected;
+  return VERDICTS.responded;
+}

@@ -1,0 +1,45 @@
+import { useEffect, useRef, useState } from "react";
+import { hasEnded, type Protocol } from "runwire";
+import { markOf, titleOf } from "../approvals/question";
+import { CANCELLATIONS } from "./Ending";
+import { STAGES } from "./ToolCard";
+
+/** Tells a screen reader what happens in a run, a step at a time and never a token at a time. */
+export function Announcer({ run }: { run: Protocol.Snapshot | undefined }) {
+  // What had happened before the page opened is not news.
+  const told = useRef(new Set(run && hasEnded(run.status) ? newsOf(run).map(([key]) => key) : []));
+  const [words, setWords] = useState("");
+
+  useEffect(() => {
+    const fresh = run ? newsOf(run).filter(([key]) => !told.current.has(key)) : [];
+    for (const [key] of fresh) told.current.add(key);
+    if (fresh.length > 0) setWords(fresh.map(([, sentence]) => sentence).join(" "));
+  }, [run]);
+
+  return (
+    <p className="visually-hidden" role="status" aria-label="Activity">
+      {words}
+    </p>
+  );
+}
+
+type News = [key: string, sentence: string];
+
+function newsOf(run: Protocol.Snapshot): News[] {
+  const news: News[] = [["started", "The agent is working."]];
+  for (const { call_id, status, summary } of run.tools) {
+    news.push([`${call_id} ${status}`, `${summary}: ${STAGES[status].label}.`]);
+  }
+  for (const approval of run.approvals) {
+    const state = approval.decision ? markOf(approval).label : "Waiting for approval";
+    news.push([`${approval.approval_id} ${state}`, `${titleOf(approval)}: ${state}.`]);
+  }
+  for (const { message_id, role, streaming, text } of run.messages) {
+    if (role === "user" || !text) continue;
+    news.push(streaming ? [`${message_id} open`, "The agent is answering."] : [message_id, text]);
+  }
+  if (run.error) news.push(["ended", `Failed. ${run.error.message}`]);
+  if (run.cancelled) news.push(["ended", `${CANCELLATIONS[run.cancelled.reason]}.`]);
+  if (run.status === "completed") news.push(["ended", "Finished."]);
+  return news.map(([key, sentence]) => [`${run.run_id} ${key}`, sentence]);
+}

@@ -1,0 +1,56 @@
+import { Paperclip } from "lucide-react";
+import { memo } from "react";
+import type { Protocol } from "runwire";
+import { count } from "../format";
+import { Markdown } from "../parts/Markdown";
+
+interface Props {
+  message: Protocol.MessageItem;
+  /** Whether the run is unfinished. */
+  live: boolean;
+}
+
+export const Message = memo(function Message({ message, live }: Props) {
+  const { role, text, reasoning, streaming } = message;
+  if (role === "user")
+    return (
+      <div className="from-person">
+        <Said message={message} />
+      </div>
+    );
+  if (!text && !reasoning?.text) return null;
+  return (
+    <div className="from-agent" aria-busy={live && Boolean(streaming)}>
+      <span className="visually-hidden">The agent said:</span>
+      {reasoning?.text && (
+        <details className="reasoning">
+          <summary>Reasoning</summary>
+          <p className="plain">{reasoning.text}</p>
+        </details>
+      )}
+      <Markdown text={text} />
+      <Attachments message={message} />
+    </div>
+  );
+});
+
+/** A person's words are shown as they were typed. */
+export function Said({ message }: Pick<Props, "message">) {
+  return (
+    <div className="bubble">
+      <span className="visually-hidden">The person said:</span>
+      <p className="plain">{message.text}</p>
+      <Attachments message={message} />
+    </div>
+  );
+}
+
+function Attachments({ message }: Pick<Props, "message">) {
+  const others = message.blocks?.filter(({ type }) => type !== "text") ?? [];
+  if (others.length === 0) return null;
+  return (
+    <p className="activity">
+      <Paperclip /> {count(others.length, "attachment")}, not shown here
+    </p>
+  );
+}

@@ -1,0 +1,46 @@
+import { Ban, Check, CircleHelp, Hand, LoaderCircle, type LucideIcon, X } from "lucide-react";
+import type { Protocol } from "runwire";
+import type { Tone } from "../parts/Badge";
+
+interface Stage {
+  label: string;
+  tone: Tone;
+  icon: LucideIcon;
+  advice?: string;
+}
+
+export const STAGES: Record<Protocol.Tool["status"], Stage> = {
+  running: { label: "Running", tone: "busy", icon: LoaderCircle },
+  waiting: { label: "Needs approval", tone: "waiting", icon: Hand },
+  done: { label: "Done", tone: "good", icon: Check },
+  failed: {
+    label: "Failed",
+    tone: "bad",
+    icon: X,
+    advice: "You can ask again, or try another way of asking.",
+  },
+  rejected: { label: "Rejected", tone: "neutral", icon: Ban },
+  cancelled: { label: "Cancelled", tone: "neutral", icon: Ban },
+  unknown: {
+    label: "Outcome unknown",
+    tone: "waiting",
+    icon: CircleHelp,
+    advice: "It was cut short, and may have taken effect. Check before you ask again.",
+  },
+};
+
+export function ToolCard({ tool: { name, status, summary } }: { tool: Protocol.ToolItem }) {
+  const { label, tone, icon: Icon, advice } = STAGES[status];
+  return (
+    <article className={`tool tone-${tone}`} aria-label={`Tool: ${name}`}>
+      <span className="tool-icon">
+        <Icon className={status === "running" ? "spin" : undefined} />
+      </span>
+      <p className="tool-words">
+        {summary !== name && <span>{summary}</span>} <code>{name}</code>
+      </p>
+      <span className="tool-stage">{label}</span>
+      {advice && <p className="tool-advice">{advice}</p>}
+    </article>
+  );
+}

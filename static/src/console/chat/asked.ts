@@ -1,0 +1,19 @@
+import type { Protocol } from "runwire";
+import { isRecord } from "../format";
+
+/** A run's log doesn't hold its input, so the console notes it in the run's metadata. */
+export function inputOf(run: Protocol.Snapshot): Record<string, unknown> | undefined {
+  const input = run.metadata?.input;
+  return isRecord(input) ? input : undefined;
+}
+
+/** The message that began the run. One that an answer's `update` added later is not it. */
+export function openingOf(run: Protocol.Snapshot): Protocol.MessageItem | undefined {
+  return run.messages.find(({ seq, role }) => seq === 1 && role === "user");
+}
+
+/** What the run was asked, as one line. */
+export function askedIn(run: Protocol.Snapshot): string | undefined {
+  const texts = Object.values(inputOf(run) ?? {}).filter((value) => typeof value === "string");
+  return openingOf(run)?.text ?? texts[0];
+}

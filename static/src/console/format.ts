@@ -1,0 +1,21 @@
+/** `order_id` becomes "Order id". */
+export function humanize(name: string): string {
+  const words = name.replace(/[_-]+/g, " ").trim() || name;
+  return words.charAt(0).toUpperCase() + words.slice(1);
+}
+
+export function shortId(id: string): string {
+  return id.slice(-8);
+}
+
+export function count(amount: number, noun: string): string {
+  return `${amount} ${noun}${amount === 1 ? "" : "s"}`;
+}
+
+export function money(amount: number, currency: string): string {
+  return amount.toLocaleString(undefined, { style: "currency", currency });
+}
+
+export function isRecord(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}

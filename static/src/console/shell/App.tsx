@@ -1,0 +1,58 @@
+import "./shell.css";
+
+import { LoaderCircle } from "lucide-react";
+import { useCallback } from "react";
+import { useClient, useConnection } from "runwire/react";
+import { NewThread } from "../chat/NewThread";
+import { Dashboard } from "../dashboard/Dashboard";
+import { Refused } from "../parts/Refused";
+import { useRoute } from "../route";
+import { readPages, useQuery } from "../use-query";
+import { Sidebar } from "./Sidebar";
+import { SignIn } from "./SignIn";
+import { ThreadPage } from "./ThreadPage";
+
+export function App() {
+  const { status } = useConnection();
+  if (status === "unauthenticated") return <SignIn />;
+  return status === "connecting" ? <Connecting /> : <Workspace />;
+}
+
+function Connecting() {
+  return (
+    <main className="gate connecting">
+      <h1 className="visually-hidden">Runwire</h1>
+      <p className="activity" role="status">
+        <LoaderCircle className="spin" /> Connecting…
+      </p>
+    </main>
+  );
+}
+
+function Workspace() {
+  const client = useClient();
+  const route = useRoute();
+  const { status } = useConnection();
+  const { data, refusal } = useQuery(
+    useCallback(
+      () => readPages(Infinity, (cursor) => client.command("list_graphs", { cursor })),
+      [client],
+    ),
+    // A server that has restarted may serve other graphs.
+    status,
+  );
+  const graphs = data?.items;
+  return (
+    <div className="workspace">
+      <Sidebar route={route} />
+      <main id="main" tabIndex={-1}>
+        <Refused refusal={refusal} />
+        {graphs && route.view === "new" && <NewThread graphs={graphs} />}
+        {graphs && route.view === "dashboard" && <Dashboard graphs={graphs} />}
+        {graphs && "thread" in route && (
+          <ThreadPage key={route.thread} {...route} graphs={graphs} />
+        )}
+      </main>
+    </div>
+  );
+}
