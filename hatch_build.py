@@ -12,7 +12,7 @@ BUILT = "gateway/runwire/static"
 _SOURCES = ("src/**/*", "public/*", "*.html", "*.json", "*.ts")
 
 
-class ConsoleHook(BuildHookInterface[Any, Any]):
+class ConsoleHook(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         try:
             build_console(Path(self.root))

@@ -15,6 +15,7 @@ export default defineConfig({
     outDir: "../gateway/runwire/static",
     emptyOutDir: true,
     assetsInlineLimit: 0,
+    chunkSizeWarningLimit: 600,
     // "use client" is for frameworks that render on a server, and means nothing here.
     rolldownOptions: { checks: { moduleLevelDirective: false } },
     license: { fileName: "licenses.md" },

@@ -15,8 +15,8 @@ _BUILT = Path(__file__).parent.parent / "static"
 
 _POLICY = (
     "default-src 'none'; script-src {script}; style-src {style}; img-src 'self'; "
-    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'"
+    "font-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
 
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer"}
@@ -50,7 +50,7 @@ async def _example(request: web.Request) -> web.Response:
     return _page("eventsource.html")
 
 
-@routes.get(r"/assets/{name:[\w-]+\.(?:js|css|svg)}")
+@routes.get(r"/assets/{name:[\w-]+\.(?:js|css|svg|woff2)}")
 async def _asset(request: web.Request) -> web.FileResponse:
     # An asset's name holds a hash of its content, so it never goes stale.
     forever = {"Cache-Control": "public, max-age=31536000, immutable"}
