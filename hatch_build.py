@@ -12,7 +12,7 @@ BUILT = "gateway/runwire/static"
 _SOURCES = ("src/**/*", "public/*", "*.html", "*.json", "*.ts")
 
 
-class ConsoleHook(BuildHookInterface[Any]):
+class ConsoleHook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         try:
             build_console(Path(self.root))

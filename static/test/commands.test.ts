@@ -1,0 +1,46 @@
+import { expect, test } from "vitest";
+import { fakeClient, pass } from "./fake-socket";
+
+test("an unanswered start is sent again as it was, and an answered one is not", async () => {
+  const { client, sockets, socket } = fakeClient();
+  socket().greet();
+  const started = client.command("start", { message: "Hi" });
+  for (const answer of [false, true, false]) {
+    if (answer) socket().reply("start", "ack", { run_id: "r", thread_id: "t" });
+    socket().drop();
+    await pass(2000);
+    socket().greet();
+  }
+
+  const [first, second, third] = sockets.map((each) => each.all("start"));
+  expect(first?.[0]?.data.run_id).toMatch(/^[0-9a-f]{32}$/);
+  expect(second).toEqual(first);
+  expect(third).toEqual([]);
+  await expect(started).resolves.toEqual({ run_id: "r", thread_id: "t" });
+});
+
+test("a retryable refusal is waited out", async () => {
+  const { client, socket } = fakeClient();
+  socket().greet();
+  const cancelled = client.command("cancel", { run_id: "r" });
+  socket().reply("cancel", "nack", { code: "rate_limited", message: "", retryable: true });
+  await pass(250);
+  expect(socket().all("cancel")).toHaveLength(2);
+  socket().reply("cancel", "ack", { status: "cancelling" });
+  await expect(cancelled).resolves.toEqual({ status: "cancelling" });
+});
+
+test("an update that could take effect twice is not sent twice", async () => {
+  const { client, socket } = fakeClient();
+  socket().greet();
+  const update = client.command("update_state", { thread_id: "t", values: { count: 1 } });
+  socket().drop();
+  await expect(update).rejects.toThrow("may have taken effect");
+});
+
+test("a command over the limit in bytes is refused without costing the socket", async () => {
+  const { client, socket } = fakeClient();
+  socket().greet();
+  await expect(client.command("start", { message: "€".repeat(400) })).rejects.toThrow("1000 bytes");
+  expect(socket().all("start")).toEqual([]);
+});
