@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from http import HTTPStatus
 from typing import cast
 from urllib.parse import urlsplit
@@ -77,7 +78,7 @@ async def open_socket(url: str, token: str | None) -> Socket:
     try:
         async with asyncio.timeout(OPEN_TIMEOUT):
             return await _greet(await _connect(url, token))
-    except (OSError, WebSocketException, orjson.JSONDecodeError) as error:
+    except (OSError, WebSocketException) as error:
         if _token_refused(error):
             raise Refusal("unauthenticated", "the server refused the token") from None
         cause = str(error) or "it did not answer in time"
@@ -100,11 +101,8 @@ async def _connect(url: str, token: str | None) -> Socket:
 
 async def _greet(socket: Socket) -> Socket:
     try:
-        match orjson.loads(await socket.recv()):
-            case [{"event": "hello", "data": hello}, *others]:
-                socket.hello, socket.after_hello = hello, others
-            case _:
-                raise ConnectionError("it is not a Runwire server")
+        socket.hello, socket.after_hello = _split_greeting(await socket.recv())
+        hello = socket.hello
         if hello["protocol"] != PROTOCOL_VERSION:
             raise ConnectionError(f"it speaks protocol {hello['protocol']}, not {PROTOCOL_VERSION}")
         if not hello["authenticated"]:
@@ -113,6 +111,14 @@ async def _greet(socket: Socket) -> Socket:
         socket.transport.abort()
         raise
     return socket
+
+
+def _split_greeting(frame: str | bytes) -> tuple[Hello, list[Envelope]]:
+    with suppress(orjson.JSONDecodeError):
+        match orjson.loads(frame):
+            case [{"event": "hello", "data": hello}, *others]:
+                return hello, others
+    raise ConnectionError("it is not a Runwire server")
 
 
 def _token_refused(error: Exception) -> bool:

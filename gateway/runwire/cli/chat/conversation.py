@@ -118,7 +118,6 @@ class Conversation:
                 while approval := self._wait(self._draw_until_asked(run, screen)):
                     self._ask(approval)
             except KeyboardInterrupt:
-                # A second Ctrl-C leaves, for when the server is out of reach.
                 self._wait(self._stop(run_id, run, screen))
                 if not self._terminal.interactive:
                     raise
@@ -141,6 +140,8 @@ class Conversation:
         return run
 
     async def _stop(self, run_id: str, run: Run | None, screen: Screen) -> None:
+        if not self._connected:
+            self._terminal.note("· It stops once the server is back. Ctrl-C again leaves.")
         try:
             await self._client.cancel(run_id)
         except Refusal as refusal:
