@@ -1,0 +1,112 @@
+"""The append path: many runs' events in one transaction, each fenced by its lease.
+
+Every token passes here, so it speaks to the drivers directly.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+
+from runwire.store import log
+from runwire.store.rows import Chunk, Run
+
+
+@dataclass(slots=True)
+class Batch:
+    """What one leg has to store. `number` counts up under its lease."""
+
+    run: Run
+    number: int
+    events: list[log.Event]
+    size: int
+    checkpoint_ids: list[str]
+
+
+_Row = tuple[Any, ...]
+
+_ADVANCE_SQLITE = """
+    UPDATE runwire_runs
+    SET seq = seq + ?4, size = size + ?5, batch = ?3, checkpoint_id = coalesce(?6, checkpoint_id)
+    WHERE key = ?1 AND lease = ?2 AND batch < ?3
+    RETURNING key, seq
+"""
+_ADVANCE_POSTGRES = """
+    UPDATE runwire_runs AS run
+    SET seq = run.seq + new.events, size = run.size + new.size, batch = new.batch,
+        checkpoint_id = coalesce(new.checkpoint_id, run.checkpoint_id)
+    FROM unnest(%b::int8[], %b::text[], %b::int8[], %b::int8[], %b::int8[], %b::text[])
+        AS new (key, lease, batch, events, size, checkpoint_id)
+    WHERE run.key = new.key AND run.lease = new.lease AND run.batch < new.batch
+    RETURNING run.key, run.seq
+"""
+_INTO_CHUNKS = "INSERT INTO runwire_chunks (run_key, first_seq, last_seq, public, body) "
+_INTO_CHECKPOINTS = "INSERT INTO runwire_checkpoints (thread_id, id, run_id) "
+_ADD_CHUNKS = {
+    "sqlite": _INTO_CHUNKS + "VALUES (?, ?, ?, ?, ?)",
+    "postgresql": _INTO_CHUNKS
+    + "SELECT * FROM unnest(%b::int8[], %b::int8[], %b::int8[], %b::bool[], %b::bytea[])",
+}
+_ADD_CHECKPOINTS = {
+    "sqlite": _INTO_CHECKPOINTS + "VALUES (?, ?, ?)",
+    "postgresql": _INTO_CHECKPOINTS + "SELECT * FROM unnest(%b::text[], %b::text[], %b::text[])",
+}
+
+
+def append(sql: Connection, batches: Sequence[Batch]) -> dict[int, list[Chunk]]:
+    """Store batches, and return their chunks by run key.
+
+    A run is left out if its lease is lost, or if it has this batch already.
+    """
+    last_seqs = _advance(sql, batches)
+    accepted = [batch for batch in batches if batch.run.key in last_seqs]
+    stored = {
+        b.run.key: log.encode(b.run.id, last_seqs[b.run.key] - len(b.events) + 1, b.events)
+        for b in accepted
+    }
+    add_chunks(sql, stored)
+    saved = [(b.run.thread_id, id_, b.run.id) for b in accepted for id_ in b.checkpoint_ids]
+    _insert(sql, _ADD_CHECKPOINTS, saved)
+    return stored
+
+
+def add_chunks(sql: Connection, by_run: dict[int, list[Chunk]]) -> None:
+    rows = [
+        (key, chunk.first_seq, chunk.last_seq, chunk.public, chunk.body)
+        for key, chunks in by_run.items()
+        for chunk in chunks
+    ]
+    _insert(sql, _ADD_CHUNKS, rows)
+
+
+def _advance(sql: Connection, batches: Sequence[Batch]) -> dict[int, int]:
+    rows = [
+        (b.run.key, b.run.lease, b.number, len(b.events), b.size, _last(b.checkpoint_ids))
+        for b in batches
+    ]
+    driver = _driver(sql)
+    if sql.dialect.name == "sqlite":
+        return dict(pair for row in rows for pair in driver.execute(_ADVANCE_SQLITE, row))
+    return dict(driver.execute(_ADVANCE_POSTGRES, _columns(rows)).fetchall())
+
+
+def _insert(sql: Connection, statements: dict[str, str], rows: Sequence[_Row]) -> None:
+    if not rows:
+        return
+    if sql.dialect.name == "sqlite":
+        _driver(sql).executemany(statements["sqlite"], rows)
+    else:
+        _driver(sql).execute(statements["postgresql"], _columns(rows))
+
+
+def _driver(sql: Connection) -> Any:
+    return sql.connection.driver_connection
+
+
+def _columns(rows: Sequence[_Row]) -> list[list[Any]]:
+    return [list(column) for column in zip(*rows, strict=True)]
+
+
+def _last(ids: list[str]) -> str | None:
+    return ids[-1] if ids else None

@@ -1,0 +1,47 @@
+"""Queries on the index of checkpoints. LangGraph's ids sort by time."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, bindparam, delete, func, insert, select
+
+from runwire.store.rows import CheckpointRef, selecting
+from runwire.store.tables import checkpoints
+
+_OF_THREAD = checkpoints.c.thread_id == bindparam("thread_id")
+_ALL = selecting(checkpoints, CheckpointRef).where(_OF_THREAD)
+_GET = _ALL.where(checkpoints.c.id == bindparam("id"))
+_NEWEST = select(func.max(checkpoints.c.id)).where(_OF_THREAD)
+_COUNT = select(func.count()).where(_OF_THREAD)
+
+
+def get(sql: Connection, thread_id: str, checkpoint_id: str) -> CheckpointRef | None:
+    row = sql.execute(_GET, {"thread_id": thread_id, "id": checkpoint_id}).first()
+    return CheckpointRef(*row) if row else None
+
+
+def add(sql: Connection, refs: Sequence[CheckpointRef]) -> None:
+    if refs:
+        sql.execute(insert(checkpoints), [vars(ref) for ref in refs])
+
+
+def newest(sql: Connection, thread_id: str) -> str | None:
+    found: str | None = sql.scalar(_NEWEST, {"thread_id": thread_id})
+    return found
+
+
+def count(sql: Connection, thread_id: str) -> int:
+    return sql.execute(_COUNT, {"thread_id": thread_id}).scalar_one()
+
+
+def page(
+    sql: Connection, thread_id: str, *, beyond: str | None, ascending: bool, limit: int
+) -> list[CheckpointRef]:
+    column = checkpoints.c.id
+    query = _ALL.order_by(column if ascending else column.desc()).limit(limit)
+    if beyond is not None:
+        query = query.where(column > beyond if ascending else column < beyond)
+    return [CheckpointRef(*row) for row in sql.execute(query, {"thread_id": thread_id})]
+
+
+def erase(sql: Connection, thread_id: str) -> None:
+    sql.execute(delete(checkpoints).where(_OF_THREAD), {"thread_id": thread_id})

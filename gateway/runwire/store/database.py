@@ -1,0 +1,89 @@
+"""A database that runs functions in transactions.
+
+Queries are plain functions of a connection, shared by both backends. They never await, so no
+transaction stays open across a suspended coroutine, and each backend chooses where they run.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from sqlalchemy import Connection, make_url
+from sqlalchemy.exc import ArgumentError
+
+from runwire.startup import StartupError
+from runwire_protocol import Refusal
+
+T = TypeVar("T")
+
+
+class Unavailable(Refusal):
+    """The database is away or full. The transaction may or may not have committed."""
+
+    def __init__(self, *, full: bool = False) -> None:
+        trouble = "The database's disk is full." if full else "The database is unavailable."
+        super().__init__("unavailable", f"{trouble} Try again shortly.")
+
+
+class Database(ABC):
+    """Both methods raise `Unavailable`, and roll back if the function raises."""
+
+    shared: bool
+    """Whether other nodes may be using it."""
+    remote: bool
+    """Whether it is a server, which may commit a transaction and fail to say so."""
+
+    @abstractmethod
+    async def read(self, query: Callable[[Connection], T]) -> T: ...
+
+    @abstractmethod
+    async def write(self, query: Callable[[Connection], T]) -> T: ...
+
+    @abstractmethod
+    def write_blocking(self, query: Callable[[Connection], T]) -> T:
+        """Write from the calling thread, without the event loop. Only for a shared database."""
+
+    @abstractmethod
+    def notify(self, sql: Connection, payload: str) -> None:
+        """Tell the other nodes when this transaction commits."""
+
+    @abstractmethod
+    def listen(self) -> AsyncIterator[str]:
+        """Yield what nodes tell each other. Some of it may be lost."""
+
+
+@asynccontextmanager
+async def open_database(
+    url: str, *, bus: str | None = None, alone: bool = False, patience: float = 15
+) -> AsyncIterator[Database]:
+    """Connect and migrate, or raise `StartupError`.
+
+    With `alone`, no other node may use the database meanwhile. `patience` is how many seconds a
+    silent node may keep its locks.
+    """
+    try:
+        address = make_url(url)
+    except (ArgumentError, ValueError):
+        raise StartupError(f"The database's URL cannot be read. {_FORMS}") from None
+    match address.get_backend_name():
+        case "sqlite":
+            from runwire.store.sqlite import open_sqlite
+
+            opening = open_sqlite(address)
+        case "postgres" | "postgresql":
+            try:
+                from runwire.store.postgres import open_postgres
+            except ImportError:
+                raise StartupError(
+                    "PostgreSQL needs the `postgres` extra. In Runwire's folder, run: "
+                    'pip install ".[postgres]"'
+                ) from None
+            opening = open_postgres(address, bus, alone, patience)
+        case other:
+            raise StartupError(f"Runwire cannot keep its log in {other!r}. {_FORMS}")
+    async with opening as database:
+        yield database
+
+
+_FORMS = "Use sqlite:///path/to/file.db or postgresql://user:password@host/name."

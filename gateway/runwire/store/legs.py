@@ -1,0 +1,108 @@
+"""Queries on legs and their leases. Leases run on the database's clock, which all nodes share."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from sqlalchemy import (
+    Connection,
+    Double,
+    bindparam,
+    delete,
+    func,
+    insert,
+    literal_column,
+    select,
+    update,
+)
+
+from runwire.store import runs as run_queries
+from runwire.store.rows import Leg, Run, Thread, selecting
+from runwire.store.tables import legs, runs, threads
+
+_CLOCKS = {
+    "sqlite": literal_column("((julianday('now') - 2440587.5) * 86400)", Double),
+    "postgresql": literal_column("extract(epoch FROM clock_timestamp())", Double),
+}
+_ALL = selecting(legs, Leg)
+_OF_RUN = legs.c.run_key == bindparam("key")
+_GET = _ALL.where(_OF_RUN)
+_ADD = insert(legs)
+_SAVE = update(legs).where(_OF_RUN)
+_REMOVE = delete(legs).where(_OF_RUN)
+_EXPIRY: Mapping[str, dict[str, Any]] = {
+    dialect: {"expires_at": clock + bindparam("seconds", type_=Double)}
+    for dialect, clock in _CLOCKS.items()
+}
+_LEASE = {dialect: _SAVE.values(expiry) for dialect, expiry in _EXPIRY.items()}
+
+_LEG, _RUN = len(_ALL.selected_columns), len(run_queries.ALL.selected_columns)
+_QUEUED = (
+    _ALL.add_columns(*run_queries.ALL.selected_columns)
+    .add_columns(*selecting(threads, Thread).selected_columns)
+    .join(runs, runs.c.key == legs.c.run_key)
+    .join(threads, threads.c.id == runs.c.thread_id)
+    .where(legs.c.lease.is_(None), runs.c.graph.in_(bindparam("graphs", expanding=True)))
+    .order_by(legs.c.repair.desc(), legs.c.queued_at)
+    .limit(bindparam("limit"))
+    .with_for_update(skip_locked=True)
+)
+_QUEUED_EXCEPT = _QUEUED.where(
+    legs.c.repair | runs.c.owner.not_in(bindparam("owners", expanding=True))
+)
+
+
+def get(sql: Connection, run: Run) -> Leg | None:
+    row = sql.execute(_GET, {"key": run.key}).first()
+    return Leg(*row) if row else None
+
+
+def add(sql: Connection, leg: Leg) -> None:
+    sql.execute(_ADD, vars(leg))
+
+
+def save(sql: Connection, run: Run, **changes: object) -> None:
+    sql.execute(_SAVE, {**changes, "key": run.key})
+
+
+def remove(sql: Connection, run: Run) -> None:
+    sql.execute(_REMOVE, {"key": run.key})
+
+
+def lock_queued(
+    sql: Connection, graphs: Collection[str], except_owners: Collection[str], limit: int
+) -> list[tuple[Leg, Run, Thread]]:
+    """Lock the next legs, with their runs and threads, passing over what others have locked."""
+    query = _QUEUED_EXCEPT if except_owners else _QUEUED
+    rows = sql.execute(query, {"graphs": [*graphs], "owners": [*except_owners], "limit": limit})
+    return [
+        (Leg(*row[:_LEG]), Run(*row[_LEG : _LEG + _RUN]), Thread(*row[_LEG + _RUN :]))
+        for row in rows
+    ]
+
+
+def lease(sql: Connection, run: Run, seconds: float) -> None:
+    sql.execute(_LEASE[sql.dialect.name], {"key": run.key, "lease": run.lease, "seconds": seconds})
+
+
+def renew(sql: Connection, leases: Collection[str], seconds: float) -> set[str]:
+    """Extend leases, and return those that were still held."""
+    renewal = update(legs).where(legs.c.lease.in_(leases)).values(_EXPIRY[sql.dialect.name])
+    return set(sql.scalars(renewal.returning(legs.c.lease), {"seconds": seconds}))
+
+
+def leased(sql: Connection, *, lapsed_only: bool) -> list[tuple[str, str]]:
+    """The run id and the lease of each live leg."""
+    query = select(runs.c.id, legs.c.lease).join_from(legs, runs, runs.c.key == legs.c.run_key)
+    query = query.where(legs.c.lease.is_not(None))
+    if lapsed_only:
+        query = query.where(legs.c.expires_at < _CLOCKS[sql.dialect.name])
+    return [(run_id, held) for run_id, held in sql.execute(query)]
+
+
+def has_lapsed(sql: Connection, run: Run) -> bool:
+    lapsed = _GET.where(legs.c.expires_at < _CLOCKS[sql.dialect.name]).with_for_update()
+    return sql.execute(lapsed, {"key": run.key}).first() is not None
+
+
+def count_queued(sql: Connection) -> int:
+    return sql.execute(select(func.count()).where(legs.c.lease.is_(None))).scalar_one()

@@ -1,0 +1,136 @@
+"""A run's log: how its events are encoded, read back, folded and let go."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, cast, get_args
+
+import orjson
+from sqlalchemy import Connection, bindparam, delete, func, select, text, update
+
+from runwire.store.rows import Chunk, Run
+from runwire.store.tables import chunks, run_bodies, runs
+from runwire_protocol import Snapshot, events, fold
+
+Event = tuple[str, bytes]
+"""An event's name and its encoded `data`, before it has a `seq`."""
+
+RAW_EVENTS = frozenset(get_args(events.RawMode))
+FILTERED_EVENTS = frozenset({"interrupt", "decision", "done"})
+"""Events with fields that only some may see."""
+
+_PRIVATE_EVENTS = RAW_EVENTS | FILTERED_EVENTS
+_CHUNK_BYTES = 64 * 1024
+_PAGE_BYTES = 256 * 1024
+_PAGE_CHUNKS = 1000
+
+_BETWEEN = (
+    chunks.c.run_key == bindparam("key"),
+    chunks.c.last_seq > bindparam("after"),
+    chunks.c.last_seq <= bindparam("until"),
+)
+_SIZES = select(chunks.c.last_seq, func.length(chunks.c.body)).where(*_BETWEEN)
+_SIZES = _SIZES.order_by(chunks.c.last_seq).limit(_PAGE_CHUNKS)
+_CHUNKS = select(chunks.c.first_seq, chunks.c.last_seq, chunks.c.public, chunks.c.body)
+_CHUNKS = _CHUNKS.where(*_BETWEEN).order_by(chunks.c.last_seq)
+_TAILS = text("""
+    SELECT wanted.key, tail.* FROM unnest(CAST(:keys AS int8[]), CAST(:seqs AS int8[]))
+        AS wanted (key, seq),
+    LATERAL (
+        SELECT first_seq, last_seq, public, body FROM runwire_chunks
+        WHERE run_key = wanted.key AND last_seq > wanted.seq ORDER BY last_seq LIMIT 32
+    ) AS tail
+    ORDER BY wanted.key, tail.last_seq
+""")
+_OF_RUN = run_bodies.c.run_key == bindparam("key")
+_SNAPSHOT = select(run_bodies.c.snapshot).where(_OF_RUN)
+_SAVE_SNAPSHOT = update(run_bodies).where(_OF_RUN)
+
+
+def encode(run_id: str, first_seq: int, pending: Iterable[Event]) -> list[Chunk]:
+    """Number events and put them in envelopes. These bytes are stored, and sent as they are."""
+    middle = b'","run_id":"%b","seq":' % run_id.encode()
+    encoded: list[Chunk] = []
+    lines: list[bytes] = []
+    size, public, seq = 0, True, first_seq
+    for name, data in pending:
+        if size >= _CHUNK_BYTES:
+            encoded.append(Chunk(seq - len(lines), seq - 1, public, b"\n".join(lines)))
+            lines, size, public = [], 0, True
+        lines.append(b'{"event":"%b%b%d,"data":%b}' % (name.encode(), middle, seq, data))
+        size += len(data)
+        public = public and name not in _PRIVATE_EVENTS
+        seq += 1
+    if lines:
+        encoded.append(Chunk(seq - len(lines), seq - 1, public, b"\n".join(lines)))
+    return encoded
+
+
+def event_name(line: bytes) -> str:
+    """Read the name of an encoded envelope without parsing it."""
+    start = len(b'{"event":"')
+    return line[start : line.index(b'"', start)].decode()
+
+
+def page(sql: Connection, run: Run, after: int) -> list[Chunk]:
+    """The next chunks above `after`, none beyond `run.seq`. The first may begin before it."""
+    span = {"key": run.key, "after": after, "until": run.seq}
+    if run.size > _PAGE_BYTES:
+        total = 0
+        with sql.execute(_SIZES, span) as sizes:
+            for span["until"], size in sizes:
+                total += size
+                if total >= _PAGE_BYTES:
+                    break
+    return [Chunk(*row) for row in sql.execute(_CHUNKS, span)]
+
+
+def tails(sql: Connection, after: Mapping[int, int]) -> dict[int, list[Chunk]]:
+    """The next few chunks of many runs at once, above a `seq` for each run key. PostgreSQL only."""
+    found: dict[int, list[Chunk]] = {}
+    if after:
+        for key, *chunk in sql.execute(_TAILS, {"keys": [*after], "seqs": [*after.values()]}):
+            found.setdefault(key, []).append(Chunk(*chunk))
+    return found
+
+
+def snapshot(sql: Connection, run: Run) -> Snapshot:
+    """The run as it stands: its stored snapshot, and the events since."""
+    stored = cast(Snapshot | None, sql.scalar(_SNAPSHOT, {"key": run.key}))
+    if stored and stored["seq"] >= run.seq:
+        return stored
+    return fold(envelopes(sql, run, stored["seq"] if stored else 0), stored)
+
+
+def envelopes(sql: Connection, run: Run, after: int) -> Iterator[dict[str, Any]]:
+    """Parse the events above `after`, a page at a time."""
+    while after < run.seq and (found := page(sql, run, after)):
+        body = b",".join(chunk.body for chunk in found).replace(b"\n", b",")
+        yield from orjson.loads(b"[%b]" % body)[after + 1 - found[0].first_seq :]
+        after = found[-1].last_seq
+
+
+def store_snapshot(sql: Connection, run: Run) -> int:
+    """Bring the stored snapshot up to date, and return its size."""
+    encoded = orjson.dumps(snapshot(sql, run))
+    values = {"key": run.key, "snapshot": orjson.Fragment(encoded), "kept_since": run.ended_at}
+    sql.execute(_SAVE_SNAPSHOT, values)
+    return len(encoded)
+
+
+def expire_some(sql: Connection, ended_before: float, budget: int = 200) -> bool:
+    """Delete up to `budget` chunks of runs that ended before a time. Return whether any were due.
+
+    A run is marked first, so that nobody reads a log with a hole in it.
+    """
+    due = select(run_bodies.c.run_key).where(run_bodies.c.kept_since < ended_before)
+    due = due.order_by(run_bodies.c.kept_since).limit(20).with_for_update(skip_locked=True)
+    keys = sql.scalars(due).all()
+    for key in keys:
+        sql.execute(update(runs).where(runs.c.key == key).values(expired=True))
+        oldest = select(chunks.c.last_seq).where(chunks.c.run_key == key)
+        oldest = oldest.order_by(chunks.c.last_seq).limit(budget)
+        some = delete(chunks).where(chunks.c.run_key == key, chunks.c.last_seq.in_(oldest))
+        budget -= sql.execute(some).rowcount
+        if budget == 0:
+            break
+        sql.execute(_SAVE_SNAPSHOT, {"key": key, "kept_since": None})
+    return bool(keys)

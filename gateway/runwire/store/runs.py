@@ -1,0 +1,133 @@
+"""Queries on runs."""
+
+from collections.abc import Collection
+from typing import cast
+
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy.dialects import postgresql, sqlite
+
+from runwire.store.rows import Request, Run, selecting
+from runwire.store.tables import chunks, run_bodies, runs
+from runwire_protocol import RunStatus
+
+ALL = selecting(runs, Run)
+_UNFINISHED = runs.c.ended_at.is_(None)
+_GET = ALL.where(runs.c.id == bindparam("id"))
+_LOCK = _GET.with_for_update()
+_QUEUE = ALL.where(runs.c.thread_id == bindparam("thread_id"), _UNFINISHED).order_by(runs.c.key)
+_LOCK_QUEUE = _QUEUE.with_for_update()
+_LOCK_FRONT = _LOCK_QUEUE.limit(2)
+_SAVE = update(runs).where(runs.c.key == bindparam("which"))
+_ADD = {
+    "sqlite": sqlite.insert(runs).on_conflict_do_nothing().returning(runs.c.key),
+    "postgresql": postgresql.insert(runs).on_conflict_do_nothing().returning(runs.c.key),
+}
+_ADD_BODY = insert(run_bodies)
+_REQUEST = select(run_bodies.c.request).where(run_bodies.c.run_key == bindparam("key"))
+_COUNT = select(func.count()).where(runs.c.owner == bindparam("owner"), _UNFINISHED)
+
+
+def get(sql: Connection, run_id: str, *, lock: bool = False) -> Run | None:
+    """Find a run, even a deleted one."""
+    row = sql.execute(_LOCK if lock else _GET, {"id": run_id}).first()
+    return Run(*row) if row else None
+
+
+def get_many(sql: Connection, run_ids: Collection[str]) -> list[Run]:
+    ids = list(run_ids)
+    # A statement takes only so many parameters.
+    slices = (ids[start : start + 1000] for start in range(0, len(ids), 1000))
+    return [Run(*row) for some in slices for row in sql.execute(ALL.where(runs.c.id.in_(some)))]
+
+
+def add(sql: Connection, run: Run, request: Request) -> bool:
+    """Insert a run and give it its key, unless its id is taken."""
+    values = {name: value for name, value in vars(run).items() if name != "key"}
+    key = sql.scalar(_ADD[sql.dialect.name], values)
+    if key is None:
+        return False
+    run.key = key
+    sql.execute(_ADD_BODY, {"run_key": key, "request": request})
+    return True
+
+
+def save(sql: Connection, key: int, changes: dict[str, object]) -> None:
+    sql.execute(_SAVE, {**changes, "which": key})
+
+
+def request(sql: Connection, run: Run) -> Request:
+    return cast(Request, sql.execute(_REQUEST, {"key": run.key}).scalar_one())
+
+
+def queue(sql: Connection, thread_id: str, *, lock: bool = False) -> list[Run]:
+    """A thread's unfinished runs, oldest first."""
+    rows = sql.execute(_LOCK_QUEUE if lock else _QUEUE, {"thread_id": thread_id})
+    return [Run(*row) for row in rows]
+
+
+def lock_front(sql: Connection, thread_id: str) -> list[Run]:
+    """The first two of those."""
+    return [Run(*row) for row in sql.execute(_LOCK_FRONT, {"thread_id": thread_id})]
+
+
+def count_unfinished(sql: Connection, owner: str) -> int:
+    return sql.execute(_COUNT, {"owner": owner}).scalar_one()
+
+
+def count_by_status(sql: Connection) -> dict[str, int]:
+    query = select(runs.c.status, func.count()).where(_UNFINISHED).group_by(runs.c.status)
+    return {row[0]: row[1] for row in sql.execute(query)}
+
+
+def unfinished(
+    sql: Connection,
+    *,
+    owner: str | None = None,
+    thread_id: str | None = None,
+    graph: str | None = None,
+    ended_since: float | None = None,
+) -> list[Run]:
+    """The runs that have not ended, and those that ended since a time, oldest first."""
+    query = ALL.filter_by(**_given(owner=owner, thread_id=thread_id, graph=graph))
+    found = {row.key: row for row in sql.execute(query.where(_UNFINISHED))}
+    if ended_since is not None:
+        ended = query.where(runs.c.updated_at >= ended_since, ~runs.c.deleted)
+        found |= {row.key: row for row in sql.execute(ended)}
+    return [Run(*found[key]) for key in sorted(found)]
+
+
+def changed_since(sql: Connection, time: float) -> list[Run]:
+    return [Run(*row) for row in sql.execute(ALL.where(runs.c.updated_at >= time))]
+
+
+def page(
+    sql: Connection,
+    *,
+    owner: str | None,
+    thread_id: str | None = None,
+    graph: str | None = None,
+    status: RunStatus | None = None,
+    before: int | None = None,
+    limit: int,
+) -> list[Run]:
+    """List runs, newest first. An `owner` of None means everyone."""
+    filters = _given(owner=owner, thread_id=thread_id, graph=graph, status=status)
+    query = ALL.filter_by(**filters).where(~runs.c.deleted)
+    if before is not None:
+        query = query.where(runs.c.key < before)
+    return [Run(*row) for row in sql.execute(query.order_by(runs.c.key.desc()).limit(limit))]
+
+
+def erase(sql: Connection, thread_id: str, now: float) -> list[Run]:
+    """Delete what a thread's runs hold, and return the marks that stay in their place."""
+    of_thread = (runs.c.thread_id == thread_id, ~runs.c.deleted)
+    keys = select(runs.c.key).where(*of_thread)
+    sql.execute(delete(chunks).where(chunks.c.run_key.in_(keys)))
+    sql.execute(delete(run_bodies).where(run_bodies.c.run_key.in_(keys)))
+    marking = update(runs).where(*of_thread)
+    marking = marking.values(deleted=True, digest="", seq=runs.c.seq + 1, updated_at=now)
+    return [Run(*row) for row in sql.execute(marking.returning(*ALL.selected_columns))]
+
+
+def _given(**filters: str | None) -> dict[str, str]:
+    return {name: value for name, value in filters.items() if value is not None}

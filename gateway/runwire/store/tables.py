@@ -1,0 +1,178 @@
+"""The schema. `rows.py` says what each column means.
+
+A change here needs a migration; a test compares the two. Times are seconds since the epoch.
+"""
+
+from typing import Any
+
+import orjson
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    text,
+)
+
+
+class Json(TypeDecorator[Any]):
+    """JSON kept as bytes, because PostgreSQL's text and JSON types refuse NUL."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> bytes | None:
+        return None if value is None else orjson.dumps(value)
+
+    def process_result_value(self, value: bytes | None, dialect: Dialect) -> Any:
+        return None if value is None else orjson.loads(value)
+
+
+def _partial(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+# Only an INTEGER key counts by itself in SQLite.
+_Key = BigInteger().with_variant(Integer(), "sqlite")
+
+metadata = MetaData()
+
+threads = Table(
+    "runwire_threads",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner", Text, nullable=False),
+    Column("graph", Text),
+    Column("title", Json, nullable=False),
+    Column("metadata", Json, nullable=False),
+    Column("head_run_id", Text),
+    Column("checkpoint_id", Text),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("deleted_at", Double),
+    Index("runwire_threads_by_owner", "owner", "updated_at", "id"),
+    Index("runwire_threads_by_use", "updated_at", "id"),
+    _partial("runwire_threads_deleted", "deleted_at", where="deleted_at IS NOT NULL"),
+)
+
+# Every group of events updates this row, so it stays narrow: what is large is in `run_bodies`.
+runs = Table(
+    "runwire_runs",
+    metadata,
+    Column("key", _Key, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("thread_id", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("graph", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("turn_run_id", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("ended_at", Double),
+    Column("status", Text, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("placed", Boolean, nullable=False),
+    Column("parent_run_id", Text),
+    Column("base_checkpoint_id", Text),
+    Column("checkpoint_id", Text),
+    Column("cut_checkpoint_id", Text),
+    Column("lease", Text),
+    Column("batch", BigInteger, nullable=False),
+    Column("asked", Boolean, nullable=False),
+    Column("cancel", Json),
+    Column("usage", Json),
+    Column("expired", Boolean, nullable=False),
+    Column("deleted", Boolean, nullable=False),
+    Index("runwire_runs_by_id", "id", unique=True),
+    Index("runwire_runs_by_parent", "thread_id", "parent_run_id"),
+    Index("runwire_runs_by_owner", "owner", "key"),
+    Index("runwire_runs_by_change", "updated_at"),
+    _partial("runwire_runs_in_queue", "thread_id", "key", where="ended_at IS NULL"),
+    _partial("runwire_runs_unfinished", "owner", where="ended_at IS NULL"),
+)
+
+run_bodies = Table(
+    "runwire_run_bodies",
+    metadata,
+    Column("run_key", _Key, primary_key=True, autoincrement=False),
+    Column("request", Json, nullable=False),
+    Column("snapshot", Json),
+    # Set at the run's end, and cleared when the last of its events has been deleted.
+    Column("kept_since", Double),
+    _partial("runwire_run_bodies_kept", "kept_since", where="kept_since IS NOT NULL"),
+)
+
+legs = Table(
+    "runwire_legs",
+    metadata,
+    Column("run_key", _Key, primary_key=True, autoincrement=False),
+    Column("queued_at", Double, nullable=False),
+    Column("repair", Boolean, nullable=False),
+    Column("crashes", Integer, nullable=False),
+    Column("crashed", Boolean, nullable=False),
+    Column("lease", Text),
+    Column("expires_at", Double),
+    _partial("runwire_legs_queued", "repair", "queued_at", where="lease IS NULL"),
+)
+
+chunks = Table(
+    "runwire_chunks",
+    metadata,
+    Column("run_key", BigInteger, primary_key=True),
+    Column("last_seq", BigInteger, primary_key=True),
+    Column("first_seq", BigInteger, nullable=False),
+    Column("public", Boolean, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+approvals = Table(
+    "runwire_approvals",
+    metadata,
+    Column("key", _Key, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("run_id", Text, nullable=False),
+    Column("thread_id", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("graph", Text, nullable=False),
+    Column("card", Json, nullable=False),
+    Column("place", Json, nullable=False),
+    Column("required_scope", Text),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double),
+    Column("decision", Json),
+    Column("answer", Json),
+    Column("delivery", Text),
+    Index("runwire_approvals_by_id", "id", unique=True),
+    Index("runwire_approvals_by_run", "run_id"),
+    Index("runwire_approvals_by_thread", "thread_id"),
+    Index("runwire_approvals_by_owner", "owner", "key"),
+    _partial("runwire_approvals_guarded", "required_scope", where="required_scope IS NOT NULL"),
+    _partial("runwire_approvals_open", "expires_at", where="decision IS NULL"),
+)
+
+# LangGraph's checkpointers can neither count nor list oldest first, so history has this index.
+checkpoints = Table(
+    "runwire_checkpoints",
+    metadata,
+    Column("thread_id", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("run_id", Text),
+)
+
+tickets = Table(
+    "runwire_tickets",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("claims", Json, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Index("runwire_tickets_by_expiry", "expires_at"),
+)
