@@ -299,6 +299,27 @@ class Ping(Command):
     name = "ping"
 
 
+class ResumeOne(Command):
+    """The body of `POST /resume`."""
+
+    approval_id: RunId | None = None
+    thread_id: Name | None = None
+    resume: Any
+    update: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if self.approval_id is None and self.thread_id is None:
+            raise ValueError("give `approval_id` or `thread_id`")
+        return self
+
+
+class TicketRequest(Command):
+    """The body of `POST /tickets`. With `run_id`, the ticket may also start that run."""
+
+    run_id: RunId | None = None
+
+
 COMMANDS: dict[str, type[Command]] = {
     command.name: command
     for command in (

@@ -11,6 +11,10 @@ ADMIN = "runwire:admin"
 _IMPLIED_BY = {STATE_READ: (STATE_WRITE, ADMIN), STATE_WRITE: (ADMIN,), OBSERVE: (ADMIN,)}
 
 
+def is_identity(text: str) -> bool:
+    return 0 < len(text) <= 200 and text.isprintable()
+
+
 @dataclass(frozen=True)
 class User:
     """An authenticated caller. A graph finds it as `runtime.server_info.user`.
@@ -21,6 +25,13 @@ class User:
     identity: str
     scopes: Collection[str] = ()
     expires_at: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.identity, str) and is_identity(self.identity)):
+            raise ValueError("An identity is text of 1 to 200 printable characters.")
+        # Left as one string, as a JWT has them, `in` would match parts of a scope.
+        scopes = self.scopes.split() if isinstance(self.scopes, str) else self.scopes
+        object.__setattr__(self, "scopes", frozenset(scopes))
 
     def has(self, scope: str) -> bool:
         """Whether the caller holds `scope`, or one of Runwire's own that includes it."""

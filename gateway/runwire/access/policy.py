@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from string import Formatter
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 
 def _checked(template: str) -> str:
@@ -46,7 +46,7 @@ class NodePolicy(_Section):
     """Whether it can be undone, for the card."""
     expires_in: PositiveFloat | None = None
     """Seconds for which its approval stays open."""
-    required_scope: str | None = None
+    required_scope: Annotated[str, Field(pattern=r"^\S+$")] | None = None
     """The scope that a person needs to decide its approval, which makes the approval guarded."""
     safe: bool = False
     """Whether it may run again after a crash, without a person's say."""

@@ -1,0 +1,141 @@
+"""Who may see what. Live events, replay, snapshots, lists, watches and history all pass here.
+
+The log holds each event whole. Most chunks are public and go out untouched; the others are
+filtered once for each kind of viewer.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import orjson
+
+from runwire.access import permissions
+from runwire.access.identity import STATE_READ, LocalUser, User
+from runwire.access.policy import Policy
+from runwire.store import log
+from runwire.store.rows import Approval, Chunk, Run
+from runwire.values import timestamp
+from runwire_protocol import Snapshot
+from runwire_protocol.results import ApprovalRecord, LastMessage, RunSummary
+
+_Data = TypeVar("_Data", bound=Mapping[str, Any])
+
+
+@dataclass(frozen=True, eq=False)
+class Exposure:
+    """What one graph opens to every caller."""
+
+    policy: Policy
+    output_keys: frozenset[str]
+
+
+class View:
+    """One caller's sight of one owner's runs of one graph."""
+
+    __slots__ = ("_exposure", "_owner", "_state", "_user", "kind")
+
+    def __init__(self, user: User, owner: str, exposure: Exposure) -> None:
+        self._user = user
+        self._owner = owner
+        self._exposure = exposure
+        self._state = user.has(STATE_READ)
+        self.kind: Hashable = (isinstance(user, LocalUser), user.scopes, user.identity == owner)
+        """Views of one run that are of the same kind see the same bytes."""
+
+    def lines(self, chunk: Chunk, after: int = 0) -> bytes:
+        """The chunk's envelopes above `after`, as this caller may see them."""
+        if chunk.public and after < chunk.first_seq:
+            return chunk.body
+        lines = chunk.body.split(b"\n")[max(0, after + 1 - chunk.first_seq) :]
+        return b"\n".join(filter(None, map(self._line, lines)))
+
+    def snapshot(self, snapshot: Snapshot) -> Snapshot:
+        shown = self._with_open_output(snapshot).copy()
+        shown["approvals"] = [self._approval(approval) for approval in snapshot["approvals"]]
+        return shown
+
+    def record(self, approval: Approval) -> ApprovalRecord:
+        record = {
+            **approval.card,
+            "run_id": approval.run_id,
+            "thread_id": approval.thread_id,
+            "graph": approval.graph,
+            "owner": approval.owner,
+            "created_at": timestamp(approval.created_at),
+        }
+        if approval.decision:
+            record["decision"] = approval.decision
+        return cast(ApprovalRecord, self._approval(record))
+
+    def summary(self, run: Run, approvals: Sequence[Approval]) -> RunSummary:
+        summary = RunSummary(
+            run_id=run.id,
+            thread_id=run.thread_id,
+            graph=run.graph,
+            owner=run.owner,
+            status=run.status,
+            seq=run.seq,
+            approvals=[
+                self._approval(approval.card)
+                for approval in approvals
+                if not approval.decision and permissions.can_see_approval(self._user, approval)
+            ],
+            created_at=timestamp(run.created_at),
+            updated_at=timestamp(run.updated_at),
+        )
+        if run.deleted:
+            summary["deleted"] = True
+        return summary
+
+    def last_message(
+        self, messages: Sequence[Mapping[str, Any]], transcript: Mapping[str, str]
+    ) -> LastMessage | None:
+        """The last of a state's messages that the caller may see.
+
+        Without `state:read` that is one which the transcript, given as texts by id, also shows.
+        """
+        texts = set(transcript.values())
+        for message in reversed(messages):
+            if self._state:
+                return LastMessage(type=message["type"], content=message["content"])
+            text = transcript.get(message["id"], message["text"])
+            if message["type"] in ("human", "ai") and text and text in texts:
+                return LastMessage(type=message["type"], content=text)
+        return None
+
+    def _line(self, line: bytes) -> bytes:
+        name = log.event_name(line)
+        if name in log.RAW_EVENTS:
+            return line if self._state else b""
+        if name not in log.FILTERED_EVENTS:
+            return line
+        envelope = orjson.loads(line)
+        whole = envelope["data"]
+        shown = self._with_open_output(whole) if name == "done" else self._approval(whole)
+        return line if shown is whole else orjson.dumps({**envelope, "data": shown})
+
+    def _with_open_output(self, data: _Data) -> _Data:
+        if self._state or "output" not in data:
+            return data
+        shown = dict(data)
+        output = shown.pop("output")
+        if isinstance(output, dict) and (keys := self._exposure.output_keys):
+            shown["output"] = {key: value for key, value in output.items() if key in keys}
+        return cast(_Data, shown)
+
+    def _approval(self, data: _Data) -> _Data:
+        """Filter a card, a decision, or a card with its decision."""
+        guard = data.get("required_scope")
+        decides = permissions.can_decide(self._user, self._owner, guard, self._exposure.policy)
+        if decides or (guard is None and self._state):
+            return data
+        return without_values(data)
+
+
+def without_values(data: _Data) -> _Data:
+    """An approval's card and verdict, less what was asked and what was answered."""
+    shown = {key: value for key, value in data.items() if key not in ("value", "schema")}
+    if "decision" in shown:
+        shown["decision"] = without_values(shown["decision"])
+    return cast(_Data, shown)
