@@ -1,0 +1,112 @@
+"""Brings what other nodes committed to this node's hub.
+
+A notification only names runs; what happened to them is read from the database. A slow poll asks
+the same questions unprompted, so a lost notification is only a delay.
+"""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+
+import orjson
+from sqlalchemy import Connection
+
+from runwire.delivery.hub import Hub, Notice
+from runwire.store import approvals, log, runs
+from runwire.store.database import Database, Unavailable
+from runwire.store.rows import Chunk, Run
+
+_IDS_PER_NOTIFICATION = 100  # A payload is at most 8,000 bytes, and an id at most 64.
+_CLOCK_SLACK = 5.0  # Seconds by which nodes' clocks may differ, or a commit lag its time stamp.
+
+
+class Bus:
+    def __init__(self, database: Database, hub: Hub, poll_interval: float) -> None:
+        self._database = database
+        self._hub = hub
+        self._poll_interval = poll_interval
+        self._node = secrets.token_hex(8)
+        self._appended: set[str] = set()
+        self._changed: set[str] = set()
+        self._woken = asyncio.Event()
+        self._announced: dict[str, float] = {}
+
+    def tell(self, sql: Connection, run_ids: Collection[str], *, changed: bool) -> None:
+        """Have the transaction wake other nodes. `changed` means more than new events."""
+        if not self._database.shared:
+            return
+        ids = list(run_ids)
+        for start in range(0, len(ids), _IDS_PER_NOTIFICATION):
+            payload = [self._node, changed, ids[start : start + _IDS_PER_NOTIFICATION]]
+            self._database.notify(sql, orjson.dumps(payload).decode())
+
+    def announce(self, notice: Notice) -> None:
+        """Give a notice to the hub, and spare it hearing the same from the poll."""
+        if self._database.remote:
+            self._announced[notice.run.id] = notice.run.updated_at
+        self._hub.announce(notice)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            if self._database.shared:
+                tasks.create_task(self._listen())
+            if self._database.remote:
+                tasks.create_task(self._relay())
+                tasks.create_task(self._poll())
+
+    async def _listen(self) -> None:
+        async for payload in self._database.listen():
+            node, changed, run_ids = orjson.loads(payload)
+            if node != self._node:
+                self._appended.update(filter(self._hub.followers.__contains__, run_ids))
+                self._changed.update(run_ids if changed else ())
+                self._woken.set()
+
+    async def _poll(self) -> None:
+        polled_at = time.time()
+        while True:
+            await asyncio.sleep(self._poll_interval)
+            began, since = time.time(), polled_at - _CLOCK_SLACK
+            with suppress(Unavailable):
+                recent = await self._database.read(partial(runs.changed_since, time=since))
+                self._announced = {id_: at for id_, at in self._announced.items() if at >= since}
+                self._changed.update(
+                    run.id for run in recent if self._announced.get(run.id) != run.updated_at
+                )
+                self._appended.update(map(str, self._hub.followers))
+                self._woken.set()
+                polled_at = began
+
+    async def _relay(self) -> None:
+        while True:
+            await self._woken.wait()
+            self._woken.clear()
+            with suppress(Unavailable):  # The poll will find the same runs again.
+                await self._fetch()
+
+    async def _fetch(self) -> None:
+        """Read once for the whole node, however many connections follow a run."""
+        appended, changed = self._appended, self._changed
+        self._appended, self._changed = set(), set()
+        cursors = {
+            run_id: min(live)
+            for run_id in appended
+            if (live := [f.cursor for f in self._hub.followers.get(run_id, ()) if f.live])
+        }
+
+        def read(sql: Connection) -> tuple[list[Run], dict[int, list[Chunk]], list[Notice]]:
+            found = runs.get_many(sql, appended | changed)
+            ahead = {r.key: cursors[r.id] for r in found if cursors.get(r.id, r.seq) < r.seq}
+            notices = [Notice(r, approvals.of_run(sql, r)) for r in found if r.id in changed]
+            return found, log.tails(sql, ahead), notices
+
+        found, tails, notices = await self._database.read(read)
+        for run in found:
+            self._hub.publish(run.id, tails.get(run.key, ()))
+            for follower in tuple(self._hub.followers.get(run.id, ())):
+                follower.expect(run.seq)
+        for notice in notices:
+            self.announce(notice)

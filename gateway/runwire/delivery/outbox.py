@@ -1,0 +1,127 @@
+"""What waits to be sent on one connection."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+import orjson
+
+from runwire.store.database import Unavailable
+
+_PING = b'{"event":"ping","data":{}}'
+
+
+class Feed(Protocol):
+    """A subscription or a watch: something that can fall behind, and catch up from the store."""
+
+    async def catch_up(self) -> None:
+        """Put the next page in the outbox, and call `defer` again if there is more."""
+
+
+class Outbox:
+    """Encoded envelopes, and the feeds that have more to say once those have left.
+
+    Nothing waits on a slow connection. Feeds stop putting when it is `full`, and read what they
+    missed when its one writer asks for more.
+    """
+
+    def __init__(self, limit: int, heartbeat: float) -> None:
+        self._limit = limit
+        self._heartbeat = heartbeat
+        self._loop = asyncio.get_running_loop()
+        self._parts: list[bytes] = []
+        self._size = 0
+        self._held = False
+        self._behind: dict[Feed, None] = {}
+        self._waiter: asyncio.Future[None] | None = None
+        self._closed = False
+        self._taken_at = self._loop.time()
+        self._timer = self._loop.call_later(heartbeat, self._beat)
+        self.emptied = asyncio.Event()
+
+    @property
+    def full(self) -> bool:
+        return self._size >= self._limit
+
+    def put(self, lines: bytes) -> None:
+        """Queue envelopes that are already encoded, one to a line."""
+        self._parts.append(lines)
+        self._size += len(lines)
+        self._wake()
+
+    def say(self, event: str, data: object, **beside: object) -> None:
+        """Queue an unlogged event."""
+        self.put(orjson.dumps({"event": event, **beside, "data": data}))
+
+    def defer(self, feed: Feed) -> None:
+        self._behind[feed] = None
+        self._wake()
+
+    def forget(self, feed: Feed) -> None:
+        self._behind.pop(feed, None)
+
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        """Hold everything back, and let the last thing said go first: an ack before its effects."""
+        self._held, start = True, len(self._parts)
+        try:
+            yield
+            self._parts.insert(start, self._parts.pop())
+        finally:
+            self._held = False
+            self._wake()
+
+    def close(self) -> None:
+        """Let `take` return what is queued, and then nothing."""
+        self._closed = True
+        self._timer.cancel()
+        self._wake()
+
+    async def take(self) -> bytes:
+        """Wait for envelopes, and return them one to a line. Return b"" once closed."""
+        while True:
+            if self._behind and not (self._held or self.full or self._closed):
+                await self._catch_up()
+            if self._parts and not self._held:
+                lines, self._parts, self._size = b"\n".join(self._parts), [], 0
+                self._taken_at = self._loop.time()
+                self.emptied.set()
+                return lines
+            if self._closed:
+                return b""
+            if self._loop.time() - self._taken_at >= self._heartbeat * 0.99:
+                self._taken_at = self._loop.time()
+                return _PING
+            if self._held or not self._behind:
+                self._waiter = self._loop.create_future()
+                await self._waiter
+
+    async def _catch_up(self) -> None:
+        # Reading SQLite never suspends, so a long backlog would otherwise keep the loop to itself.
+        await asyncio.sleep(0)
+        if self._behind:
+            feed = next(iter(self._behind))
+            del self._behind[feed]
+            try:
+                await feed.catch_up()
+            except Unavailable:
+                self._behind[feed] = None
+                await asyncio.sleep(0.25)
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def _beat(self) -> None:
+        """One timer for each heartbeat, which is cheaper than a time-out on each `take`."""
+        left = self._taken_at + self._heartbeat - self._loop.time()
+        if left <= self._heartbeat * 0.01:
+            left = self._heartbeat
+            self._wake()
+        self._timer = self._loop.call_later(left, self._beat)
+
+
+def frame(lines: bytes) -> bytes:
+    """Envelopes as a JSON array."""
+    return b"[%b]" % lines.replace(b"\n", b",")

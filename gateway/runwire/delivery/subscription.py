@@ -1,0 +1,130 @@
+"""A cursor into one run's log."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from runwire.access.visibility import View
+from runwire.delivery.hub import Hub
+from runwire.delivery.outbox import Outbox
+from runwire.metrics import Metrics
+from runwire.store import log, runs
+from runwire.store.database import Database
+from runwire.store.rows import Chunk, Run
+from runwire_protocol import Refusal, Snapshot
+from runwire_protocol.lifecycle import ENDINGS
+
+_ENDING_LINES = tuple(b'{"event":"%b"' % name.encode() for name in ENDINGS)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where feeds get their events: live from the hub, or else from the database."""
+
+    hub: Hub
+    database: Database
+    metrics: Metrics
+
+
+class Subscription:
+    """Takes live chunks while it keeps up, and reads pages when it does not.
+
+    Joining, reconnecting, a full outbox and a lost notification are all the same case: the next
+    chunk is not the one after the cursor, so the log is read from the cursor.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        outbox: Outbox,
+        run: Run,
+        view: View,
+        after: int | None,
+        on_end: Callable[["Subscription"], None],
+    ) -> None:
+        self.run = run
+        self.view = view
+        self.cursor = after or 0
+        self.live = False
+        self.placed = after is not None
+        """Whether the cursor means anything yet. Until then, a snapshot is due."""
+        self._source = source
+        self._outbox = outbox
+        self._on_end = on_end
+        self._expected = 0
+        self._synced = False
+        self._closed = False
+        source.hub.followers.join(run.id, self)
+        outbox.defer(self)
+
+    def close(self) -> None:
+        self._closed, self.live = True, False
+        self._source.hub.followers.leave(self.run.id, self)
+        self._outbox.forget(self)
+
+    def offer(self, chunk: Chunk, filtered: dict[Hashable, bytes]) -> None:
+        if not self.live or chunk.first_seq != self.cursor + 1 or self._outbox.full:
+            self.expect(chunk.last_seq)
+            return
+        self.cursor = chunk.last_seq
+        if chunk.public:
+            lines = chunk.body
+        elif (lines := filtered.get(self.view.kind, b"")) == b"":
+            lines = filtered[self.view.kind] = self.view.lines(chunk)
+        if lines:
+            self._outbox.put(lines)
+        if chunk.body.startswith(_ENDING_LINES, chunk.body.rfind(b"\n") + 1):
+            self._end()
+
+    def expect(self, seq: int) -> None:
+        self._expected = max(self._expected, seq)
+        if self.live and seq > self.cursor:
+            self.live = False
+            self._source.metrics.fell_behind.inc()
+            self._outbox.defer(self)
+
+    async def catch_up(self) -> None:
+        run, missed = await self._source.database.read(self._read)
+        if self._closed:
+            return
+        if run is None or run.deleted:
+            refusal = Refusal("not_found", "There is no such run.")
+            self._outbox.say("nack", refusal.nack(), id=None, run_id=self.run.id)
+            self._end()
+            return
+        self._send(missed)
+        if self.cursor == run.seq and not self._synced:
+            self._synced = True
+            self._outbox.say("synced", {"seq": run.seq, "status": run.status}, run_id=run.id)
+        if self.cursor == run.seq and run.ended_at is not None:
+            self._end()
+        elif self.cursor < max(run.seq, self._expected) or not self._synced:
+            self._outbox.defer(self)
+        else:
+            self.live = True
+
+    def _read(self, sql: Connection) -> tuple[Run | None, Snapshot | list[Chunk]]:
+        run = runs.get(sql, self.run.id)
+        if run is None or run.deleted:
+            return run, []
+        if self.placed and self.cursor <= run.seq and not run.expired:
+            chunks = log.page(sql, run, self.cursor)
+            # Expiry on another node may have begun since the run was read.
+            if self.cursor == run.seq or (chunks and chunks[0].first_seq <= self.cursor + 1):
+                return run, chunks
+        return run, log.snapshot(sql, run)
+
+    def _send(self, missed: Snapshot | list[Chunk]) -> None:
+        if isinstance(missed, list):
+            for chunk in missed:
+                if lines := self.view.lines(chunk, self.cursor):
+                    self._outbox.put(lines)
+                self.cursor = chunk.last_seq
+        else:
+            self._outbox.say("snapshot", self.view.snapshot(missed), run_id=self.run.id)
+            self.cursor, self.placed = missed["seq"], True
+
+    def _end(self) -> None:
+        self.close()
+        self._on_end(self)
