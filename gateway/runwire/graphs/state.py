@@ -1,0 +1,180 @@
+"""Reading and changing a graph's state while nothing executes."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from copy import deepcopy
+from typing import Any
+
+import structlog
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._typing import MISSING
+from langgraph.channels import BaseChannel
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.errors import InvalidUpdateError
+from langgraph.types import StateSnapshot
+from pydantic import BaseModel, ValidationError
+
+from runwire.graphs import content, inputs
+from runwire.graphs.catalog import Served
+from runwire.graphs.checkpoints import UPDATE_TASK, Trail
+from runwire.graphs.position import Level, locate
+from runwire.graphs.source import Graph
+from runwire.store.rows import Approval, Request
+from runwire.values import jsonable
+from runwire_protocol import Refusal, results
+
+log = structlog.get_logger()
+
+
+class ThreadState:
+    """A thread's graph, standing at one checkpoint.
+
+    A change writes new checkpoints and moves `trail.head`. They become part of the thread only
+    when the caller records `trail.saved`.
+    """
+
+    def __init__(self, graph: Graph, config: RunnableConfig, trail: Trail) -> None:
+        self.graph = graph
+        self.trail = trail
+        self._config = config
+
+    async def read(self, *, subgraphs: bool = False) -> StateSnapshot:
+        return await self.graph.aget_state(self._config, subgraphs=subgraphs)
+
+    async def read_past(
+        self, checkpoint_id: str, *, subgraphs: bool = False
+    ) -> StateSnapshot | None:
+        """A checkpoint as it was made. None if it is gone, or the graph's schema refuses it."""
+        try:
+            state = await self.graph.aget_state(self._at("", checkpoint_id), subgraphs=subgraphs)
+        except ValidationError:
+            return None
+        return state if state.metadata is not None else None
+
+    async def check_update(self, update: Mapping[str, Any], field: str) -> None:
+        """Try an update on a copy of the state. Stored unchecked, it could wedge the thread."""
+        _try(self.graph, (await self.read()).values, inputs.revived(update), field)
+
+    async def update(
+        self,
+        values: Mapping[str, Any] | None,
+        field: str,
+        as_node: str | None,
+        ns: Sequence[str] = (),
+    ) -> str:
+        """Change the state as if `as_node` had returned `values`. Return the new checkpoint."""
+        level = await self._level(ns)
+        if as_node not in (None, "__end__", *level.graph.nodes):
+            raise Refusal("invalid", f"as_node: there is no node {as_node!r} there.")
+        values = inputs.revived(values)
+        _try(level.graph, level.state.values, values or {}, field)
+        try:
+            made = await self.graph.aupdate_state(self._at(level.ns), values, as_node=as_node)
+        except Refusal:
+            raise
+        except InvalidUpdateError as error:
+            raise Refusal("invalid", f"as_node: {str(error).partition(chr(10))[0]}") from None
+        except Exception as error:  # The graph's own routing runs on the new state.
+            log.warning("update_refused", exc_info=error)
+            raise Refusal("invalid", f"{field}: the graph cannot go on from these.") from None
+        return str(made["configurable"]["checkpoint_id"])
+
+    async def branch(self) -> None:
+        """Move to a copy of this checkpoint, from which everything that is due runs afresh."""
+        await self.graph.aupdate_state(self._config, None, as_node="__copy__")
+
+    async def rewind(self, approvals: Sequence[Approval]) -> None:
+        """If the step that is due acts on an earlier step's approval, go back to the question."""
+        for level in await locate(self.graph, self._config):
+            for approval in filter(level.acts_on, approvals):
+                asked_at = approval.place["checkpoint_id"]
+                if asked_at != level.checkpoint_id:
+                    place = self._at(level.ns, asked_at)
+                    await self.graph.aupdate_state(place, None, as_node="__copy__")
+                    break
+
+    async def _level(self, ns: Sequence[str]) -> Level:
+        """Find a subgraph that is under way. A segment may leave out its task id."""
+        if not ns:
+            return Level(self.graph, await self.read())
+        found = [
+            level
+            for level in (await locate(self.graph, self._config))[1:]
+            if len(segments := level.ns.split("|")) == len(ns)
+            and all(want in (s, s.partition(":")[0]) for want, s in zip(ns, segments, strict=True))
+        ]
+        if len(found) != 1:
+            trouble = "several subgraphs match" if found else "no such subgraph is under way"
+            raise Refusal("invalid", f"ns: {trouble}; `get_state` gives each one's `ns`.")
+        return found[0]
+
+    def _at(self, ns: str, checkpoint_id: str | None = None) -> RunnableConfig:
+        where = {"checkpoint_ns": ns} | ({"checkpoint_id": checkpoint_id} if checkpoint_id else {})
+        return {**self._config, "configurable": self._config["configurable"] | where}
+
+
+@asynccontextmanager
+async def thread_state(
+    served: Served, thread_id: str, checkpoint_id: str | None, request: Request | None
+) -> AsyncIterator[ThreadState]:
+    config, trail = served.config(thread_id, request), Trail(checkpoint_id)
+    async with served.open(config, trail) as graph:
+        yield ThreadState(graph, config, trail)
+
+
+async def store_update(
+    graph: Graph, checkpoint: RunnableConfig, name: str, update: Mapping[str, Any]
+) -> None:
+    """Attach an update to a checkpoint, to be applied before its step. One name is stored once."""
+    assert isinstance(graph.checkpointer, BaseCheckpointSaver)
+    await graph.checkpointer.aput_writes(checkpoint, list(update.items()), UPDATE_TASK + name)
+
+
+def describe(state: StateSnapshot, *, live: bool) -> results.State:
+    """`live` is for the head, where tasks that have finished are no longer next."""
+    where = state.config["configurable"]
+    tasks = []
+    for task in state.tasks:
+        asked = [jsonable(interrupt.value) for interrupt in task.interrupts]
+        tasks.append(results.StateTask(task_id=task.id, node=task.name, interrupts=asked))
+        if isinstance(task.state, StateSnapshot) and task.state.metadata is not None:
+            tasks[-1]["state"] = describe(task.state, live=live)
+    return results.State(
+        values=jsonable(state.values),
+        next=[task.name for task in state.tasks if task.result is None or not live],
+        tasks=tasks,
+        checkpoint_id=where.get("checkpoint_id"),
+        ns=[segment for segment in where.get("checkpoint_ns", "").split("|") if segment],
+    )
+
+
+def outline(values: Any) -> list[dict[str, Any]]:
+    """The id, type, text and content of each of a state's messages."""
+    return [
+        {"id": m.id, "type": m.type, "text": content.text(m), "content": m.content}
+        for m in content.messages(values)
+    ]
+
+
+def _try(graph: Graph, current: Any, update: Mapping[str, Any], field: str) -> None:
+    after = dict(current) if isinstance(current, dict) else {}
+    for key, value in update.items():
+        declared = graph.channels.get(key)
+        if key not in graph.stream_channels_list or not isinstance(declared, BaseChannel):
+            raise Refusal("invalid", f"{field}.{key[:100]}: the graph's state has no such key.")
+        try:
+            channel = declared.from_checkpoint(after.get(key, MISSING))
+            channel.update([deepcopy(value)])
+            after[key] = channel.get()
+        except Exception as error:
+            raise Refusal(
+                "invalid", f"{field}.{key}: its reducer refuses this: {error!r:.200}"
+            ) from None
+    schema = getattr(getattr(graph, "builder", None), "state_schema", None)
+    if isinstance(schema, type) and issubclass(schema, BaseModel):
+        try:
+            schema.model_validate(after)
+        except ValidationError as error:
+            for fault in error.errors():
+                if fault["loc"] and fault["loc"][0] in update:
+                    raise Refusal("invalid", f"{field}.{fault['loc'][0]}: {fault['msg']}") from None

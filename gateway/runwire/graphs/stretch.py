@@ -1,0 +1,285 @@
+"""Taking a graph from where its run stands to the next pause or end."""
+
+from collections.abc import Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import ToolCall
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphDrained, is_invalid_resume
+from langgraph.runtime import RunControl
+from langgraph.types import Command
+
+from runwire.graphs import content, inputs, questions
+from runwire.graphs.catalog import Served
+from runwire.graphs.hooks import Hooks
+from runwire.graphs.leased import LeasedTrail, Log
+from runwire.graphs.outcomes import (
+    STATE_GONE,
+    Drained,
+    Finished,
+    Outcome,
+    Paused,
+    failure,
+    worker_lost,
+)
+from runwire.graphs.position import Level, locate
+from runwire.graphs.repair import repair
+from runwire.graphs.source import Graph
+from runwire.graphs.state import store_update
+from runwire.graphs.tasks import is_middleware, path
+from runwire.graphs.translator import MODES, Translator
+from runwire.store.rows import Approval, Leg, Request, Run
+from runwire.values import jsonable
+from runwire_protocol import Snapshot
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A claimed leg, with all that was stored about its run. `approvals` are as it found them."""
+
+    run: Run
+    leg: Leg
+    request: Request
+    approvals: Sequence[Approval]
+    earlier: Snapshot | None
+    branching: bool
+    """Whether the thread has checkpoints newer than the one that the run starts from."""
+
+
+class Stretch:
+    """`advance` once. If that is cancelled or gives `Failed`, `abandon` it and then `mend`."""
+
+    def __init__(self, served: Served, work: Assignment, log: Log) -> None:
+        self._served = served
+        self._work = work
+        self._log = log
+        self._hooks = Hooks()
+        self._control = RunControl()
+        self._answered = [approval for approval in work.approvals if approval.answer]
+        self.translator = Translator(
+            log.append, served.policy, self._hooks, work.earlier, _rejected_calls(work.approvals)
+        )
+        self.trail = LeasedTrail(work.run.checkpoint_id, log, self.translator)
+        self.trail.forget_answers = work.request.get("retry", False) and not any(
+            approval.place["task_id"] for approval in work.approvals
+        )
+        self._config = served.config(work.run.thread_id, work.request)
+        self._config["metadata"] = {"run_id": work.run.id}
+
+    @property
+    def begun(self) -> bool:
+        """Whether the run's input, if it has any, is in a checkpoint."""
+        return (
+            "input" not in self._work.request
+            or self.trail.head != self._work.run.base_checkpoint_id
+        )
+
+    def drain(self) -> None:
+        """Stop at the end of the current step."""
+        self._control.request_drain()
+
+    def halt(self) -> None:
+        """Stop sync nodes at their next token or tool."""
+        self._hooks.stopped = True
+
+    def abandon(self) -> None:
+        """Let nothing that is still running write another checkpoint."""
+        self.halt()
+        self.trail.sealed = True
+
+    async def advance(self) -> Outcome:
+        try:
+            async with self._served.open(self._config, self.trail) as graph:
+                if self.begun:
+                    return await self._continue(graph)
+                config = self._config
+                if self._work.branching:
+                    # Here LangGraph must know of the branch: subgraphs with memory go back too.
+                    self.trail.pinned = False
+                    where = config["configurable"] | {"checkpoint_id": self.trail.head}
+                    config = {**config, "configurable": where}
+                return await self._execute(
+                    graph, inputs.revived(self._work.request["input"]), config
+                )
+        except GraphDrained:
+            return Drained()
+        except Exception as error:
+            return failure(error, from_model=any(e is error for e in self._hooks.model_errors))
+
+    async def mend(self) -> None:
+        """Close what is open on screen, and repair the thread's state to match."""
+        self.trail = LeasedTrail(self.trail.head, self._log, self.translator)
+        given = content.messages(self._work.request.get("input"))
+        async with self._served.open(self._config, self.trail) as graph:
+            levels = await locate(graph, self._config)
+            unsure = self._calls_under_way(levels) if self._work.leg.crashed else []
+            self.translator.close("failed", [str(call["id"]) for call in unsure])
+            await repair(graph, self._config, levels, self.translator, given)
+
+    async def _continue(self, graph: Graph) -> Outcome:
+        """Look at the checkpoint before executing anything: it may hold a question, or the end."""
+        levels = await locate(graph, self._config)
+        if not levels:
+            raise worker_lost(STATE_GONE)
+        if await self._store_updates(graph, levels[0]):
+            levels = await locate(graph, self._config)
+        if waiting := await self._breakpoints(levels):
+            return self._pause(levels, waiting)
+        answers = {
+            approval.place["question"]: approval.answer["value"]
+            for approval in self._answered
+            if approval.answer and approval.delivery != "spent"
+        }
+        # An id that is no longer pending would answer the same node's next question.
+        leaves = [task for level in levels for task in level.leaves]
+        pending = {interrupt.id for task in leaves for interrupt in task.interrupts}
+        resume = {question: answers[question] for question in pending & answers.keys()}
+        if self._work.leg.crashed:
+            if leaves and not resume and all(task.interrupts for task in leaves):
+                return self._pause(levels, [])
+            if not all(self._safe_to_repeat(level) for level in levels):
+                raise worker_lost("An action may or may not have been carried out.")
+        return await self._execute(graph, Command(resume=resume) if resume else None, self._config)
+
+    async def _store_updates(self, graph: Graph, root: Level) -> bool:
+        """Once the root graph has moved on from where a question was asked, its update is in."""
+        due = [
+            (f"{approval.decision['at']}:{approval.id}", approval.answer["update"])
+            for approval in self._answered
+            if approval.decision and approval.answer and "update" in approval.answer
+            if approval.place["root_checkpoint_id"] == root.checkpoint_id
+        ]
+        for name, update in due:
+            await store_update(graph, root.state.config, name, inputs.revived(update))
+        return bool(due)
+
+    def _calls_under_way(self, levels: Sequence[Level]) -> list[ToolCall]:
+        """The tool calls that the step which is due may have begun."""
+        held = {
+            call_id
+            for approval in self._work.approvals
+            if approval.delivery not in ("taken", "spent")
+            for call_id in approval.place["call_ids"]
+        }
+        return [
+            call
+            for level in levels
+            if not all(is_middleware(task.name) for task in level.leaves)
+            for call in level.calls
+            if call["id"] not in held
+        ]
+
+    def _safe_to_repeat(self, level: Level) -> bool:
+        policy = self._served.policy
+        if all(policy.node(task.name).safe or is_middleware(task.name) for task in level.leaves):
+            return True
+        acting = (a for a in self._answered if a.delivery != "inbox" and level.acts_on(a))
+        if any(not approval.place["call_ids"] for approval in acting):
+            return False
+        return all(policy.tool(call["name"]).safe for call in self._calls_under_way([level]))
+
+    async def _execute(self, graph: Graph, given: Any, config: RunnableConfig) -> Outcome:
+        raw = set(self._work.request["modes"]) - {"custom"}
+        config = {**config, "callbacks": [self._hooks]}
+        if limit := self._served.policy.recursion_limit:
+            config["recursion_limit"] = limit
+        before, after = questions.stops(graph, self._work.request)
+        options: dict[str, Any] = {
+            "context": self._work.request["context"],
+            "stream_mode": [*{*MODES, *raw} - {"events"}],
+            "subgraphs": True,
+            "durability": "sync",
+            "control": self._control,
+            "interrupt_before": before,
+            "interrupt_after": after,
+        }
+        if "events" in raw:
+            stream = self._with_events(graph, given, config, options)
+        else:
+            stream = graph.astream(given, config, version="v2", **options)
+        feed, log = self.translator.feed, self._log
+        try:
+            async with aclosing(stream) as parts:
+                async for part in parts:
+                    feed(part["type"], part["ns"], part["data"])
+                    if raw and part["type"] in raw:
+                        log.append(
+                            part["type"], {"value": jsonable(part["data"]), **path(part["ns"])}
+                        )
+                    if log.crowded:
+                        await log.make_room()
+        except Exception as error:
+            if not is_invalid_resume(error):
+                raise
+            self.translator.paused = True  # Its own validators refused the answer: ask again.
+        self.trail.forget_answers = False
+        return await self._conclude(graph)
+
+    async def _with_events(
+        self, graph: Graph, given: Any, config: RunnableConfig, options: dict[str, Any]
+    ) -> Any:
+        """Run through `astream_events`, where the parts of the stream are the root's chunks."""
+        events: Any = graph.astream_events(given, config, version="v2", **options)
+        async with aclosing(events):
+            async for event in events:
+                if event["event"] == "on_chain_stream" and not event["parent_ids"]:
+                    ns, mode, data = event["data"]["chunk"]
+                    yield {"type": mode, "ns": ns, "data": data}
+                    if ns or mode != graph.stream_mode:
+                        continue
+                    event = {**event, "data": {"chunk": data}}
+                yield {"type": "events", "ns": (), "data": event}
+
+    async def _conclude(self, graph: Graph) -> Outcome:
+        if self.translator.paused:
+            # Interrupts are streamed before they are saved, so they are read back instead.
+            levels = await locate(graph, self._config)
+            if levels[0].unfinished:
+                return self._pause(levels, await self._breakpoints(levels))
+        self.translator.close("done")
+        return Finished(self.translator.speech.answer, await self._output(graph))
+
+    async def _breakpoints(self, levels: Sequence[Level]) -> list[questions.Question]:
+        passed = {approval.place["question"] for approval in self._answered}
+        return await questions.breakpoints(levels, self._served.policy, self._work.request, passed)
+
+    def _pause(self, levels: Sequence[Level], breakpoints: list[questions.Question]) -> Paused:
+        tools, policy, root = self.translator.tools, self._served.policy, levels[0]
+        askers = {
+            interrupt_id: [ToolCall(id=tools.call_id(r), name=r.name, args=r.args) for r in runs]
+            for interrupt_id, runs in self._hooks.askers.items()
+        }
+        witnessed = askers if self.translator.paused else None
+        asked = breakpoints + questions.interrupts(levels, policy, witnessed)
+        if not asked:  # A breakpoint in a subgraph that LangGraph cannot look into.
+            name = f"breakpoint:{root.checkpoint_id}:{len(self._work.approvals)}"
+            asked = [questions.breakpoint_at(root, root, name, policy, root.state.next)]
+        self.translator.pause(
+            {call_id: q.card.get("ns", ()) for q in asked for call_id in q.place["call_ids"]}
+        )
+        return Paused(asked)
+
+    async def _output(self, graph: Graph) -> Any:
+        keys = graph.output_channels
+        if isinstance(keys, str):
+            result = jsonable((await graph.aget_state(self._config)).values)
+            if isinstance(result, dict):
+                result.pop("messages", None)
+            return result
+        wanted = [key for key in keys if key != "messages" and key in self.trail.channels]
+        values = (await graph.aget_state(self._config)).values if wanted else {}
+        return {key: jsonable(values[key]) for key in wanted if key in values}
+
+
+def _rejected_calls(approvals: Sequence[Approval]) -> set[str]:
+    return {
+        call_id
+        for approval in approvals
+        if approval.decision
+        for call_id, verdict in zip(
+            approval.place["call_ids"], approval.decision.get("verdicts", ()), strict=False
+        )
+        if verdict == "rejected"
+    }
