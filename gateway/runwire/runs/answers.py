@@ -1,0 +1,139 @@
+"""Checking an answer before the graph sees it.
+
+LangGraph saves an answer before the node reads it. If the node then raises, corrected answers
+fail in the same way, so a bad one must never get that far.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from runwire.schemas import faults
+from runwire_protocol import Refusal
+from runwire_protocol.events import Interrupt, Verdict
+
+_Schema = dict[str, Any]
+
+_VERDICTS: Mapping[str, Verdict] = {
+    "approve": "approved",
+    "edit": "edited",
+    "reject": "rejected",
+    "respond": "responded",
+}
+_FIELD_TYPES: Mapping[str, _Schema] = {
+    "text": {"type": "string"},
+    "textarea": {"type": "string"},
+    "number": {"type": "number"},
+    "currency": {"type": "number", "exclusiveMinimum": 0},
+    "boolean": {"type": "boolean"},
+    "date": {"type": "string", "format": "date"},
+}
+
+
+def check(card: Interrupt, answer: Any) -> list[Verdict]:
+    """Return an answer's verdicts, or raise `invalid_answer` with the fields at fault."""
+    asked: Any = card.get("value")
+    found: dict[str, str] = {}
+    verdicts: list[Verdict] = []
+    match card["kind"]:
+        case "breakpoint":
+            found = {} if answer is None else {"": "a breakpoint is answered with null"}
+        case "form":
+            found = _form_faults(asked.get("fields", []), answer)
+            verdicts = [] if found else ["approved" if answer["approved"] else "rejected"]
+        case "tools" if "action_requests" in asked:
+            found = faults(_batch_schema(asked), answer)
+            verdicts = [] if found else [_VERDICTS[each["type"]] for each in answer["decisions"]]
+        case "tools":
+            tool = card.get("schema", {}).get("$defs", {})
+            arguments = tool.get("EditedAction", {}).get("properties", {}).get("args", {})
+            schema = _decision_schema(asked["name"], asked["allowed_decisions"], arguments)
+            found = faults({**schema, "$defs": tool}, answer)
+            verdicts = [] if found else [_VERDICTS[answer["type"]]]
+    if not found and "schema" in card:
+        found = faults(card["schema"], answer)
+    if found:
+        listed = "; ".join(f"{field or 'the answer'}: {fault}" for field, fault in found.items())
+        raise Refusal("invalid_answer", f"This answer does not fit. {listed}", found)
+    return verdicts
+
+
+def _batch_schema(asked: Mapping[str, Any]) -> _Schema:
+    each = [
+        _decision_schema(action["name"], config["allowed_decisions"], config.get("args_schema", {}))
+        for action, config in zip(asked["action_requests"], asked["review_configs"], strict=True)
+    ]
+    decisions = {"type": "array", "prefixItems": each, "minItems": len(each), "maxItems": len(each)}
+    return _object({"decisions": decisions}, required=["decisions"])
+
+
+def _decision_schema(tool: str, allowed: Sequence[str], arguments: _Schema) -> _Schema:
+    # The middleware would run whichever tool an edit names, even one that needs approval itself.
+    action = {"name": {"const": tool}, "args": {"type": "object", **arguments}}
+    shapes = {
+        "approve": _object({"type": {}}),
+        "edit": _object(
+            {"type": {}, "edited_action": _object(action, required=["name", "args"])},
+            required=["edited_action"],
+        ),
+        "reject": _object({"type": {}, "message": {"type": "string"}}),
+        "respond": _object({"type": {}, "message": {"type": "string"}}, required=["message"]),
+    }
+    return {
+        "type": "object",
+        "required": ["type"],
+        "properties": {"type": {"enum": [kind for kind in shapes if kind in allowed]}},
+        "allOf": [
+            {"if": {"properties": {"type": {"const": kind}}, "required": ["type"]}, "then": shape}
+            for kind, shape in shapes.items()
+            if kind in allowed
+        ],
+    }
+
+
+def _form_faults(fields: Sequence[Mapping[str, Any]], answer: Any) -> dict[str, str]:
+    properties = {field["name"]: _field_schema(field) for field in fields}
+    schema = _object(properties | {"approved": {"type": "boolean"}}, required=["approved"])
+    if not isinstance(answer, dict):
+        return faults(schema, answer)
+    # A form sends what was left blank as null or "", which is the same as leaving it out.
+    given = {k: v for k, v in answer.items() if v not in (None, "") or k not in properties}
+    if given.get("approved") is True:
+        schema["required"] += [field["name"] for field in fields if field.get("required")]
+    found = faults(schema, given)
+    for field in fields:
+        name = field["name"]
+        if field.get("type") == "date" and name in given and name not in found:
+            # ISO dates sort as text.
+            if given[name] < str(field.get("min") or ""):
+                found[name] = f"is before {field['min']}"
+            elif field.get("max") and given[name] > str(field["max"]):
+                found[name] = f"is after {field['max']}"
+    return found
+
+
+def _field_schema(field: Mapping[str, Any]) -> _Schema:
+    kind = str(field.get("type", "text"))
+    schema = dict(_FIELD_TYPES.get(kind, {}))
+    if kind in ("number", "currency"):
+        for ours, theirs in (("min", "minimum"), ("max", "maximum")):
+            if field.get(ours) is not None:
+                schema[theirs] = _number(field[ours])
+    if isinstance(field.get("max_length"), int):
+        schema["maxLength"] = field["max_length"]
+    if isinstance(options := field.get("options"), list):
+        schema["enum"] = [each.get("value") if isinstance(each, dict) else each for each in options]
+    return schema
+
+
+def _number(bound: float | str) -> float:
+    """A bound that the graph gave as a `Decimal` has become text on the card."""
+    return float(bound) if isinstance(bound, str) else bound
+
+
+def _object(properties: _Schema, required: Sequence[str] = ()) -> _Schema:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(required),
+        "additionalProperties": False,
+    }

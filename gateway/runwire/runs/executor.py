@@ -1,0 +1,170 @@
+"""Executing one leg, and storing how it ended."""
+
+import asyncio
+import secrets
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import structlog
+
+from runwire.graphs.catalog import Served
+from runwire.graphs.outcomes import (
+    Drained,
+    Failed,
+    Finished,
+    Outcome,
+    Paused,
+    Stopped,
+    failure,
+    worker_lost,
+)
+from runwire.graphs.speech import add_usage
+from runwire.graphs.stretch import Assignment, Stretch
+from runwire.runs import lifecycle
+from runwire.runs.change import Change
+from runwire.runs.journal import RETRY_SECONDS, Journal
+from runwire.runs.writer import LeaseLost, Writer
+from runwire.store import checkpoints
+from runwire.store.append import Batch
+from runwire.store.database import Unavailable
+from runwire.store.rows import CheckpointRef, Run
+
+log = structlog.get_logger()
+
+_UNWIND_SECONDS = 2
+"""How long a cancelled graph gets to stop, should a node ignore being cancelled."""
+
+
+class Executor:
+    def __init__(
+        self, served: Served, work: Assignment, journal: Journal, writer: Writer, max_attempts: int
+    ) -> None:
+        self.writer = writer
+        self.stretch = Stretch(served, work, writer)
+        self._served = served
+        self._work = work
+        self._journal = journal
+        self._max_attempts = max_attempts
+        self._stop = asyncio.get_running_loop().create_future()
+        self._cut_at: str | None = None
+        if work.run.status == "cancelling":
+            self.stop()
+
+    def stop(self) -> None:
+        """The run is being cancelled, or the lease is lost."""
+        if not self._stop.done():
+            self._stop.set_result(None)
+
+    async def run(self) -> None:
+        """Cancelling this stops the graph and stores nothing: to the next owner, it crashed."""
+        run = self._work.run
+        structlog.contextvars.bind_contextvars(run_id=run.id, thread_id=run.thread_id)
+        try:
+            outcome = await self._advance()
+            self.writer.closing = True
+            if self.writer.lost:
+                raise LeaseLost
+            if isinstance(outcome, Stopped | Failed):
+                await self._mend()
+            await self._store(outcome)
+        except LeaseLost:
+            log.warning("lease_lost")
+
+    async def _advance(self) -> Outcome:
+        if self._stop.done():
+            return Stopped()
+        if self._work.leg.crashes >= self._max_attempts:
+            return worker_lost(f"It was tried {self._max_attempts} times.")
+        graph = asyncio.create_task(self.stretch.advance())
+        try:
+            await asyncio.wait(
+                (graph, self._stop),
+                timeout=self._served.policy.time_limit,
+                return_when=asyncio.FIRST_COMPLETED,
+            )
+        finally:
+            overtaken = not graph.done()
+            if overtaken:
+                self.stretch.halt()
+                graph.cancel()
+                await asyncio.wait((graph,), timeout=_UNWIND_SECONDS)
+            self.stretch.abandon()
+        if overtaken:
+            return (
+                Stopped() if self._stop.done() else failure(TimeoutError("the policy's time_limit"))
+            )
+        if graph.cancelled():
+            return failure(RuntimeError("a node raised CancelledError"))
+        return self._within_limits(graph.result())
+
+    def _within_limits(self, outcome: Outcome) -> Outcome:
+        try:
+            if isinstance(outcome, Finished):
+                self.writer.check_fits([outcome.answer, outcome.output])
+            for question in outcome.questions if isinstance(outcome, Paused) else ():
+                self.writer.check_fits(question.card)
+        except Failed as failed:
+            return failed
+        return outcome
+
+    async def _mend(self) -> None:
+        self._cut_at = self.stretch.trail.head if self.stretch.begun else None
+        try:
+            # A repair that kills its process must not do so for ever.
+            if self._work.leg.crashes > self._max_attempts:
+                raise RuntimeError("the process died in every attempt")
+            await self.stretch.mend()
+        except LeaseLost:
+            raise
+        except Exception:
+            # Losing this turn from the model's history is better than losing the thread.
+            log.exception("repair_failed")
+            self.stretch.translator.close("failed")
+            self.stretch.trail.head = self._work.run.base_checkpoint_id
+
+    async def _store(self, outcome: Outcome) -> None:
+        trace_id = secrets.token_hex(16)
+        if isinstance(outcome, Failed):
+            cause = outcome.__cause__ or outcome
+            log.error("run_failed", code=outcome.code, trace_id=trace_id, exc_info=cause)
+        ending = partial(self._end, await self._journal.take(self.writer), outcome, trace_id)
+        while True:
+            with suppress(Unavailable):
+                status = await self._journal.change(ending)
+                log.info("leg_ended", status=status, graph=self._served.name)
+                return
+            await asyncio.sleep(RETRY_SECONDS)
+
+    def _end(self, last: Batch, outcome: Outcome, trace_id: str, change: Change) -> str:
+        run = change.run(last.run.id, last.run.thread_id)
+        if run is None or run.lease != last.run.lease:
+            raise LeaseLost
+        change.log_encoded(run, last.events)
+        saved = [CheckpointRef(run.thread_id, each, run.id) for each in last.checkpoint_ids]
+        checkpoints.add(change.sql, saved)
+        run.checkpoint_id = self.stretch.trail.head
+        if usage := self.stretch.translator.speech.usage:
+            run.usage = add_usage(run.usage, usage)
+        match outcome:
+            case Paused():
+                lifecycle.pause(change, run, outcome.questions)
+            case Drained():
+                lifecycle.release(change, run, crashed=False)
+            case Stopped():
+                lifecycle.end(change, run, "cancelled", run.cancel or {})
+            case Finished():
+                lifecycle.end(change, run, "done", _done(run, outcome))
+            case Failed():
+                run.cut_checkpoint_id = self._cut_at
+                lifecycle.end(change, run, "error", outcome.event(trace_id))
+        return run.status
+
+
+def _done(run: Run, finished: Finished) -> dict[str, Any]:
+    done = {"ok": True, "thread_id": run.thread_id, "answer": finished.answer}
+    if finished.output not in (None, {}):
+        done["output"] = finished.output
+    if run.usage:
+        done["usage"] = run.usage
+    return {**done, "checkpoint_id": run.checkpoint_id}

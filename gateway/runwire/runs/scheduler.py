@@ -1,0 +1,149 @@
+"""Claims queued legs for this node, and owns their executors."""
+
+import asyncio
+import time
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+
+import structlog
+
+from runwire.delivery.hub import Notice
+from runwire.graphs.catalog import Catalog
+from runwire.graphs.stretch import Assignment
+from runwire.metrics import Metrics
+from runwire.runs import lifecycle
+from runwire.runs.change import Change
+from runwire.runs.executor import Executor
+from runwire.runs.journal import Journal
+from runwire.runs.writer import Writer
+from runwire.settings import Settings
+from runwire.store import legs
+from runwire.store.database import Unavailable
+
+log = structlog.get_logger()
+
+_CLAIM_AT_ONCE = 32
+"""Few enough that other nodes get a share of a long queue."""
+
+
+class Scheduler:
+    def __init__(
+        self,
+        catalog: Catalog,
+        journal: Journal,
+        settings: Settings,
+        metrics: Metrics,
+        *,
+        fair: bool,
+    ) -> None:
+        """With `fair`, no identity gets more than its share of this node's legs."""
+        self.executors: dict[asyncio.Task[None], Executor] = {}
+        self._by_run: dict[str, Executor] = {}
+        self._catalog = catalog
+        self._journal = journal
+        self._settings = settings
+        self._metrics = metrics
+        self._share = settings.max_legs_per_identity if fair else settings.max_legs
+        self._owners: Counter[str] = Counter()
+        self._woken = asyncio.Event()
+        self.claiming = asyncio.Lock()
+        self._cancelled_meanwhile: set[str] = set()
+        self._draining = False
+        metrics.legs.set_function(lambda: len(self.executors))
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def notice(self, notice: Notice) -> None:
+        run = notice.run
+        executor = self._by_run.get(run.id)
+        if run.status == "cancelling" and executor and executor.writer.run.lease == run.lease:
+            executor.stop()
+        elif run.status == "cancelling" and run.lease and self.claiming.locked():
+            self._cancelled_meanwhile.add(run.id)
+        elif run.status in ("queued", "cancelling") and run.lease is None:
+            self.wake()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._woken.wait()
+                self._woken.clear()
+                async with self.claiming:
+                    with suppress(Unavailable):  # Upkeep wakes this again.
+                        await self._claim()
+        finally:
+            await self._abandon()
+
+    async def drain(self) -> None:
+        """Take no more legs, and hand over those that finish their step in time."""
+        self._draining = True
+        async with self.claiming:
+            for executor in self.executors.values():
+                executor.stretch.drain()
+        if self.executors:
+            await asyncio.wait(self.executors, timeout=self._settings.drain_timeout)
+        late = [executor.writer.run for executor in self.executors.values()]
+        await self._abandon()
+        for run in late:
+            log.warning("step_outlasted_drain", run_id=run.id, thread_id=run.thread_id)
+            with suppress(Unavailable):
+                await self._journal.change(partial(lifecycle.take_over, run.id, str(run.lease)))
+
+    async def _abandon(self) -> None:
+        for task in self.executors:
+            task.cancel()
+        await asyncio.gather(*self.executors, return_exceptions=True)
+
+    async def _claim(self) -> None:
+        if self._draining:
+            return
+        began = time.monotonic()
+        room = self._settings.max_legs - len(self.executors)
+        claimed, more = await self._journal.change(partial(self._lease, room, self._owners.copy()))
+        for work in claimed:
+            self._start(work, began)
+        self._cancelled_meanwhile.clear()
+        if more:
+            self.wake()
+            await asyncio.sleep(0)
+
+    def _lease(
+        self, room: int, owners: Counter[str], change: Change
+    ) -> tuple[list[Assignment], bool]:
+        sated = [owner for owner, count in owners.items() if count >= self._share]
+        queued = legs.lock_queued(change.sql, self._catalog.graphs, sated, _CLAIM_AT_ONCE)
+        claimed: list[Assignment] = []
+        for leg, run, thread in queued:
+            if leg.repair or (len(claimed) < room and owners[run.owner] < self._share):
+                claimed.append(lifecycle.claim(change, leg, run, thread, self._settings.lease))
+                owners[run.owner] += 1
+        return claimed, bool(claimed) and len(queued) == _CLAIM_AT_ONCE
+
+    def _start(self, work: Assignment, claimed_at: float) -> None:
+        run = work.run
+        writer = Writer(self._journal, run, self._settings, claimed_at)
+        served = self._catalog.graphs[run.graph]
+        executor = Executor(served, work, self._journal, writer, self._settings.max_attempts)
+        if run.id in self._cancelled_meanwhile:
+            executor.stop()
+        task = asyncio.create_task(executor.run())
+        task.add_done_callback(partial(self._finished, work.earlier is None))
+        self.executors[task] = self._by_run[run.id] = executor
+        self._owners[run.owner] += 1
+
+    def _finished(self, first_leg: bool, task: asyncio.Task[None]) -> None:
+        full = len(self.executors) >= self._settings.max_legs
+        executor = self.executors.pop(task)
+        run, first_token_at = executor.writer.run, executor.writer.first_token_at
+        if self._by_run.get(run.id) is executor:
+            del self._by_run[run.id]
+        if full or self._owners[run.owner] >= self._share or self.claiming.locked():
+            self.wake()
+        self._owners -= Counter([run.owner])
+        if first_leg and first_token_at:
+            self._metrics.first_token.observe(first_token_at - run.created_at)
+        if not task.cancelled() and (error := task.exception()):
+            # Its lease is no longer renewed, so the leg is recovered like any other.
+            log.error("executor_failed", run_id=run.id, exc_info=error)
