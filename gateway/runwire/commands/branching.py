@@ -1,0 +1,186 @@
+"""`retry`, `fork` and `replay`: new runs that begin from an earlier point of a thread."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection
+
+from runwire.access import permissions
+from runwire.access.identity import User
+from runwire.commands.admission import (
+    Admission,
+    Placement,
+    beside,
+    require_no_leg,
+    started,
+    turn_of,
+)
+from runwire.commands.gateway import Gateway
+from runwire.commands.starting import with_input
+from runwire.commands.updates import checked_update, show_update
+from runwire.graphs import inputs
+from runwire.graphs.state import outline, thread_state
+from runwire.runs.change import Change
+from runwire.store import approvals, checkpoints, log, runs, threads
+from runwire.store.rows import Approval, CheckpointRef, Request, Run, Thread
+from runwire_protocol import Refusal, commands
+from runwire_protocol.results import Started
+from runwire_protocol.snapshot import MessageItem
+
+
+@dataclass(frozen=True)
+class _Branch:
+    """A run that is ready to be admitted."""
+
+    thread_id: str
+    request: Request
+    placement: Placement
+    new_checkpoints: Sequence[str] = ()
+    carried: Sequence[MessageItem] = ()
+    """What the turn had already said at the checkpoint."""
+    update: dict[str, Any] | None = None
+
+
+async def retry(gateway: Gateway, user: User, command: commands.Retry) -> Started:
+    def read(sql: Connection) -> tuple[Run, Request, list[Approval]]:
+        source = permissions.own(user, runs.get(sql, command.from_run_id), "run")
+        if source.status != "failed":
+            raise Refusal("conflict", f"Only a failed run can be retried; this is {source.status}.")
+        require_no_leg(runs.queue(sql, source.thread_id))
+        return source, runs.request(sql, source), approvals.of_run(sql, source)
+
+    async def prepare() -> _Branch:
+        source, request, asked = await gateway.database.read(read)
+        served = gateway.catalog.get(source.graph)
+        request.pop("message", None)
+        after = Placement(source.id, source.base_checkpoint_id, source.turn_run_id)
+        if source.cut_checkpoint_id is None:  # It failed before its input was saved.
+            return _Branch(source.thread_id, request, after)
+        request.pop("input", None)
+        async with thread_state(
+            served, source.thread_id, source.cut_checkpoint_id, request
+        ) as state:
+            await state.rewind(asked)
+        placement = replace(after, checkpoint_id=state.trail.head)
+        return _Branch(source.thread_id, {**request, "retry": True}, placement, state.trail.saved)
+
+    return await _branch(gateway, user, command, prepare)
+
+
+async def fork(gateway: Gateway, user: User, command: commands.Fork) -> Started:
+    def read(sql: Connection) -> tuple[Run, Request]:
+        source = permissions.own(user, runs.get(sql, command.from_run_id), "run")
+        require_no_leg(runs.queue(sql, source.thread_id))
+        turn = turn_of(sql, source)
+        return turn, runs.request(sql, turn)
+
+    async def prepare() -> _Branch:
+        turn, request = await gateway.database.read(read)
+        if not turn.placed or "input" not in request:
+            raise Refusal("conflict", "This run never began a turn. Send its message with `start`.")
+        served = gateway.catalog.get(turn.graph)
+        if command.message is not None:
+            given = inputs.with_message(served, request["input"], command.message)
+            request = with_input(request, served, user, given)
+        return _Branch(turn.thread_id, request, beside(turn))
+
+    return await _branch(gateway, user, command, prepare)
+
+
+async def replay(gateway: Gateway, user: User, command: commands.Replay) -> Started:
+    edits = command.update is not None or command.as_node is not None
+
+    def read(sql: Connection) -> tuple[Thread, Run | None, Request | None, list[MessageItem]]:
+        thread = permissions.own(user, threads.get(sql, command.thread_id), "thread")
+        permissions.require_state_write(user, "`replay`")
+        ref = checkpoints.get(sql, thread.id, command.checkpoint_id)
+        if ref is None:
+            raise Refusal("not_found", "There is no such checkpoint in this thread.")
+        require_no_leg(runs.queue(sql, thread.id))
+        source = runs.get(sql, ref.run_id) if ref.run_id else None
+        if source is None:
+            return thread, None, None, []
+        passed = [
+            a for a in approvals.of_run(sql, source) if a.place["root_checkpoint_id"] < ref.id
+        ]
+        policy = gateway.catalog.exposure(source.graph).policy
+        permissions.require_unguarded(
+            user, thread.owner, [a.required_scope for a in passed], policy
+        )
+        return thread, source, runs.request(sql, source), log.snapshot(sql, source)["messages"]
+
+    async def prepare() -> _Branch:
+        thread, source, earlier, said = await gateway.database.read(read)
+        update = await checked_update(gateway, user, thread, command.update) if edits else None
+        request = _without_input(earlier, user)
+        served = gateway.catalog.get(thread.graph)
+        async with thread_state(served, thread.id, command.checkpoint_id, request) as state:
+            past = await state.read_past(command.checkpoint_id)
+            if past is None:
+                raise Refusal("not_found", "The checkpointer no longer has this checkpoint.")
+            await (state.update(update, "update", command.as_node) if edits else state.branch())
+        placement = Placement(None, state.trail.head)
+        if source is not None:
+            # From a run's very end, this follows it. From within, it is that turn over again.
+            follows = source.ended_at is not None and source.checkpoint_id == command.checkpoint_id
+            parent = source.id if follows else source.parent_run_id
+            placement = Placement(parent, state.trail.head, source.turn_run_id)
+            if follows:
+                request.pop("message", None)
+                said = []
+        in_state = {message["id"] for message in outline(past.values)}
+        carried = [m for m in said if "node" in m and m["message_id"] in in_state]
+        return _Branch(thread.id, request, placement, state.trail.saved, carried, update)
+
+    return await _branch(gateway, user, command, prepare)
+
+
+def _without_input(earlier: Request | None, user: User) -> Request:
+    if earlier is None:
+        return Request(
+            caller={"identity": user.identity, "scopes": []},
+            context=None,
+            metadata=None,
+            modes=[],
+            interrupt_before=None,
+            interrupt_after=None,
+        )
+    earlier.pop("input", None)
+    earlier.pop("retry", None)
+    return earlier
+
+
+async def _branch(
+    gateway: Gateway,
+    user: User,
+    command: commands.Retry | commands.Fork | commands.Replay,
+    prepare: Callable[[], Awaitable[_Branch]],
+) -> Started:
+    admission = Admission(gateway, user, command)
+
+    def admit(branch: _Branch, change: Change) -> Started:
+        thread = permissions.own(user, change.thread(branch.thread_id), "thread")
+        queue = change.queue(thread)
+        require_no_leg(queue)
+        admission.supersede(change, queue)
+        request: Request = {**branch.request, "caller": admission.caller}
+        run = admission.admit(change, thread, request, queue, branch.placement)
+        refs = [CheckpointRef(thread.id, each, run.id) for each in branch.new_checkpoints]
+        checkpoints.add(change.sql, refs)
+        for message in branch.carried:
+            change.log(run, "message", {k: v for k, v in message.items() if k in _CARRIED_FIELDS})
+        show_update(change, run, branch.update)
+        return started(run)
+
+    async def attempt() -> Started:
+        # Preparing writes checkpoints, which a repeat of the command must not do.
+        if earlier := await admission.earlier():
+            return earlier
+        return await gateway.journal.change(partial(admit, await prepare()))
+
+    return await admission.once(attempt)
+
+
+_CARRIED_FIELDS = {"message_id", "node", "role", "text", "blocks", "ns"}

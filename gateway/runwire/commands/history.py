@@ -1,0 +1,96 @@
+"""`get_history` and `get_state`: reading a thread's checkpoints."""
+
+from functools import partial
+
+from sqlalchemy import Connection
+
+from runwire.access import permissions
+from runwire.access.identity import User
+from runwire.access.visibility import View
+from runwire.commands.gateway import Gateway
+from runwire.commands.heads import Head, read_head
+from runwire.graphs.state import describe, outline, thread_state
+from runwire.store import checkpoints, log, runs
+from runwire.store.rows import CheckpointRef
+from runwire.values import jsonable
+from runwire_protocol import Refusal, commands, results
+
+
+async def get_history(
+    gateway: Gateway, user: User, command: commands.GetHistory
+) -> results.History:
+    def read(sql: Connection) -> tuple[Head, int, list[CheckpointRef], dict[str, str]]:
+        head = read_head(sql, user, command.thread_id, command.before)
+        if command.values:
+            permissions.require_state_read(user, "Reading state")
+        page = checkpoints.page(
+            sql,
+            head.thread.id,
+            beyond=command.before,
+            ascending=command.order == "asc",
+            limit=command.limit,
+        )
+        return head, checkpoints.count(sql, head.thread.id), page, _transcript(sql, page)
+
+    head, total, page, transcript = await gateway.database.read(read)
+    history = results.History(thread_id=head.thread.id, total_checkpoints=total, checkpoints=[])
+    if not page:
+        return history
+    served = gateway.catalog.get(head.thread.graph)
+    view = View(user, head.thread.owner, served.exposure)
+    async with thread_state(served, head.thread.id, head.checkpoint_id, head.request) as state:
+        for ref in page:
+            past = await state.read_past(ref.id)
+            if past is None or past.metadata is None:
+                continue
+            messages, parent = outline(past.values), past.parent_config
+            entry = results.Checkpoint(
+                checkpoint_id=ref.id,
+                parent_checkpoint_id=parent["configurable"]["checkpoint_id"] if parent else None,
+                run_id=ref.run_id,
+                created_at=str(past.created_at).replace("+00:00", "Z"),
+                source=past.metadata["source"],
+                step=past.metadata["step"],
+                next=[task.name for task in past.tasks],
+                message_count=len(messages),
+                last_message=jsonable(view.last_message(messages, transcript)),
+            )
+            if command.values:
+                entry["values"] = jsonable(past.values)
+            history["checkpoints"].append(entry)
+    return history
+
+
+def _transcript(sql: Connection, page: list[CheckpointRef]) -> dict[str, str]:
+    """What these checkpoints' runs showed, and their parents, whose state a turn begins with."""
+    own = runs.get_many(sql, {ref.run_id for ref in page if ref.run_id})
+    parents = {run.parent_run_id for run in own if run.parent_run_id} - {run.id for run in own}
+    return {
+        message["message_id"]: message["text"]
+        for run in [*runs.get_many(sql, parents), *own]
+        for message in log.snapshot(sql, run)["messages"]
+    }
+
+
+async def get_state(gateway: Gateway, user: User, command: commands.GetState) -> results.State:
+    head = await gateway.database.read(
+        partial(read_head, user=user, thread_id=command.thread_id, naming=command.checkpoint_id)
+    )
+    permissions.require_state_read(user, "Reading state")
+    served = gateway.catalog.get(head.thread.graph)
+    async with thread_state(served, head.thread.id, head.checkpoint_id, head.request) as state:
+        if command.checkpoint_id in (None, head.checkpoint_id):
+            return describe(await state.read(subgraphs=command.subgraphs), live=True)
+        past = await state.read_past(str(command.checkpoint_id), subgraphs=command.subgraphs)
+    if past is None:
+        raise Refusal("not_found", "The checkpointer no longer has this checkpoint.")
+    return describe(past, live=False)
+
+
+async def count_messages(gateway: Gateway, user: User, run_id: str) -> int:
+    """How many messages the graph's state has where a run left it."""
+    run = await gateway.readable_run(user, run_id)
+    served = gateway.catalog.get(run.graph)
+    request = await gateway.database.read(partial(runs.request, run=run))
+    async with thread_state(served, run.thread_id, run.checkpoint_id, request) as state:
+        return len(outline((await state.read()).values))

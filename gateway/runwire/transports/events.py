@@ -1,0 +1,72 @@
+"""`GET /events`: the socket's frames over SSE, for many runs."""
+
+from aiohttp import hdrs, web
+
+from runwire.delivery.outbox import frame
+from runwire.delivery.subscription import Subscription
+from runwire.transports import sse
+from runwire.transports.connection import Connection
+from runwire.transports.requests import GATEWAY
+from runwire_protocol import Refusal, commands
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/events", allow_head=False)
+@sse.for_eventsource
+async def _events(request: web.Request) -> web.StreamResponse:
+    gateway, user = request.app[GATEWAY], await sse.reader(request)
+    limit = gateway.settings.max_sse_subscriptions
+    wanted, watch = _cursors(request), _watch(request)
+    if len(wanted) > limit:
+        raise Refusal("limit_exceeded", f"A stream has at most {limit} subscriptions.")
+    with Connection(request, "sse", limit + 1) as connection:
+        connection.admit(user)
+        connection.say_hello()
+        subscriptions: list[Subscription] = []
+        for run_id, after in wanted.items():
+            try:
+                run = await gateway.readable_run(user, run_id)
+                subscriptions.append(connection.following.subscribe(user, run, after))
+            except Refusal as refusal:
+                if refusal.retryable:
+                    raise
+                connection.outbox.say("nack", refusal.nack(), id=None, run_id=run_id)
+        if watch:
+            connection.following.watch(user, watch)
+        response = await sse.open_stream(request)
+        preamble = sse.RETRY
+
+        async def write(lines: bytes) -> None:
+            # A frame holds all that the subscriptions have put, so their cursors describe it.
+            nonlocal preamble
+            cursors = ",".join(
+                f"{each.run.id}:{each.cursor}" if each.placed else each.run.id
+                for each in subscriptions
+            )
+            message = b"%bid: %b\ndata: %b\n\n" % (preamble, cursors.encode(), frame(lines))
+            preamble = b""
+            await response.write(message)
+
+        await connection.pump(write)
+    return response
+
+
+def _cursors(request: web.Request) -> dict[str, int | None]:
+    """What the URL asks for, moved on by what the client says it has had."""
+    given = [("run", text) for text in request.query.getall("run", ())]
+    for field, cursors in (
+        ("cursor", request.query.get("cursor", "")),
+        ("Last-Event-ID", request.headers.get(hdrs.LAST_EVENT_ID, "")),
+    ):
+        given += [(field, text) for text in cursors.split(",") if text]
+    return {each.run_id: each.after for each in (sse.read_cursor(t, field) for field, t in given)}
+
+
+def _watch(request: web.Request) -> commands.Watch | None:
+    if request.query.get("watch", "0") in ("0", "false"):
+        return None
+    filters = {
+        key: request.query[key] for key in commands.Watch.model_fields if key in request.query
+    }
+    return commands.Watch.parse(filters, strict=False)

@@ -1,0 +1,111 @@
+"""One run as named SSE events, for a page with nothing but `addEventListener`."""
+
+import re
+import secrets
+
+import orjson
+import structlog
+from aiohttp import hdrs, web
+
+from runwire.access.identity import User
+from runwire.store import log
+from runwire.store.rows import Run
+from runwire.transports import sse
+from runwire.transports.connection import Connection
+from runwire.transports.requests import GATEWAY
+from runwire_protocol import Refusal, commands, events
+
+logger = structlog.get_logger()
+
+routes = web.RouteTableDef()
+
+_LOGGED = re.compile(rb'\{"event":"(\w+)","run_id":"[\w-]+","seq":(\d+),"data":')
+_GIVEN_UP = 2**53
+"""The `seq` in the id of a stream that must not be resumed."""
+
+
+@routes.get("/runs/{run_id}/events", allow_head=False)
+@sse.for_eventsource
+async def _run_events(request: web.Request) -> web.StreamResponse:
+    user = await sse.reader(request)
+    given = {"run_id": request.match_info["run_id"], "after": request.query.get("after", 0)}
+    wanted = commands.Subscribe.parse(given, strict=False)
+    if resumed := last_event(request):
+        if resumed.run_id != wanted.run_id:
+            raise Refusal("invalid", "Last-Event-ID: it is from another run.")
+        wanted = resumed
+    run = await request.app[GATEWAY].readable_run(user, wanted.run_id)
+    return await stream(request, user, run, wanted.after or 0)
+
+
+def last_event(request: web.Request) -> commands.Subscribe | None:
+    given = request.headers.get(hdrs.LAST_EVENT_ID)
+    return sse.read_cursor(given, "Last-Event-ID") if given else None
+
+
+async def stream(
+    request: web.Request,
+    user: User,
+    run: Run,
+    after: int,
+    *,
+    until_pause: bool = False,
+    append_only: bool = False,
+) -> web.StreamResponse:
+    """Send a run's events until it ends or, with `until_pause`, waits.
+
+    With `append_only`, the reader cannot take text back, so a retraction ends the stream.
+    """
+    if (run.ended_at is not None and after == run.seq) or (append_only and after == _GIVEN_UP):
+        return web.Response(status=204)  # Which tells EventSource to stop reconnecting.
+    with Connection(request, "sse", 1) as connection:
+        connection.admit(user)
+        connection.following.on_end = connection.outbox.close
+        subscription = connection.following.subscribe(user, run, after)
+        response = await sse.open_stream(request)
+        # An id before any event, so that the earliest of reconnects already names this run.
+        await response.write(sse.RETRY + b"id: %b:%d\n\n" % (run.id.encode(), after))
+        waiting = run.status == "waiting"
+
+        async def write(lines: bytes) -> None:
+            nonlocal waiting
+            messages, done = [], False
+            for line in lines.split(b"\n"):
+                name, seq, data = _parts(line)
+                if name == "status" and seq and seq > run.seq:
+                    waiting = orjson.loads(data)["status"] == "waiting"
+                if append_only and name == "retract" and "message_id" in orjson.loads(data):
+                    name, seq, data, done = "error", _GIVEN_UP, _cannot_retract(run), True
+                messages.append(_message(run, name, seq, data))
+                if done:
+                    break
+            if done or (until_pause and waiting and subscription.cursor >= run.seq):
+                connection.following.close()
+                connection.outbox.close()
+            await response.write(b"".join(messages))
+
+        await connection.pump(write)
+    return response
+
+
+def _parts(line: bytes) -> tuple[str, int | None, bytes]:
+    if logged := _LOGGED.match(line):
+        return logged[1].decode(), int(logged[2]), line[logged.end() : -1]
+    name, data = log.event_name(line), orjson.loads(line)["data"]
+    return name, data["seq"] if name == "snapshot" else None, orjson.dumps(data)
+
+
+def _message(run: Run, name: str, seq: int | None, data: bytes) -> bytes:
+    if name in ("ping", "synced"):
+        return b": %b\n\n" % name.encode()
+    identifier = b"id: %b:%d\n" % (run.id.encode(), seq) if seq else b""
+    return b"event: %b\n%bdata: %b\n\n" % (name.encode(), identifier, data)
+
+
+def _cannot_retract(run: Run) -> bytes:
+    trace_id = secrets.token_hex(16)
+    logger.info("stream_cannot_retract", run_id=run.id, trace_id=trace_id)
+    message = "This answer had to be started again. Reload to see it."
+    return orjson.dumps(
+        events.Failure(code="worker_lost", message=message, retryable=True, trace_id=trace_id)
+    )

@@ -1,0 +1,48 @@
+"""What a load balancer and Prometheus ask. Every role serves these."""
+
+from contextlib import suppress
+
+from aiohttp import hdrs, web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from sqlalchemy import Connection, literal, select
+
+from runwire.access import permissions
+from runwire.store import approvals, legs, runs
+from runwire.store.database import Unavailable
+from runwire.transports.requests import GATEWAY, caller, reply
+from runwire_protocol import ENDED, TRANSITIONS, Refusal
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/health")
+async def _health(request: web.Request) -> web.Response:
+    return reply({"status": "ok"})
+
+
+@routes.get("/ready")
+async def _ready(request: web.Request) -> web.Response:
+    gateway = request.app[GATEWAY]
+    if gateway.draining:
+        raise Refusal("unavailable", "This node is shutting down.")
+    await gateway.database.read(lambda sql: sql.scalar(select(literal(1))))
+    return reply({"status": "ok"})
+
+
+@routes.get("/metrics")
+async def _metrics(request: web.Request) -> web.Response:
+    gateway = request.app[GATEWAY]
+    permissions.require_metrics(await caller(request))
+    metrics = gateway.metrics
+
+    def count(sql: Connection) -> None:
+        by_status = runs.count_by_status(sql)
+        for status in TRANSITIONS.keys() - ENDED:
+            metrics.runs.labels(status).set(by_status.get(status, 0))
+        metrics.queue_depth.set(legs.count_queued(sql))
+        metrics.open_approvals.set(approvals.count_open(sql))
+
+    with suppress(Unavailable):  # That is when the node's own figures matter most.
+        await gateway.database.read(count)
+    headers = {hdrs.CONTENT_TYPE: CONTENT_TYPE_LATEST}
+    return web.Response(body=generate_latest(metrics.registry), headers=headers)

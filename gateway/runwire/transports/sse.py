@@ -1,0 +1,73 @@
+"""What the SSE routes share: the response, the caller, and cursors."""
+
+from collections.abc import Awaitable, Callable
+from functools import wraps
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+
+from runwire.access.identity import User
+from runwire.commands import credentials
+from runwire.commands.credentials import Ticket
+from runwire.transports.requests import GATEWAY, caller
+from runwire_protocol import Refusal, commands
+
+CONTENT_TYPE = "text/event-stream"
+RETRY = b"retry: 1000\n"
+
+_HEADERS = {
+    hdrs.CONTENT_TYPE: CONTENT_TYPE,
+    hdrs.CACHE_CONTROL: "no-cache, no-transform",
+    "X-Accel-Buffering": "no",
+}
+
+
+def accepted(request: web.Request) -> bool:
+    return CONTENT_TYPE in request.headers.get(hdrs.ACCEPT, "")
+
+
+async def open_stream(request: web.Request) -> web.StreamResponse:
+    response = web.StreamResponse(headers=_HEADERS)
+    await response.prepare(request)
+    return response
+
+
+def for_eventsource(handler: Callable[[web.Request], Awaitable[web.StreamResponse]]) -> Handler:
+    """EventSource gives up on any error status, so what will pass is answered "come back"."""
+
+    @wraps(handler)
+    async def patient(request: web.Request) -> web.StreamResponse:
+        try:
+            if not request.app[GATEWAY].draining:
+                return await handler(request)
+        except Refusal as refusal:
+            if refusal.code != "unavailable":
+                raise
+        return web.Response(body=RETRY + b"\n", headers=_HEADERS)
+
+    return patient
+
+
+async def holder(request: web.Request) -> Ticket | None:
+    """The ticket in the URL, if the server has auth and there is one."""
+    gateway = request.app[GATEWAY]
+    if gateway.auth is None or "ticket" not in request.query:
+        return None
+    ticket = await credentials.redeem_ticket(gateway, request.query["ticket"])
+    gateway.quotas.spend(ticket.user, request.protocol)
+    return ticket
+
+
+async def reader(request: web.Request) -> User:
+    """The caller of a route that only reads, by ticket or by header."""
+    ticket = await holder(request)
+    return ticket.user if ticket else await caller(request)
+
+
+def read_cursor(text: str, field: str) -> commands.Subscribe:
+    """Read `<run_id>` or `<run_id>:<seq>`."""
+    run_id, _, after = text.partition(":")
+    try:
+        return commands.Subscribe.parse({"run_id": run_id, "after": after or None}, strict=False)
+    except Refusal:
+        raise Refusal("invalid", f"{field}: write a cursor as <run_id>:<seq>.") from None
