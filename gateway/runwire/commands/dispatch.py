@@ -56,7 +56,9 @@ def command_id(said: object) -> str | int | None:
 
 def read_command(said: object) -> commands.Command:
     if not isinstance(said, dict) or not isinstance(said.get("command"), str):
-        raise Refusal("invalid", 'command: send an object such as {"id": 1, "command": "ping"}.')
+        raise Refusal(
+            "invalid", 'command: send a JSON object such as {"id": 1, "command": "ping"}.'
+        )
     if said.get("id") is not None and command_id(said) is None:
         raise Refusal("invalid", "id: must be an integer, or a string of 200 characters at most.")
     for key in said.keys() - {"id", "command", "data"}:

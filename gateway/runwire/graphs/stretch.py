@@ -105,7 +105,7 @@ class Stretch:
                 )
         except GraphDrained:
             return Drained()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return failure(error, from_model=any(e is error for e in self._hooks.model_errors))
 
     async def mend(self) -> None:

@@ -81,7 +81,7 @@ async def _only_approval(gateway: Gateway, user: User, thread_id: str) -> str:
             raise Refusal("conflict", "This thread has no open approval.")
         case [only] if "required_scope" not in only:
             return only["approval_id"]
-    raise Refusal("invalid", "approval_id: name it, since it is guarded or is not the only one.")
+    raise Refusal("conflict", "Give `approval_id`: the approval is guarded, or not the only one.")
 
 
 async def _outcome(request: web.Request, user: User, run_id: str, after: int) -> web.StreamResponse:

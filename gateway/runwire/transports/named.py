@@ -40,7 +40,10 @@ async def _run_events(request: web.Request) -> web.StreamResponse:
 
 def last_event(request: web.Request) -> commands.Subscribe | None:
     given = request.headers.get(hdrs.LAST_EVENT_ID)
-    return sse.read_cursor(given, "Last-Event-ID") if given else None
+    cursor = sse.read_cursor(given, "Last-Event-ID") if given else None
+    if cursor and cursor.after is None:
+        raise Refusal("invalid", "Last-Event-ID: send the id of an event, as it was given.")
+    return cursor
 
 
 async def stream(
