@@ -9,14 +9,13 @@ import jwt
 import structlog
 from jwt.types import Options
 
-from runwire.access.identity import User
+from runwire.access.identity import User, is_identity
 from runwire.access.jwks import ALGORITHMS, KeySet
 from runwire.settings import Settings
 from runwire.startup import StartupError
 
 MIN_SECRET_BYTES = 32
 MAX_TOKEN_LENGTH = 32 * 1024
-MAX_IDENTITY_LENGTH = 200
 
 _CLOCK_SKEW = 30
 """Seconds by which an issuer's clock may be ahead. A token's expiry gets no such grace."""
@@ -108,11 +107,6 @@ def auth_from(settings: Settings) -> JwtAuth | None:
         issuer=settings.jwt_issuer or None,
         audience=settings.jwt_audience or None,
     )
-
-
-def is_identity(subject: str) -> bool:
-    """Whether `subject` can name a user in the database, in events and in the log."""
-    return 0 < len(subject) <= MAX_IDENTITY_LENGTH and subject.isprintable()
 
 
 def _user(claims: Mapping[str, Any]) -> User:

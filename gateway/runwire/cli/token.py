@@ -5,7 +5,8 @@ import time
 import click
 import jwt
 
-from runwire.access.jwt import MAX_IDENTITY_LENGTH, auth_from, is_identity
+from runwire.access.identity import is_identity
+from runwire.access.jwt import auth_from
 from runwire.cli.config import load_settings
 from runwire.startup import StartupError
 
@@ -30,9 +31,7 @@ from runwire.startup import StartupError
 def token(subject: str, scopes: tuple[str, ...], expires_in: int) -> None:
     """Print a token for the user SUBJECT, signed with RUNWIRE_JWT_SECRET."""
     if not is_identity(subject):
-        raise click.BadParameter(
-            f"must be 1 to {MAX_IDENTITY_LENGTH} printable characters", param_hint="SUBJECT"
-        )
+        raise click.BadParameter("must be 1 to 200 printable characters", param_hint="SUBJECT")
     try:
         settings = load_settings()
         auth_from(settings)  # Mint nothing from settings that the server would refuse.
