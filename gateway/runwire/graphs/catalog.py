@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import structlog
 from langchain_core.runnables import RunnableConfig
@@ -106,6 +106,17 @@ class Catalog:
         if name is None:
             raise Refusal("invalid", f"graph: name one. {choice}")
         raise Refusal("not_found", f"There is no graph {name!r}. {choice}")
+
+    def get_or_stand_in(self, name: str) -> Served:
+        """A graph that is no longer served cannot be opened, but its runs can still be ended."""
+
+        def refuse(config: RunnableConfig) -> NoReturn:
+            raise LookupError(f"the graph {name!r} is not served")
+
+        if name in self.graphs:
+            return self.graphs[name]
+        persistence = next(iter(self.graphs.values())).persistence
+        return Served(name, GraphSource(name, refuse), Policy(), Shape(), persistence)
 
     def exposure(self, name: str) -> Exposure:
         """What a graph opens. The runs of one that is no longer served can still be read."""

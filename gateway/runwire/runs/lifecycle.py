@@ -146,7 +146,7 @@ def cancel(change: Change, run: Run, why: events.Cancelled) -> None:
     if run.status == "waiting":
         legs.add(change.sql, Leg(run.key, change.now, repair=True))
     elif run.status == "queued":
-        legs.save(change.sql, run, repair=True)
+        legs.save(change.sql, run, repair=True, queued_at=change.now)
     run.cancel = why
     change.move(run, "cancelling")
 

@@ -113,7 +113,15 @@ class Scheduler:
         self, room: int, owners: Counter[str], change: Change
     ) -> tuple[list[Assignment], bool]:
         sated = [owner for owner, count in owners.items() if count >= self._share]
-        queued = legs.lock_queued(change.sql, self._catalog.graphs, sated, _CLAIM_AT_ONCE)
+        # Another node may serve a graph that this one does not, so give it time to come.
+        patience = self._settings.lease if change.sql.dialect.name == "postgresql" else 0
+        queued = legs.lock_queued(
+            change.sql,
+            graphs=self._catalog.graphs,
+            orphaned_at=change.now - patience,
+            except_owners=sated,
+            limit=_CLAIM_AT_ONCE,
+        )
         claimed: list[Assignment] = []
         for leg, run, thread in queued:
             if leg.repair or (len(claimed) < room and owners[run.owner] < self._share):
@@ -124,7 +132,7 @@ class Scheduler:
     def _start(self, work: Assignment, claimed_at: float) -> None:
         run = work.run
         writer = Writer(self._journal, run, self._settings, claimed_at)
-        served = self._catalog.graphs[run.graph]
+        served = self._catalog.get_or_stand_in(run.graph)
         executor = Executor(served, work, self._journal, writer, self._settings.max_attempts)
         if run.id in self._cancelled_meanwhile:
             executor.stop()

@@ -36,12 +36,15 @@ _EXPIRY: Mapping[str, dict[str, Any]] = {
 _LEASE = {dialect: _SAVE.values(expiry) for dialect, expiry in _EXPIRY.items()}
 
 _LEG, _RUN = len(_ALL.selected_columns), len(run_queries.ALL.selected_columns)
+_ORPHANED = legs.c.repair & (legs.c.queued_at <= bindparam("orphaned_at"))
 _QUEUED = (
     _ALL.add_columns(*run_queries.ALL.selected_columns)
     .add_columns(*selecting(threads, Thread).selected_columns)
     .join(runs, runs.c.key == legs.c.run_key)
     .join(threads, threads.c.id == runs.c.thread_id)
-    .where(legs.c.lease.is_(None), runs.c.graph.in_(bindparam("graphs", expanding=True)))
+    .where(
+        legs.c.lease.is_(None), runs.c.graph.in_(bindparam("graphs", expanding=True)) | _ORPHANED
+    )
     .order_by(legs.c.repair.desc(), legs.c.queued_at)
     .limit(bindparam("limit"))
     .with_for_update(skip_locked=True)
@@ -69,11 +72,19 @@ def remove(sql: Connection, run: Run) -> None:
 
 
 def lock_queued(
-    sql: Connection, graphs: Collection[str], except_owners: Collection[str], limit: int
+    sql: Connection,
+    *,
+    graphs: Collection[str],
+    orphaned_at: float,
+    except_owners: Collection[str],
+    limit: int,
 ) -> list[tuple[Leg, Run, Thread]]:
-    """Lock the next legs, with their runs and threads, passing over what others have locked."""
-    query = _QUEUED_EXCEPT if except_owners else _QUEUED
-    rows = sql.execute(query, {"graphs": [*graphs], "owners": [*except_owners], "limit": limit})
+    """Lock the next legs, with their runs and threads, passing over what others have locked.
+
+    They are of these graphs, or are cancels of any graph that have waited since `orphaned_at`.
+    """
+    given = {"graphs": [*graphs], "owners": [*except_owners], "orphaned_at": orphaned_at}
+    rows = sql.execute(_QUEUED_EXCEPT if except_owners else _QUEUED, {**given, "limit": limit})
     return [
         (Leg(*row[:_LEG]), Run(*row[_LEG : _LEG + _RUN]), Thread(*row[_LEG + _RUN :]))
         for row in rows
