@@ -33,7 +33,8 @@ def _account():
 class Postgres:
     """A context manager. Its methods block: beside a live server, use `asyncio.to_thread`."""
 
-    def __init__(self):
+    def __init__(self, fsync=False):
+        self._fsync = fsync
         self.port = free_port()
         self._binaries = _binaries()
         self._account = _account()
@@ -49,7 +50,7 @@ class Postgres:
         with (self._folder / "data" / "postgresql.conf").open("a") as configuration:
             configuration.write(
                 f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n"
-                "unix_socket_directories = ''\nfsync = off\nmax_connections = 300\n"
+                f"unix_socket_directories = ''\nfsync = {self._fsync}\nmax_connections = 300\n"
             )
         self.start()
         return self
@@ -67,6 +68,10 @@ class Postgres:
         if self._running:
             self._run("pg_ctl", "stop", "--wait", "--mode", mode)
             self._running = False
+
+    @property
+    def pid(self):
+        return int((self._folder / "data" / "postmaster.pid").read_text().split()[0])
 
     def url(self, name):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"

@@ -53,16 +53,20 @@ async def _serve(app: web.Application, listener: socket.socket) -> None:
         await runner.setup()
         site = web.SockSite(runner, listener, backlog=_BACKLOG)
         await site.start()
-        # What start-up made lives for ever, and streaming makes garbage without cycles.
-        gc.collect()
-        gc.freeze()
-        gc.set_threshold(50_000, 20, 100)
+        tune_collector()
         click.echo(f"Runwire is serving at {site.name}")
         await stopping.wait()
         click.echo("Runwire is stopping once its steps finish. Signal again to stop at once.")
         await drain(app)
     finally:
         await runner.cleanup()
+
+
+def tune_collector() -> None:
+    """What start-up made lives for ever, and streaming makes garbage without cycles."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 def _on_signal() -> asyncio.Event:
