@@ -1,0 +1,168 @@
+import re
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.tools import tool
+from playwright.async_api import expect
+
+from runwire.demo import GRAPHS, POLICIES
+from tests.browser.agents import STORY, asking, paying, slowly
+from tests.browser.console import by_name
+from tests.support.graphs import chat_graph
+from tests.support.model import Call, ScriptedModel
+from tests.support.waiting import Gate
+
+WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 360, "height": 700}
+ADA = Call("pay", {"to": "Ada", "amount": 5})
+
+RICH = """\
+### A heading out of order
+
+| Plan | Price |
+|---|---|
+| Free | 0 |
+
+- [x] a task, with `code` and [a link](http://localhost/)
+
+```
+a block of code, which is a good deal wider than the screen of any phone that is now on sale
+```
+"""
+
+RECORD_ANNOUNCEMENTS = """
+window.announced = [];
+new MutationObserver((changes) => {
+  for (const { target } of changes) {
+    const element = target.nodeType === Node.TEXT_NODE ? target.parentElement : target;
+    const region = element?.closest?.("[aria-live], [role=status], [role=alert], [role=log]");
+    if (region && region.ariaLive !== "off") window.announced.push(region.textContent);
+  }
+}).observe(document, { subtree: true, childList: true, characterData: true });
+"""
+
+
+async def audit(page, static):
+    """Fail on what axe-core finds in either theme, and on a page wider than its screen."""
+    if not await page.evaluate("'axe' in window"):
+        await page.evaluate((static / "node_modules/axe-core/axe.min.js").read_text("utf-8"))
+    for scheme in ("light", "dark"):
+        await page.emulate_media(color_scheme=scheme)
+        found = await page.evaluate("axe.run({ preload: false, resultTypes: ['violations'] })")
+        nodes = [(each["id"], node) for each in found["violations"] for node in each["nodes"]]
+        assert [(rule, node["html"], node["failureSummary"]) for rule, node in nodes] == []
+    overflowing = "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
+    assert await page.locator("html, .scroller").evaluate_all(overflowing) == 0
+
+
+@pytest.mark.parametrize("viewport", [WIDE, NARROW], ids=["wide", "narrow"])
+async def test_axe_finds_no_violation_on_any_view(static, serve, open_console, open_wire, viewport):
+    graphs = GRAPHS | {
+        "rich": chat_graph(ScriptedModel(RICH, RuntimeError("no"), ["Half", Gate()])),
+        "pay": paying(ADA, Call("pay", {"to": "Bob", "amount": 7}))[0],
+        "ask": asking("Which way?")[0],
+    }
+    server = await serve(graphs, auth=by_name, policy=POLICIES, default_graph="support")
+    token = "user-ada runwire:state:write"
+    wire = await open_wire(server, token=token)
+    for graph, message in [
+        *(("support", f"Where is order {order}?") for order in ("A1001", "A1013")),
+        ("research", "How?"),
+        *[("rich", "Hi")] * 2,
+    ]:
+        await (await wire.start(graph=graph, thread_id=graph, message=message)).ended()
+    for graph in ("support", "pay", "ask"):
+        await (await wire.start(graph=graph, thread_id=graph, message="Refund A1001")).waiting()
+    await wire.start(thread_id="rich", message="Hi")
+    await (await wire.start(graph="joke", thread_id="joke", input={"topic": "cats"})).ended()
+
+    console = await open_console(server.url, viewport=viewport)
+    page = console.page
+
+    async def visit(fragment, ready):
+        await page.goto(f"{server.url}/#{fragment}")
+        await expect(ready.first).to_be_visible()
+        await audit(page, static)
+
+    async def press(control, ready):
+        await control.first.click()
+        await expect(ready.first).to_be_visible()
+        await audit(page, static)
+
+    await visit("", page.get_by_label("Token"))
+    await console.sign_in(token)
+    await visit("", console.box)
+    await visit("thread=research", page.get_by_role("article", name="Sources"))
+    await visit("thread=rich", console.log.get_by_text("Half"))
+    await visit("thread=joke", page.get_by_role("article", name="Output"))
+    await visit("thread=pay", console.button("Send 2 decisions"))
+    await press(console.button("Edit", console.card), console.button("Save"))
+    await visit("thread=support", console.button("Approve refund"))
+    await console.card.get_by_label("Amount").fill("0")
+    await press(console.button("Approve refund"), page.get_by_text("above zero"))
+    await visit("dashboard", console.button("As JSON"))
+    await visit("thread=joke&history", page.get_by_text("Before generate_joke"))
+    await page.get_by_text("Before generate_joke").click()
+    await console.button("Edit and branch").click()
+    await press(page.get_by_text("Events", exact=True), page.get_by_text("created", exact=True))
+    await press(console.button("Delete thread"), page.get_by_role("dialog"))
+    await visit("thread=missing", page.get_by_text("There is nothing here"))
+    if viewport is NARROW:
+        await press(console.button("Menu"), page.get_by_role("link", name="Dashboard"))
+    await page.goto(f"{server.url}/eventsource.html")
+    await audit(page, static)
+
+
+async def test_live_regions_tell_of_steps_and_not_of_tokens(serve, open_console):
+    working = Gate()
+
+    @tool
+    async def pay() -> str:
+        """Pay."""
+        await working.wait()
+        return "Paid."
+
+    model = ScriptedModel(Call("pay"), slowly(STORY))
+    agent = create_agent(model, [pay], middleware=[HumanInTheLoopMiddleware({"pay": True})])
+    console = await open_console(
+        (await serve({"pay": agent})).url,
+        before=lambda page: page.add_init_script(RECORD_ANNOUNCEMENTS),
+    )
+    activity = console.page.get_by_role("status", name="Activity")
+    await console.say("Pay")
+    await console.button("Approve").click()
+    await expect(console.tools).to_contain_text("Running")
+    working.open()
+    await expect(activity).to_contain_text("Finished.")
+
+    announced = await console.page.evaluate("window.announced")
+    steps = ["working", "Waiting for approval", "Approved", "Done", "answering", STORY, "Finished"]
+    assert re.search(".*".join(steps), " ".join(announced))
+    assert len([words for words in announced if "word" in words]) == 1
+
+
+async def test_a_refund_can_be_done_by_keyboard_alone_on_a_phones_screen(serve_demo, open_console):
+    console = await open_console((await serve_demo()).url, viewport=NARROW)
+    keyboard = console.page.keyboard
+
+    async def tab_to(control, key="Tab"):
+        await expect(control).to_be_visible()
+        for _ in range(30):
+            if await control.evaluate("control => control === document.activeElement"):
+                return
+            await keyboard.press(key)
+        raise AssertionError(f"{key} never reached {control}")
+
+    await tab_to(console.box)
+    await keyboard.type("Refund order A1001\n")
+    await tab_to(console.card.get_by_label("Amount"), "Shift+Tab")
+    await keyboard.type("20\n")
+    await expect(console.answers).to_contain_text("Refunded $20.00")
+    await expect(console.card).to_be_focused()
+
+    await tab_to(console.button("Menu"), "Shift+Tab")
+    await keyboard.press("Enter")
+    await tab_to(console.page.get_by_role("link", name="Dashboard"))
+    await keyboard.press("Enter")
+    await expect(console.rows).to_have_count(1)
+    await expect(console.page.get_by_role("link", name="Dashboard")).to_be_hidden()

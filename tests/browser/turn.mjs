@@ -1,0 +1,19 @@
+// Usage: node turn.mjs URL. Takes one turn, with a fresh token at each request for one.
+
+import { Client } from "runwire";
+import WebSocket from "ws";
+
+let tokens = 0;
+const client = new Client({ url: process.argv[2], WebSocket, token: () => `token-${++tokens}` });
+const { run_id } = await client.command("start", { message: "Hi" });
+
+const phases = new Set();
+const snapshot = await new Promise((resolve) => {
+  client.run(run_id).subscribe(({ phase, snapshot }) => {
+    phases.add(phase);
+    if (phase === "completed") resolve(snapshot);
+  });
+});
+
+console.log(JSON.stringify({ phases: [...phases], snapshot, hasDom: "document" in globalThis }));
+client.close();
