@@ -92,12 +92,16 @@ def digest(value: object) -> str:
     return sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
 
-def parse(body: bytes | str, max_depth: int) -> Any:
+def parse(body: bytes | str) -> Any:
     """Parse a client's JSON, or raise `invalid`."""
     try:
-        value = orjson.loads(body)
+        return orjson.loads(body)
     except orjson.JSONDecodeError as error:
         raise Refusal("invalid", f"This is not valid JSON: {error}.") from None
+
+
+def within_depth(value: Any, max_depth: int) -> Any:
+    """Return parsed JSON, or raise `invalid` if it is nested too deep."""
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(max_depth):
         level = [

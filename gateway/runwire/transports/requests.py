@@ -50,7 +50,7 @@ async def body(request: web.Request) -> Any:
                 raise TooLarge(limit)
     except web.RequestPayloadError:
         raise Refusal("invalid", "The body is not encoded as its headers say.") from None
-    return values.parse(bytes(read) or b"{}", settings.max_command_depth)
+    return values.within_depth(values.parse(bytes(read) or b"{}"), settings.max_command_depth)
 
 
 async def body_object(request: web.Request) -> dict[str, Any]:

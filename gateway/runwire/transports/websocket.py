@@ -75,11 +75,13 @@ async def _answer(connection: Connection, message: WSMessage) -> None:
         try:
             if message.type is not WSMsgType.TEXT:
                 raise Refusal("invalid", "Send commands as text frames, not binary ones.")
-            said = values.parse(message.data, gateway.settings.max_command_depth)
+            said = values.parse(message.data)
             command_id = dispatch.command_id(said)
         finally:
             gateway.quotas.spend(connection.user, connection)
-        command = dispatch.read_command(said)
+        command = dispatch.read_command(
+            values.within_depth(said, gateway.settings.max_command_depth)
+        )
         with outbox.answering() if isinstance(command, _CAUSES_EVENTS) else nullcontext():
             outbox.say("ack", await _do(connection, command), id=command_id)
     except Exception as error:
