@@ -37,7 +37,8 @@ def gate():
 async def server(serve, gate):
     both = StateGraph(MessagesState)
     for side in ("left", "right"):
-        both.add_node(side, lambda state: interrupt("Well?")).add_edge(START, side)
+        both.add_node(side, lambda state: {"messages": [("ai", interrupt("Well?"))]})
+        both.add_edge(START, side)
     graphs = {
         "chat": chat_graph(ScriptedModel(echo)),
         "held": chat_graph(ScriptedModel([gate, "At last."])),
@@ -197,3 +198,13 @@ async def test_runwire_works_mounted_in_another_application(
     foreign = {"Origin": "https://elsewhere.example"}
     async with http.post(site.make_url("/form"), data={"name": "Ada"}, headers=foreign) as response:
         assert await response.text() == "Ada", "Runwire's guard reached the host's own routes"
+
+
+async def test_a_streamed_resume_does_not_repeat_what_an_earlier_answer_gave(server, post, listen):
+    asked = await post("/chat", graph="both", message="Hi")
+
+    for approval, text in zip(asked["approvals"], ("One.", "Two."), strict=True):
+        answer = {"approval_id": approval["approval_id"], "resume": text}
+        seen = await (await listen(f"{server.url}/resume", body=answer)).rest()
+
+        assert [message.data["text"] for message in seen if message.event == "token"] == [text]

@@ -53,6 +53,7 @@ async def resume(gateway: Gateway, user: User, command: commands.Resume) -> Reco
             lifecycle.decide(
                 change, run, approval, "answered", **more, value=value, by=user.identity
             )
+            sent[approval.id]["after"] = run.seq
             approval.answer, approval.delivery = sent[approval.id], "inbox"
             show_update(change, run, approval.answer.get("update"))
         if fresh:

@@ -140,6 +140,8 @@ class Answer(TypedDict):
     value: Any
     digest: str
     update: NotRequired[dict[str, Any]]
+    after: NotRequired[int]
+    """The run's `seq` when the answer came: what it caused is above that."""
 
 
 @dataclass

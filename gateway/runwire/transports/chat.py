@@ -16,7 +16,7 @@ from runwire.commands.listing import list_approvals
 from runwire.commands.reading import get_run
 from runwire.commands.starting import start
 from runwire.delivery.waiting import until
-from runwire.store import runs
+from runwire.store import approvals, runs
 from runwire.transports import named, sse
 from runwire.transports.connection import CONNECTIONS
 from runwire.transports.requests import GATEWAY, body_object, caller, reply
@@ -68,9 +68,9 @@ async def _resume(request: web.Request) -> web.StreamResponse:
     run = await gateway.database.read(partial(runs.get, run_id=run_id))
     if run and not permissions.can_read(user, run.owner):
         return reply({"status": run.status})
-    snapshot = await get_run(gateway, user, commands.GetRun(run_id=run_id))
-    asked = next(each for each in snapshot["approvals"] if each["approval_id"] == approval_id)
-    return await _outcome(request, user, run_id, after=asked["seq"])
+    approval = await gateway.database.read(partial(approvals.get, approval_id=approval_id))
+    after = approval.answer.get("after", 0) if approval and approval.answer else 0
+    return await _outcome(request, user, run_id, after)
 
 
 async def _only_approval(gateway: Gateway, user: User, thread_id: str) -> str:
