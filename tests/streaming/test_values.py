@@ -137,3 +137,13 @@ async def test_a_run_that_says_too_much_ends_with_too_large(wire_to, limit, writ
     run = await turn(wire, "60000", status="failed", thread_id="t")
     assert run.snapshot["error"]["code"] == "too_large"
     await turn(wire, "45000", thread_id="t")
+
+
+async def test_an_answer_too_large_for_one_event_is_not_left_streaming(wire_to):
+    model = ScriptedModel(("x" * 999 + " ") * 60, "Short.")
+    wire = await wire_to(chat_graph(model), max_event_bytes=50_000)
+
+    run = await turn(wire, status="failed", thread_id="t")
+
+    assert run.snapshot["error"]["code"] == "too_large"
+    assert answers(await turn(wire, thread_id="t")) == ["Short."]

@@ -135,6 +135,8 @@ class Writer:
         encoded = _encode(data)
         limits, size = self._settings, self._size + len(encoded)
         if checked and len(encoded) > limits.max_event_bytes:
+            if event == "message":  # Its tokens must not be left waiting for a final word.
+                self._push("retract", {"message_id": data["message_id"]})
             if self.closing:
                 return
             raise _too_large()
