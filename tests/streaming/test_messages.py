@@ -12,6 +12,7 @@ from langchain_core.messages import (
 from langgraph.func import entrypoint
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.graph.ui import push_ui_message
 from langgraph.types import Command, Overwrite, RetryPolicy, Send
 
 from runwire import Policy
@@ -216,3 +217,33 @@ async def test_history_that_comes_with_the_input_is_not_news(wire_to):
     history = [["user", "Before"], ["assistant", "Old."], ["user", "Now"]]
 
     assert answers(await turn(wire, input={"messages": history})) == ["New."]
+
+
+async def test_an_entrypoint_that_remembers_plain_dicts_shows_only_what_is_new(wire_to):
+    @entrypoint()
+    def chat(state, previous=None):
+        reply = {"role": "assistant", "content": echo(state["messages"])}
+        messages = [*(previous or []), *state["messages"], reply]
+        return entrypoint.final(value={"messages": messages}, save=messages)
+
+    wire = await wire_to(chat)
+
+    for number in "123":
+        assert answers(await turn(wire, number, thread_id="t")) == [f"You said: {number}"]
+
+
+async def test_a_node_that_its_retry_policy_runs_again_takes_back_what_it_showed(wire_to):
+    model = ScriptedModel("Not good enough.", "The answer.")
+
+    async def chat(state):
+        push_ui_message("card", {}, state_key=None)
+        reply = await model.ainvoke(state["messages"])
+        if len(model.histories) == 1:
+            raise ConnectionError
+        return {"messages": [reply]}
+
+    retry = RetryPolicy(initial_interval=0.01, jitter=False)
+    builder = StateGraph(MessagesState).add_node(chat, retry_policy=retry).add_edge(START, "chat")
+    run = await turn(await wire_to(builder))
+
+    assert (answers(run), len(run.snapshot["ui"])) == (["The answer."], 1)

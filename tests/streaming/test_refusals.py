@@ -144,3 +144,14 @@ async def test_an_input_that_the_graph_cannot_take_is_refused_at_once(wire_to, b
 
     assert (refusal["code"], refusal["message"][:5]) == ("invalid", "input")
     assert (await turn(wire, thread_id="t")).snapshot["answer"] == "Hello."
+
+
+async def test_a_node_that_calls_exit_does_not_take_the_server_with_it(spawn, open_wire, tmp_path):
+    (tmp_path / "quits.py").write_text(
+        "import sys\n"
+        "from tests.support.graphs import chain\n"
+        "graph = chain(('quit', lambda state: sys.exit(2)))\n"
+    )
+    wire = await open_wire(await spawn("quits.py:graph"))
+
+    assert (await turn(wire, status="failed")).snapshot["error"]["code"] == "graph_error"

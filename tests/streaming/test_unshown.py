@@ -133,3 +133,16 @@ async def test_a_structured_response_is_output_and_not_a_tool_card(wire_to):
 
     assert run.snapshot["output"] == {"structured_response": {"spam": True}}
     assert run.snapshot["tools"] == answers(run) == []
+
+
+async def test_the_json_of_a_structured_output_call_is_not_an_answer(wire_to, provider):
+    api = await provider('{"desk": "PRIVATE"}', "Hello.")
+    schema = {"title": "Route", "type": "object", "properties": {"desk": {"type": "string"}}}
+
+    async def route(state):
+        await api.model().with_structured_output(schema).ainvoke(state["messages"])
+
+    wire = await wire_to(chain(route, chat_node(api.model())))
+
+    assert answers(await turn(wire)) == ["Hello."]
+    assert "PRIVATE" not in repr(wire.received)
