@@ -17,6 +17,9 @@ from runwire_protocol import Refusal, commands, results
 
 routes = web.RouteTableDef()
 
+# Room for any `auth`. Parsing megabytes of JSON holds the loop, which a stranger must not do.
+_MAX_ANONYMOUS_BYTES = 64 * 1024
+
 # What these do may reach the outbox before they return, and their `ack` must go first.
 _CAUSES_EVENTS = Starting | commands.Cancel | commands.Resume | commands.UpdateState
 
@@ -75,6 +78,8 @@ async def _answer(connection: Connection, message: WSMessage) -> None:
         try:
             if message.type is not WSMsgType.TEXT:
                 raise Refusal("invalid", "Send commands as text frames, not binary ones.")
+            if connection.user is None and len(message.data) > _MAX_ANONYMOUS_BYTES:
+                raise Refusal("unauthenticated", "Send `auth` first.")
             said = values.parse(message.data)
             command_id = dispatch.command_id(said)
         finally:
