@@ -3,7 +3,9 @@ import logging
 import pytest
 import structlog
 
-from runwire import logs
+from runwire import JwtAuth, logs
+from tests.security.desk import Desk
+from tests.security.tokens import SECRET
 
 
 @pytest.fixture
@@ -24,3 +26,19 @@ def log_to():
     structlog.reset_defaults()
     if before:
         structlog.configure(**before)
+
+
+@pytest.fixture
+def serve_with_auth(serve):
+    """As `serve`, for the tokens that `mint` makes."""
+    return lambda graphs, **settings: serve(graphs, JwtAuth(SECRET), **settings)
+
+
+@pytest.fixture
+def desk():
+    return Desk()
+
+
+@pytest.fixture
+async def desk_server(serve_with_auth, desk):
+    return await serve_with_auth(desk.graphs, policy=desk.policy)

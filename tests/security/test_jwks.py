@@ -11,8 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from runwire.access import jwks
 from runwire.access.jwt import JwtAuth
 from runwire_protocol import Refusal
-
-from .tokens import SECRET, mint
+from tests.security.tokens import SECRET, mint
 
 SPACING = 0.05
 

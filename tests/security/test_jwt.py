@@ -11,8 +11,7 @@ from jwt.utils import base64url_encode
 from runwire.access.jwt import JwtAuth, auth_from
 from runwire.settings import Settings
 from runwire.startup import StartupError
-
-from .tokens import SECRET, mint
+from tests.security.tokens import SECRET, mint
 
 PRIVATE_KEY = ec.generate_private_key(ec.SECP256R1())
 PEM = PRIVATE_KEY.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)

@@ -1,0 +1,19 @@
+"""Every command and route, for the test of permissions and leaks.
+
+To cover another API, write its entries in a module here and add them below.
+"""
+
+from tests.security.entries import commands, routes
+
+ENTRIES = [*commands.ENTRIES, *routes.ENTRIES]
+
+PREFIXES_WITHOUT_ENTRIES = ("/langgraph",)
+"""Routes that the completeness check leaves out."""
+
+# A route is tried once. A command is tried on each transport that carries it.
+CASES = [
+    (entry, transport)
+    for entry in ENTRIES
+    for transport in ("websocket", "sse")
+    if (transport == "sse" if "/" in entry.name else transport != "sse" or not entry.socket_only)
+]

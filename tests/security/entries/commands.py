@@ -1,0 +1,175 @@
+"""An entry for each command."""
+
+from runwire_protocol import Refusal
+from tests.security.desk import APPROVE, IN_STATE, PRIVATE_STATE, RAW_MODES
+from tests.security.entries.entry import Entry, require_listed
+from tests.security.scene import (
+    OWNERS,
+    READERS,
+    SIGNED_IN,
+    STATE_READERS,
+    STATE_WRITERS,
+)
+
+NOTES = {"notes": "edited"}
+BUSY = ("reject", "enqueue", "interrupt", "rollback")
+
+
+def _data(scene, ids, data):
+    """`ids` are fields of the scene. `from_run_id` takes its `run_id`."""
+    return {name: getattr(scene, name.removeprefix("from_")) for name in ids} | data
+
+
+def asks(command, *ids, **data):
+    async def attempt(caller, scene):
+        await caller.wire.ask(command, **_data(scene, ids, data))
+
+    return attempt
+
+
+def starts(command, *ids, **data):
+    async def attempt(caller, scene):
+        run = await caller.wire.start(command, **_data(scene, ids, data))
+        if data.get("if_busy") != "enqueue":
+            await run.until(lambda: run.all("interrupt") or set(run.names) & {"done", "error"})
+
+    return attempt
+
+
+def lists(command, *ids):
+    async def attempt(caller, scene):
+        require_listed(scene, await caller.wire.ask(command, **_data(scene, ids, {})))
+
+    return attempt
+
+
+def subscribes(after):
+    async def attempt(caller, scene):
+        await caller.wire.subscribe(scene.run_id, after)
+
+    return attempt
+
+
+def watches(*ids):
+    async def attempt(caller, scene):
+        watch = await caller.wire.watch(**_data(scene, ids, {}))
+        await caller.wire.unwatch(watch)
+        require_listed(scene, watch.runs)
+
+    return attempt
+
+
+def resumes(**data):
+    async def attempt(caller, scene):
+        await caller.wire.ask("resume", answers={scene.approval_id: APPROVE}, **data)
+
+    return attempt
+
+
+async def authenticates(caller, scene):
+    bearer = caller.wire.http.headers.get("Authorization", "Bearer nothing")
+    await caller.wire.ask("auth", token=bearer.removeprefix("Bearer "))
+
+
+async def unwatches(caller, scene):
+    await caller.wire.unwatch(await caller.wire.watch())
+
+
+async def cancels(caller, scene):
+    await caller.wire.ask("cancel", run_id=scene.run_id)
+    await (await caller.wire.subscribe(scene.run_id)).ended()
+
+
+async def finds_it_busy(caller, scene):
+    nack = await caller.wire.refused("start", thread_id=scene.thread_id, message="finish")
+    if nack["code"] != "thread_busy":
+        raise Refusal(nack["code"], nack["message"])
+
+
+def start(variant, allowed, *, course="finish", reveals=frozenset(), **data):
+    said = {} if "input" in data else {"message": "finish"}
+    attempt = starts("start", "thread_id", **said, **data)
+    return Entry("start", attempt, allowed, course, variant, reveals)
+
+
+def replays(**data):
+    return starts("replay", "thread_id", "checkpoint_id", **data)
+
+
+def updates_state():
+    return asks("update_state", "thread_id", values=NOTES)
+
+
+REVIEWER = frozenset({"reviewer"})
+NOBODY = frozenset()
+HUMAN = {"messages": [{"role": "user", "content": "finish"}]}
+
+ENTRIES = [
+    Entry("auth", authenticates, SIGNED_IN, socket_only=True),
+    Entry("ping", asks("ping"), SIGNED_IN),
+    Entry("list_graphs", asks("list_graphs"), SIGNED_IN),
+    # Following
+    Entry(
+        "subscribe", subscribes(None), READERS, variant="for a snapshot", reveals={PRIVATE_STATE}
+    ),
+    Entry("subscribe", subscribes(0), READERS, variant="from the start", reveals=IN_STATE),
+    Entry("subscribe", subscribes(0), READERS, "fail", "to a failure"),
+    Entry("subscribe", subscribes(0), READERS, "ask", "to an approval"),
+    Entry("subscribe", subscribes(0), READERS, "refund", "to a guarded approval"),
+    Entry("unsubscribe", asks("unsubscribe", "run_id"), SIGNED_IN, socket_only=True),
+    Entry("watch", watches(), READERS, "ask"),
+    Entry("watch", watches("thread_id"), READERS, "ask", "one thread"),
+    Entry("watch", watches(), READERS | REVIEWER, "refund", "a guarded approval"),
+    Entry("unwatch", unwatches, SIGNED_IN, socket_only=True),
+    # Reading
+    Entry("get_run", asks("get_run", "run_id"), READERS, reveals={PRIVATE_STATE}),
+    Entry("get_run", asks("get_run", "run_id"), READERS, "refund", "with a guarded approval"),
+    Entry("get_thread", asks("get_thread", "thread_id"), READERS, reveals={PRIVATE_STATE}),
+    Entry("get_thread", asks("get_thread", "thread_id"), READERS, "refund", "that is guarded"),
+    Entry("get_history", asks("get_history", "thread_id"), READERS),
+    Entry("get_history", asks("get_history", "thread_id"), READERS, "fail", "of a failure"),
+    Entry(
+        "get_history",
+        asks("get_history", "thread_id", values=True),
+        STATE_READERS,
+        variant="with values",
+        reveals=IN_STATE,
+    ),
+    Entry("get_state", asks("get_state", "thread_id"), STATE_READERS, reveals=IN_STATE),
+    Entry("list_runs", lists("list_runs"), READERS, "ask"),
+    Entry("list_runs", lists("list_runs", "thread_id"), READERS, "refund", "of a guarded thread"),
+    Entry("list_threads", lists("list_threads"), READERS, "refund"),
+    Entry("list_approvals", lists("list_approvals"), READERS, "ask"),
+    Entry("list_approvals", lists("list_approvals"), READERS | REVIEWER, "refund", "guarded"),
+    # Running
+    Entry("start", starts("start", graph="desk", message="fail"), SIGNED_IN, variant="a thread"),
+    start("a turn", OWNERS, reveals={PRIVATE_STATE}),
+    start("with human input", OWNERS, input=HUMAN),
+    start("with any input", STATE_WRITERS, input=HUMAN | NOTES),
+    start("with raw modes", OWNERS & STATE_READERS, modes=[*RAW_MODES, "events"], reveals=IN_STATE),
+    start("with a breakpoint before", STATE_WRITERS, interrupt_before=["plan"]),
+    start("with a breakpoint after", STATE_WRITERS, interrupt_after=["plan"]),
+    Entry("start", finds_it_busy, OWNERS, "ask", "on a busy thread"),
+    *(start(f"with {way}", OWNERS, course="ask", if_busy=way) for way in BUSY[1:]),
+    Entry("cancel", cancels, OWNERS | {"admin"}, "refund"),
+    Entry("retry", starts("retry", "from_run_id"), OWNERS, "fail"),
+    Entry("fork", starts("fork", "from_run_id"), OWNERS),
+    Entry("delete_thread", asks("delete_thread", "thread_id"), OWNERS | {"admin"}),
+    # Deciding, and changing state
+    Entry("resume", resumes(), OWNERS, "ask"),
+    Entry("resume", resumes(update=NOTES), STATE_WRITERS, "ask", "with an update"),
+    Entry("resume", resumes(), REVIEWER, "refund", "a guarded approval"),
+    Entry(
+        "resume",
+        resumes(update=NOTES),
+        NOBODY,
+        "refund",
+        "a guarded approval with an update",
+        refusals={"reviewer": "forbidden"},
+    ),
+    Entry("replay", replays(), STATE_WRITERS, reveals=IN_STATE),
+    Entry("replay", replays(update=NOTES), STATE_WRITERS, variant="with an update"),
+    Entry("replay", replays(update=NOTES), NOBODY, "refund", "with an update, past a guard"),
+    Entry("update_state", updates_state(), STATE_WRITERS),
+    Entry("update_state", updates_state(), NOBODY, "refund", "past a guard"),
+]

@@ -1,0 +1,41 @@
+"""Each command and route, tried as each kind of caller: what they may do, and what they see."""
+
+import pytest
+
+from runwire_protocol.commands import COMMANDS
+from tests.security.desk import markers_in
+from tests.security.entries import CASES, ENTRIES, PREFIXES_WITHOUT_ENTRIES
+from tests.security.scene import CALLERS, STATE_READERS, THEIRS_TO_DECIDE, Caller, Scene, token_of
+
+
+async def test_every_command_and_route_has_an_entry(desk_server):
+    routes = {
+        f"{route.method} {route.resource.canonical}"
+        for route in desk_server.app.router.routes()
+        # HEAD has its GET's handler, and a preflight has none of Runwire's.
+        if route.method not in ("HEAD", "OPTIONS")
+        and not route.resource.canonical.startswith(PREFIXES_WITHOUT_ENTRIES)
+    }
+    assert {entry.name for entry in ENTRIES} == set(COMMANDS) | routes
+
+
+@pytest.mark.parametrize(("entry", "way"), CASES, ids=str)
+async def test_only_the_right_callers_get_through_and_nothing_private_leaks(
+    desk_server, open_wire, entry, way
+):
+    alice = await open_wire(desk_server, token=token_of("owner with state:write"))
+    outcomes, heard, scene = {}, {}, None
+    for name in CALLERS:
+        if scene is None:
+            scene = await Scene.reach(alice, entry.course)
+            before = await scene.trace(alice)
+        caller = Caller(await open_wire(desk_server, way, token=token_of(name)))
+        outcomes[name] = await entry.outcome(caller, scene)
+        heard[name] = markers_in(caller.heard) - THEIRS_TO_DECIDE.get(name, set())
+        if await scene.trace(alice) != before:
+            assert outcomes[name] == "ok", f"{name} was refused, yet changed the thread"
+            scene = None
+
+    assert outcomes == {name: entry.expected(name) for name in CALLERS}
+    assert {name: heard[name] for name in CALLERS.keys() - STATE_READERS if heard[name]} == {}
+    assert heard["owner with state:write"] >= entry.reveals

@@ -1,0 +1,65 @@
+"""Markers in live streams and decisions. `test_entries` looks for them behind every route."""
+
+import pytest
+
+from tests.security.desk import (
+    APPROVE,
+    ASKED_ARGUMENT,
+    GUARDED_ARGUMENT,
+    IN_STATE,
+    RAW_MODES,
+    markers_in,
+)
+from tests.security.scene import READERS, STATE_READERS, THEIRS_TO_DECIDE, Caller, Scene, token_of
+
+
+@pytest.mark.parametrize("course", ["ask", "refund"])
+async def test_one_live_run_shows_each_follower_their_own_share(desk_server, connect, course):
+    wires = {name: await connect(desk_server, token=token_of(name)) for name in READERS}
+    wires["reviewer"] = await connect(desk_server, token=token_of("reviewer"))
+    watches = [await wire.watch() for wire in wires.values()]
+    scene = await Scene.reach(wires["owner with state:write"], course)
+    runs = [await wires[name].subscribe(scene.run_id, 0) for name in READERS]
+    decider = "owner" if course == "ask" else "reviewer"
+    await wires[decider].ask("resume", answers={scene.approval_id: APPROVE})
+    for run in runs:
+        await run.completed()
+    await watches[0].sees(scene.run_id, "completed")
+    for wire in wires.values():
+        await wire.ask("list_approvals")
+
+    argument = ASKED_ARGUMENT if course == "ask" else GUARDED_ARGUMENT
+    for name, wire in wires.items():
+        found = markers_in(Caller(wire).heard)
+        if name in STATE_READERS:
+            assert argument in found, name
+            assert len(found & IN_STATE) >= 5, name
+        else:
+            assert found == THEIRS_TO_DECIDE.get(name, set()) & {argument}, name
+
+
+async def test_an_edited_answer_to_a_guarded_approval_stays_with_the_reviewer(desk_server, connect):
+    alice = await connect(desk_server, token=token_of("owner"))
+    rita = await connect(desk_server, token=token_of("reviewer"))
+    run = await alice.start(graph="bank", message="refund")
+    [card] = await run.waiting()
+    assert (card["action"], card["target"]) == ("Refund", "M***")
+    action = {"name": "refund", "args": {"account": GUARDED_ARGUMENT + "_2"}}
+    edit = {"decisions": [{"type": "edit", "edited_action": action}]}
+    await rita.ask("resume", answers={card["approval_id"]: edit})
+    decision = (await run.completed())["approvals"][0]["decision"]
+    assert (decision["verdicts"], decision["by"]) == (["edited"], "rita")
+
+    await alice.ask("get_thread", thread_id=run.thread_id)
+    await alice.ask("delete_thread", thread_id=run.thread_id)
+    [record] = (await alice.ask("list_approvals"))["items"]
+    assert record["decision"]["by"] == "rita"
+    assert markers_in(Caller(alice).heard) == set()
+
+
+async def test_asking_for_raw_modes_opens_nothing(desk_server, connect):
+    alice = await connect(desk_server, token=token_of("owner"))
+    reply = await alice.send("start", graph="desk", message="finish", modes=RAW_MODES)
+    if reply["event"] == "ack":
+        await (await alice.subscribe(reply["data"]["run_id"], 0)).completed()
+    assert markers_in(Caller(alice).heard) == set()
