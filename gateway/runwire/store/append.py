@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from runwire.store import log
+from runwire.store.prepared import driver
 from runwire.store.rows import Chunk, Run
 
 
@@ -85,23 +86,19 @@ def _advance(sql: Connection, batches: Sequence[Batch]) -> dict[int, int]:
         (b.run.key, b.run.lease, b.number, len(b.events), b.size, _last(b.checkpoint_ids))
         for b in batches
     ]
-    driver = _driver(sql)
+    execute = driver(sql).execute
     if sql.dialect.name == "sqlite":
-        return dict(pair for row in rows for pair in driver.execute(_ADVANCE_SQLITE, row))
-    return dict(driver.execute(_ADVANCE_POSTGRES, _columns(rows)).fetchall())
+        return dict(pair for row in rows for pair in execute(_ADVANCE_SQLITE, row))
+    return dict(execute(_ADVANCE_POSTGRES, _columns(rows)).fetchall())
 
 
 def _insert(sql: Connection, statements: dict[str, str], rows: Sequence[_Row]) -> None:
     if not rows:
         return
     if sql.dialect.name == "sqlite":
-        _driver(sql).executemany(statements["sqlite"], rows)
+        driver(sql).executemany(statements["sqlite"], rows)
     else:
-        _driver(sql).execute(statements["postgresql"], _columns(rows))
-
-
-def _driver(sql: Connection) -> Any:
-    return sql.connection.driver_connection
+        driver(sql).execute(statements["postgresql"], _columns(rows))
 
 
 def _columns(rows: Sequence[_Row]) -> list[list[Any]]:

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
+from runwire.store.prepared import Prepared
 from runwire.store.rows import CheckpointRef, selecting
 from runwire.store.tables import checkpoints
 
 _OF_THREAD = checkpoints.c.thread_id == bindparam("thread_id")
 _ALL = selecting(checkpoints, CheckpointRef).where(_OF_THREAD)
 _GET = _ALL.where(checkpoints.c.id == bindparam("id"))
-_NEWEST = select(func.max(checkpoints.c.id)).where(_OF_THREAD)
+_NEWEST = Prepared(select(func.max(checkpoints.c.id)).where(_OF_THREAD))
 _COUNT = select(func.count()).where(_OF_THREAD)
 
 
@@ -25,7 +26,7 @@ def add(sql: Connection, refs: Sequence[CheckpointRef]) -> None:
 
 
 def newest(sql: Connection, thread_id: str) -> str | None:
-    found: str | None = sql.scalar(_NEWEST, {"thread_id": thread_id})
+    found: str | None = _NEWEST.scalar(sql, {"thread_id": thread_id})
     return found
 
 

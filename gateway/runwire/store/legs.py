@@ -1,6 +1,7 @@
 """Queries on legs and their leases. Leases run on the database's clock, which all nodes share."""
 
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import (
@@ -10,12 +11,14 @@ from sqlalchemy import (
     delete,
     func,
     insert,
+    literal,
     literal_column,
     select,
     update,
 )
 
 from runwire.store import runs as run_queries
+from runwire.store.prepared import Prepared
 from runwire.store.rows import Leg, Run, Thread, selecting
 from runwire.store.tables import legs, runs, threads
 
@@ -25,50 +28,37 @@ _CLOCKS = {
 }
 _ALL = selecting(legs, Leg)
 _OF_RUN = legs.c.run_key == bindparam("key")
-_GET = _ALL.where(_OF_RUN)
-_ADD = insert(legs)
-_SAVE = update(legs).where(_OF_RUN)
-_REMOVE = delete(legs).where(_OF_RUN)
+_GET = Prepared(_ALL.where(_OF_RUN))
+_ADD = Prepared(insert(legs))
+_SAVE = Prepared(update(legs).where(_OF_RUN))
+_REMOVE = Prepared(delete(legs).where(_OF_RUN))
 _EXPIRY: Mapping[str, dict[str, Any]] = {
     dialect: {"expires_at": clock + bindparam("seconds", type_=Double)}
     for dialect, clock in _CLOCKS.items()
 }
-_LEASE = {dialect: _SAVE.values(expiry) for dialect, expiry in _EXPIRY.items()}
+_LEASE = {
+    dialect: Prepared(update(legs).where(_OF_RUN).values(expiry))
+    for dialect, expiry in _EXPIRY.items()
+}
 
 _LEG, _RUN = len(_ALL.selected_columns), len(run_queries.ALL.selected_columns)
-_ORPHANED = legs.c.repair & (legs.c.queued_at <= bindparam("orphaned_at"))
-_QUEUED = (
-    _ALL.add_columns(*run_queries.ALL.selected_columns)
-    .add_columns(*selecting(threads, Thread).selected_columns)
-    .join(runs, runs.c.key == legs.c.run_key)
-    .join(threads, threads.c.id == runs.c.thread_id)
-    .where(
-        legs.c.lease.is_(None), runs.c.graph.in_(bindparam("graphs", expanding=True)) | _ORPHANED
-    )
-    .order_by(legs.c.repair.desc(), legs.c.queued_at)
-    .limit(bindparam("limit"))
-    .with_for_update(skip_locked=True)
-)
-_QUEUED_EXCEPT = _QUEUED.where(
-    legs.c.repair | runs.c.owner.not_in(bindparam("owners", expanding=True))
-)
 
 
 def get(sql: Connection, run: Run) -> Leg | None:
-    row = sql.execute(_GET, {"key": run.key}).first()
-    return Leg(*row) if row else None
+    rows = _GET(sql, {"key": run.key})
+    return Leg(*rows[0]) if rows else None
 
 
 def add(sql: Connection, leg: Leg) -> None:
-    sql.execute(_ADD, vars(leg))
+    _ADD(sql, vars(leg))
 
 
 def save(sql: Connection, run: Run, **changes: object) -> None:
-    sql.execute(_SAVE, {**changes, "key": run.key})
+    _SAVE(sql, {**changes, "key": run.key})
 
 
 def remove(sql: Connection, run: Run) -> None:
-    sql.execute(_REMOVE, {"key": run.key})
+    _REMOVE(sql, {"key": run.key})
 
 
 def lock_queued(
@@ -83,16 +73,33 @@ def lock_queued(
 
     They are of these graphs, or are cancels of any graph that have waited since `orphaned_at`.
     """
-    given = {"graphs": [*graphs], "owners": [*except_owners], "orphaned_at": orphaned_at}
-    rows = sql.execute(_QUEUED_EXCEPT if except_owners else _QUEUED, {**given, "limit": limit})
+    rows = _queued(tuple(graphs), tuple(except_owners), limit)(sql, {"orphaned_at": orphaned_at})
     return [
         (Leg(*row[:_LEG]), Run(*row[_LEG : _LEG + _RUN]), Thread(*row[_LEG + _RUN :]))
         for row in rows
     ]
 
 
+@lru_cache(64)
+def _queued(graphs: tuple[str, ...], except_owners: tuple[str, ...], limit: int) -> Prepared:
+    served = runs.c.graph.in_([literal(name) for name in graphs])
+    orphaned = legs.c.repair & (legs.c.queued_at <= bindparam("orphaned_at"))
+    query = (
+        _ALL.add_columns(*run_queries.ALL.selected_columns)
+        .add_columns(*selecting(threads, Thread).selected_columns)
+        .join(runs, runs.c.key == legs.c.run_key)
+        .join(threads, threads.c.id == runs.c.thread_id)
+        .where(legs.c.lease.is_(None), served | orphaned)
+    )
+    if except_owners:
+        sated = runs.c.owner.in_([literal(owner) for owner in except_owners])
+        query = query.where(legs.c.repair | ~sated)
+    query = query.order_by(legs.c.repair.desc(), legs.c.queued_at).limit(limit)
+    return Prepared(query.with_for_update(skip_locked=True))
+
+
 def lease(sql: Connection, run: Run, seconds: float) -> None:
-    sql.execute(_LEASE[sql.dialect.name], {"key": run.key, "lease": run.lease, "seconds": seconds})
+    _LEASE[sql.dialect.name](sql, {"key": run.key, "lease": run.lease, "seconds": seconds})
 
 
 def renew(sql: Connection, leases: Collection[str], seconds: float) -> set[str]:
@@ -111,7 +118,7 @@ def leased(sql: Connection, *, lapsed_only: bool) -> list[tuple[str, str]]:
 
 
 def has_lapsed(sql: Connection, run: Run) -> bool:
-    lapsed = _GET.where(legs.c.expires_at < _CLOCKS[sql.dialect.name]).with_for_update()
+    lapsed = _ALL.where(_OF_RUN, legs.c.expires_at < _CLOCKS[sql.dialect.name]).with_for_update()
     return sql.execute(lapsed, {"key": run.key}).first() is not None
 
 

@@ -6,6 +6,7 @@ from typing import Any, cast, get_args
 import orjson
 from sqlalchemy import Connection, bindparam, delete, func, select, text, update
 
+from runwire.store.prepared import Prepared
 from runwire.store.rows import Chunk, Run
 from runwire.store.tables import chunks, run_bodies, runs
 from runwire_protocol import Snapshot, events, fold
@@ -29,8 +30,8 @@ _BETWEEN = (
 )
 _SIZES = select(chunks.c.last_seq, func.length(chunks.c.body)).where(*_BETWEEN)
 _SIZES = _SIZES.order_by(chunks.c.last_seq).limit(_PAGE_CHUNKS)
-_CHUNKS = select(chunks.c.first_seq, chunks.c.last_seq, chunks.c.public, chunks.c.body)
-_CHUNKS = _CHUNKS.where(*_BETWEEN).order_by(chunks.c.last_seq)
+_WHOLE = select(chunks.c.first_seq, chunks.c.last_seq, chunks.c.public, chunks.c.body)
+_CHUNKS = Prepared(_WHOLE.where(*_BETWEEN).order_by(chunks.c.last_seq))
 _TAILS = text("""
     SELECT wanted.key, tail.* FROM unnest(CAST(:keys AS int8[]), CAST(:seqs AS int8[]))
         AS wanted (key, seq),
@@ -41,8 +42,8 @@ _TAILS = text("""
     ORDER BY wanted.key, tail.last_seq
 """)
 _OF_RUN = run_bodies.c.run_key == bindparam("key")
-_SNAPSHOT = select(run_bodies.c.snapshot).where(_OF_RUN)
-_SAVE_SNAPSHOT = update(run_bodies).where(_OF_RUN)
+_SNAPSHOT = Prepared(select(run_bodies.c.snapshot).where(_OF_RUN))
+_SAVE_SNAPSHOT = Prepared(update(run_bodies).where(_OF_RUN))
 
 
 def encode(run_id: str, first_seq: int, pending: Iterable[Event]) -> list[Chunk]:
@@ -80,7 +81,7 @@ def page(sql: Connection, run: Run, after: int) -> list[Chunk]:
                 total += size
                 if total >= _PAGE_BYTES:
                     break
-    return [Chunk(*row) for row in sql.execute(_CHUNKS, span)]
+    return [Chunk(*row) for row in _CHUNKS(sql, span)]
 
 
 def tails(sql: Connection, after: Mapping[int, int]) -> dict[int, list[Chunk]]:
@@ -94,7 +95,7 @@ def tails(sql: Connection, after: Mapping[int, int]) -> dict[int, list[Chunk]]:
 
 def snapshot(sql: Connection, run: Run) -> Snapshot:
     """The run as it stands: its stored snapshot, and the events since."""
-    stored = cast(Snapshot | None, sql.scalar(_SNAPSHOT, {"key": run.key}))
+    stored = cast(Snapshot | None, _SNAPSHOT.scalar(sql, {"key": run.key}))
     if stored and stored["seq"] >= run.seq:
         return stored
     return fold(envelopes(sql, run, stored["seq"] if stored else 0), stored)
@@ -112,7 +113,7 @@ def store_snapshot(sql: Connection, run: Run) -> int:
     """Bring the stored snapshot up to date, and return its size."""
     encoded = orjson.dumps(snapshot(sql, run))
     values = {"key": run.key, "snapshot": orjson.Fragment(encoded), "kept_since": run.ended_at}
-    sql.execute(_SAVE_SNAPSHOT, values)
+    _SAVE_SNAPSHOT(sql, values)
     return len(encoded)
 
 
@@ -132,5 +133,5 @@ def expire_some(sql: Connection, ended_before: float, budget: int = 200) -> bool
         budget -= sql.execute(some).rowcount
         if budget == 0:
             break
-        sql.execute(_SAVE_SNAPSHOT, {"key": key, "kept_since": None})
+        _SAVE_SNAPSHOT(sql, {"key": key, "kept_since": None})
     return bool(keys)

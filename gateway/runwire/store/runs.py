@@ -6,31 +6,32 @@ from typing import cast
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
+from runwire.store.prepared import Prepared
 from runwire.store.rows import Request, Run, selecting
 from runwire.store.tables import chunks, run_bodies, runs
 from runwire_protocol import RunStatus
 
 ALL = selecting(runs, Run)
 _UNFINISHED = runs.c.ended_at.is_(None)
-_GET = ALL.where(runs.c.id == bindparam("id"))
-_LOCK = _GET.with_for_update()
-_QUEUE = ALL.where(runs.c.thread_id == bindparam("thread_id"), _UNFINISHED).order_by(runs.c.key)
-_LOCK_QUEUE = _QUEUE.with_for_update()
-_LOCK_FRONT = _LOCK_QUEUE.limit(2)
-_SAVE = update(runs).where(runs.c.key == bindparam("which"))
+_ONE = ALL.where(runs.c.id == bindparam("id"))
+_GET, _LOCK = Prepared(_ONE), Prepared(_ONE.with_for_update())
+_WAITING = ALL.where(runs.c.thread_id == bindparam("thread_id"), _UNFINISHED).order_by(runs.c.key)
+_QUEUE, _LOCK_QUEUE = Prepared(_WAITING), Prepared(_WAITING.with_for_update())
+_LOCK_FRONT = Prepared(_WAITING.with_for_update().limit(2))
+_SAVE = Prepared(update(runs).where(runs.c.key == bindparam("which")))
 _ADD = {
-    "sqlite": sqlite.insert(runs).on_conflict_do_nothing().returning(runs.c.key),
-    "postgresql": postgresql.insert(runs).on_conflict_do_nothing().returning(runs.c.key),
+    name: Prepared(dialect.insert(runs).on_conflict_do_nothing().returning(runs.c.key))
+    for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
 }
-_ADD_BODY = insert(run_bodies)
-_REQUEST = select(run_bodies.c.request).where(run_bodies.c.run_key == bindparam("key"))
-_COUNT = select(func.count()).where(runs.c.owner == bindparam("owner"), _UNFINISHED)
+_ADD_BODY = Prepared(insert(run_bodies))
+_REQUEST = Prepared(select(run_bodies.c.request).where(run_bodies.c.run_key == bindparam("key")))
+_COUNT = Prepared(select(func.count()).where(runs.c.owner == bindparam("owner"), _UNFINISHED))
 
 
 def get(sql: Connection, run_id: str, *, lock: bool = False) -> Run | None:
     """Find a run, even a deleted one."""
-    row = sql.execute(_LOCK if lock else _GET, {"id": run_id}).first()
-    return Run(*row) if row else None
+    rows = (_LOCK if lock else _GET)(sql, {"id": run_id})
+    return Run(*rows[0]) if rows else None
 
 
 def get_many(sql: Connection, run_ids: Collection[str]) -> list[Run]:
@@ -43,35 +44,35 @@ def get_many(sql: Connection, run_ids: Collection[str]) -> list[Run]:
 def add(sql: Connection, run: Run, request: Request) -> bool:
     """Insert a run and give it its key, unless its id is taken."""
     values = {name: value for name, value in vars(run).items() if name != "key"}
-    key = sql.scalar(_ADD[sql.dialect.name], values)
+    key = _ADD[sql.dialect.name].scalar(sql, values)
     if key is None:
         return False
     run.key = key
-    sql.execute(_ADD_BODY, {"run_key": key, "request": request})
+    _ADD_BODY(sql, {"run_key": key, "request": request})
     return True
 
 
 def save(sql: Connection, key: int, changes: dict[str, object]) -> None:
-    sql.execute(_SAVE, {**changes, "which": key})
+    _SAVE(sql, {**changes, "which": key})
 
 
 def request(sql: Connection, run: Run) -> Request:
-    return cast(Request, sql.execute(_REQUEST, {"key": run.key}).scalar_one())
+    return cast(Request, _REQUEST.scalar(sql, {"key": run.key}))
 
 
 def queue(sql: Connection, thread_id: str, *, lock: bool = False) -> list[Run]:
     """A thread's unfinished runs, oldest first."""
-    rows = sql.execute(_LOCK_QUEUE if lock else _QUEUE, {"thread_id": thread_id})
+    rows = (_LOCK_QUEUE if lock else _QUEUE)(sql, {"thread_id": thread_id})
     return [Run(*row) for row in rows]
 
 
 def lock_front(sql: Connection, thread_id: str) -> list[Run]:
     """The first two of those."""
-    return [Run(*row) for row in sql.execute(_LOCK_FRONT, {"thread_id": thread_id})]
+    return [Run(*row) for row in _LOCK_FRONT(sql, {"thread_id": thread_id})]
 
 
 def count_unfinished(sql: Connection, owner: str) -> int:
-    return sql.execute(_COUNT, {"owner": owner}).scalar_one()
+    return int(_COUNT.scalar(sql, {"owner": owner}))
 
 
 def count_by_status(sql: Connection) -> dict[str, int]:

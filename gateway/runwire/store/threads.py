@@ -3,31 +3,32 @@
 from sqlalchemy import Connection, bindparam, delete, select, tuple_, update
 from sqlalchemy.dialects import postgresql, sqlite
 
+from runwire.store.prepared import Prepared
 from runwire.store.rows import Thread, selecting
 from runwire.store.tables import threads
 
 _ALL = selecting(threads, Thread)
-_GET = _ALL.where(threads.c.id == bindparam("id"))
-_LOCK = _GET.with_for_update()
-_SAVE = update(threads).where(threads.c.id == bindparam("which"))
+_ONE = _ALL.where(threads.c.id == bindparam("id"))
+_GET, _LOCK = Prepared(_ONE), Prepared(_ONE.with_for_update())
+_SAVE = Prepared(update(threads).where(threads.c.id == bindparam("which")))
 _ADD = {
-    "sqlite": sqlite.insert(threads).on_conflict_do_nothing().returning(threads.c.id),
-    "postgresql": postgresql.insert(threads).on_conflict_do_nothing().returning(threads.c.id),
+    name: Prepared(dialect.insert(threads).on_conflict_do_nothing().returning(threads.c.id))
+    for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
 }
 
 
 def get(sql: Connection, thread_id: str, *, lock: bool = False) -> Thread | None:
-    row = sql.execute(_LOCK if lock else _GET, {"id": thread_id}).first()
-    return Thread(*row) if row else None
+    rows = (_LOCK if lock else _GET)(sql, {"id": thread_id})
+    return Thread(*rows[0]) if rows else None
 
 
 def add(sql: Connection, thread: Thread) -> bool:
     """Insert a thread, unless its id is taken."""
-    return sql.execute(_ADD[sql.dialect.name], vars(thread)).first() is not None
+    return bool(_ADD[sql.dialect.name](sql, vars(thread)))
 
 
 def save(sql: Connection, thread_id: str, changes: dict[str, object]) -> None:
-    sql.execute(_SAVE, {**changes, "which": thread_id})
+    _SAVE(sql, {**changes, "which": thread_id})
 
 
 def remove(sql: Connection, thread_id: str) -> None:
