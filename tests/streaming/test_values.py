@@ -147,3 +147,21 @@ async def test_an_answer_too_large_for_one_event_is_not_left_streaming(wire_to):
 
     assert run.snapshot["error"]["code"] == "too_large"
     assert answers(await turn(wire, thread_id="t")) == ["Short."]
+
+
+async def test_a_state_key_keeps_a_scalar_that_jsonb_would_refuse_or_change(wire_to, database):
+    scalars = {"text": "a\0b", "nan": float("nan"), "inf": -float("inf"), "large": 1e20}
+
+    def read(state):
+        return {"messages": [("ai", repr({key: state[key] for key in scalars}))]}
+
+    state = TypedDict("State", {"messages": list} | dict.fromkeys(scalars, Any))
+    wire = await wire_to(
+        chain(("write", lambda _: scalars), ("ask", lambda _: interrupt("?")), read, state=state)
+    )
+
+    run = await wire.start(message="Hi")
+    [approval] = await run.waiting()
+    await wire.ask("resume", answers={approval["approval_id"]: {}})
+
+    assert (await settled(wire, run))["answer"] == repr(scalars)

@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
-from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.store.postgres.aio import AsyncPostgresStore
 from psycopg import AsyncConnection, OperationalError
 from psycopg.conninfo import conninfo_to_dict
@@ -15,6 +14,7 @@ from psycopg.rows import DictRow, dict_row
 from psycopg_pool import AsyncConnectionPool
 
 from runwire.graphs.persistence.backend import Persistence
+from runwire.graphs.persistence.postgres_saver import PostgresSaver
 
 _CONNECTIONS = 10
 _PATIENCE = 5
@@ -54,7 +54,7 @@ async def open_postgres(url: str, *, behind_pooler: bool) -> AsyncIterator[Persi
     )
     # Connecting directly first gives the cause of a failure, where the pool would only time out.
     async with await AsyncConnection[DictRow].connect(url, **options) as first, pool:
-        saver, store = AsyncPostgresSaver(pool), AsyncPostgresStore(pool)
+        saver, store = PostgresSaver(pool), AsyncPostgresStore(pool)
         # The saver's lock guards a single connection. On a pool it would only queue the legs.
         saver.lock = nullcontext()  # type: ignore[assignment]
         async with _setup_lock(first):
