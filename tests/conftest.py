@@ -73,7 +73,9 @@ def postgres():
 
 @pytest.fixture
 def postgres_url(postgres):
-    return postgres.create_database()
+    url = postgres.create_database()
+    yield url
+    postgres.discard(url)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

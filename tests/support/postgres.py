@@ -39,6 +39,7 @@ class Postgres:
         self._binaries = _binaries()
         self._account = _account()
         self._numbers = itertools.count(1)
+        self._discarded = []
         self._running = False
 
     def __enter__(self):
@@ -78,9 +79,15 @@ class Postgres:
 
     def create_database(self):
         """Return the URL of a new, empty database."""
+        while self._discarded:
+            self._execute(f"DROP DATABASE IF EXISTS {self._discarded.pop()} WITH (FORCE)")
         name = f"test_{next(self._numbers)}"
         self._execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+    def discard(self, url):
+        """Drop a database when the next is made, by which time its servers have stopped."""
+        self._discarded.append(url.rpartition("/")[2])
 
     def _execute(self, statement):
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
