@@ -81,3 +81,42 @@ test("watches share one that is wide enough, and each keeps its own runs' highes
     [],
   ]);
 });
+
+test("a listener that throws costs no other run its events", async () => {
+  const { client, socket } = fakeClient();
+  socket().greet();
+  client.run("a").subscribe(({ snapshot }) => {
+    if (snapshot) throw new Error("a bug in the app");
+  });
+  client.run("b").subscribe(listen);
+  await pass();
+  for (const { id } of socket().all("subscribe")) socket().say({ event: "ack", id, data: {} });
+  socket().say(created("a"), created("b"));
+
+  expect(client.run("b").get().phase).toBe("running");
+  await expect(pass()).rejects.toThrow("a bug in the app");
+});
+
+test("a thread is submitting until its new turn is shown, whichever read shows it", async () => {
+  const { client, socket } = fakeClient({ newId: () => "r" });
+  socket().greet();
+  const thread = client.thread("t");
+  const phases: string[] = [];
+  thread.subscribe(({ phase }) => phase !== phases.at(-1) && phases.push(phase));
+  await pass();
+  socket().reply("watch", "ack", { watch_id: "w" });
+  socket().say({ event: "runs", data: { watch_id: "w", runs: [] } });
+
+  const sent = thread.send("Hi");
+  socket().reply("start", "ack", { run_id: "r" });
+  await pass();
+  const run = { run_id: "r", thread_id: "t", seq: 1, status: "queued" };
+  socket().say({ event: "run", data: { ...run, watch_id: "w" } });
+  for (const { id } of socket().all("get_thread")) {
+    socket().say({ event: "ack", id, data: { runs: [{ ...run, siblings: ["r"] }] } });
+    await pass();
+  }
+  await sent;
+
+  expect(phases).toEqual(["idle", "submitting", "running"]);
+});

@@ -96,7 +96,7 @@ async def test_a_refund_must_be_positive_and_the_edited_amount_is_paid(serve_dem
     console = await open_console((await serve_demo()).url)
     await console.say("Refund order A1001")
     amount = console.card.get_by_label("Amount")
-    await expect(amount).to_have_value("129.5")
+    await expect(amount).to_have_value("129.50")
 
     for text, cause in [("0", "above zero"), ("12,50", "commas"), ("-5", "above zero")]:
         await amount.fill(text)
@@ -134,7 +134,9 @@ async def test_a_batch_is_decided_call_by_call_and_sent_together(serve, open_con
 
     await console.button("Approve").last.click()
     await expect(console.button("Send 2 decisions")).to_be_disabled()
+    await console.button("Approve").first.click()
     await console.button("Respond").first.click()
+    await expect(console.button("Send 2 decisions")).to_be_disabled()
     await console.card.get_by_role("textbox").fill("Paid in cash")
     await console.button("Save").click()
     await console.button("Send 2 decisions").click()

@@ -15,14 +15,14 @@ async def open_checkpoint(console, title):
 async def test_editing_a_checkpoints_state_makes_a_branch(serve_demo, open_console):
     console = await open_console((await serve_demo()).url)
     await console.choose("joke")
-    await console.page.get_by_label("Topic").fill("cats")
+    await console.page.get_by_label("Topic", exact=True).fill("cats")
     await console.button("Run").click()
     await console.reaches("completed")
 
     await open_checkpoint(console, "Before generate_joke")
     await expect(console.page.get_by_role("figure")).to_contain_text("cats on a Monday morning")
     await console.button("Edit and branch").click()
-    await console.page.get_by_label("Topic").fill("owls")
+    await console.page.get_by_label("Topic", exact=True).fill("owls")
     await console.button("Start the branch").click()
 
     output = console.log.get_by_role("article", name="Output")
@@ -40,7 +40,7 @@ async def test_a_conversation_replays_as_it_was_or_with_its_last_message_edited(
     await console.reaches("completed")
 
     await open_checkpoint(console, "Before chat")
-    await console.button("Replay from here").click()
+    await console.button("Replay").click()
     await expect(console.log).to_contain_text(re.compile("You said: Hi.*Branch 2 of 2"))
     await console.reaches("completed")
 
@@ -76,5 +76,5 @@ async def test_controls_that_a_scope_does_not_allow_are_absent(serve, open_conso
         await open_checkpoint(console, "Before chat")
         await expect(console.page.get_by_text("Parent", exact=True)).to_be_visible()
         await expect(console.page.get_by_role("figure")).to_have_count(states)
-        await expect(console.button("Replay from here")).to_have_count(replays)
+        await expect(console.button("Replay")).to_have_count(replays)
         await expect(console.button("Edit and branch")).to_have_count(replays)

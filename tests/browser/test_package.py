@@ -35,8 +35,7 @@ async def test_the_packed_client_runs_a_turn_in_node_and_refreshes_its_token(
     async def auth(token):
         if token == "token-2":
             gate.open()
-        # The server warns a minute before expiry, so the first token is warned of at once.
-        return User("ada", expires_at=time.time() + (61 if token == "token-1" else 3600))
+        return User("ada", expires_at=time.time() + (10 if token == "token-1" else 3600))
 
     server = await serve({"chat": chat_graph(ScriptedModel(["Hello", gate, " there"]))}, auth=auth)
     (tmp_path / "package.json").write_text("{}")
@@ -52,7 +51,7 @@ async def test_the_packed_client_runs_a_turn_in_node_and_refreshes_its_token(
     assert stored["answer"] == "Hello there"
     assert said["snapshot"] == stored
     assert said["phases"][-2:] == ["running", "completed"]
-    assert not said["hasDom"]
+    assert (said["sockets"], said["hasDom"]) == (1, False)
 
 
 async def test_the_hooks_hold_under_strict_mode(static, serve, open_console, tmp_path, monkeypatch):

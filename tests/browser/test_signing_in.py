@@ -24,7 +24,7 @@ async def test_an_ordinary_user_takes_each_demo_from_start_to_result(serve_demo,
     await console.reaches("completed")
 
     await console.choose("review")
-    await page.get_by_label("Topic").fill("naps")
+    await page.get_by_label("Topic", exact=True).fill("naps")
     await console.button("Run").click()
     await console.card.get_by_role("textbox").fill("Shorter")
     await console.button("Reject").click()
@@ -33,7 +33,7 @@ async def test_an_ordinary_user_takes_each_demo_from_start_to_result(serve_demo,
     await expect(output).to_contain_text(re.compile("A second look at naps.*PublishedYes"))
 
     await console.choose("joke")
-    await page.get_by_label("Topic").fill("cats")
+    await page.get_by_label("Topic", exact=True).fill("cats")
     await console.button("Run").click()
     await expect(output).to_contain_text("I wrote a joke about cats")
     await expect(page.get_by_role("list", name="Threads").get_by_role("link")).to_have_count(4)

@@ -1,9 +1,14 @@
 // Usage: node turn.mjs URL. Takes one turn, with a fresh token at each request for one.
 
 import { Client } from "runwire";
-import WebSocket from "ws";
+import Socket from "ws";
 
-let tokens = 0;
+let [sockets, tokens] = [0, 0];
+
+class WebSocket extends Socket {
+  number = ++sockets;
+}
+
 const client = new Client({ url: process.argv[2], WebSocket, token: () => `token-${++tokens}` });
 const { run_id } = await client.command("start", { message: "Hi" });
 
@@ -15,5 +20,6 @@ const snapshot = await new Promise((resolve) => {
   });
 });
 
-console.log(JSON.stringify({ phases: [...phases], snapshot, hasDom: "document" in globalThis }));
+const hasDom = "document" in globalThis;
+console.log(JSON.stringify({ phases: [...phases], snapshot, sockets, hasDom }));
 client.close();

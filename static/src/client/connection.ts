@@ -25,7 +25,7 @@ interface Attempt {
 }
 
 export interface ConnectionState {
-  /** `unauthenticated` lasts until `wake()` is called. `closed` is final. */
+  /** After `unauthenticated`, only `wake()` tries again. `closed` is final. */
   status: "connecting" | "open" | "reconnecting" | "unauthenticated" | "closed";
   /** This and what follows are those of the last link that opened. */
   transport?: Transport;
@@ -162,13 +162,13 @@ export class Connection {
 
   #lost(): void {
     const { transport, openedAt } = this.#current ?? {};
-    const worked = this.state.get().transport;
+    const { status, transport: worked } = this.state.get();
     const blocked =
       transport === "websocket" &&
       !openedAt &&
       (worked !== "websocket" || this.#failures >= FAILURES_BEFORE_FALLBACK);
     if (openedAt && Date.now() - openedAt > SETTLED_MS) this.#failures = 0;
-    this.#drop(worked ? "reconnecting" : "connecting");
+    this.#drop(status === "open" ? "reconnecting" : status);
     // A listener may have closed or woken the client.
     if (this.#current || this.state.get().status === "closed") return;
     if (blocked && this.#options.EventSource) this.#connect("sse");

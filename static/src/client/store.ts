@@ -28,7 +28,16 @@ export class Cell<T> implements Store<T> {
   set(value: T): void {
     if (value === this.#value) return;
     this.#value = value;
-    for (const notify of this.#listeners) notify();
+    for (const notify of this.#listeners) {
+      try {
+        notify();
+      } catch (error) {
+        // Thrown from here, it would cost other runs the rest of the frame.
+        setTimeout(() => {
+          throw error;
+        });
+      }
+    }
   }
 
   subscribe(listener: (value: T) => void): () => void {

@@ -49,6 +49,7 @@ export class Thread implements Store<ThreadState> {
   #sending: Phase | undefined;
   /** Counts reads of the transcript, so that only the newest is shown. */
   #reads = 0;
+  #reading: Promise<void> | undefined;
 
   constructor(id: string, client: Client, runs: Runs, watches: Watches) {
     this.id = id;
@@ -60,6 +61,7 @@ export class Thread implements Store<ThreadState> {
       return () => {
         unwatch();
         this.#reads++;
+        this.#reading = undefined;
         this.#follow([]);
       };
     });
@@ -134,20 +136,25 @@ export class Thread implements Store<ThreadState> {
       // A run gets its parent, and so its siblings, only when it leaves the queue.
       if (status !== "queued") this.#placed.add(run_id);
     }
-    const gone = runs.length === 0;
-    if (whole || gone || unplaced.length > 0) void this.#read();
+    // A watch never drops a run by itself, so an empty one means that the thread was deleted.
+    if (whole || runs.length === 0 || unplaced.length > 0) void this.#read();
   }
 
+  /** Resolves once a transcript is shown that is no older than this call. */
   async #read(): Promise<void> {
     if (!this.#state.active) return;
-    const read = ++this.#reads;
+    this.#reading = this.#readAndShow(++this.#reads);
+    await this.#reading;
+  }
+
+  async #readAndShow(read: number): Promise<void> {
     const branch = this.#branch;
     try {
       const [page, head = page] = await Promise.all([
         this.#page({ branch }),
         branch ? this.#page({ limit: 1 }) : undefined,
       ]);
-      if (read !== this.#reads) return;
+      if (read !== this.#reads) return this.#reading;
       const atHead = page.runs.at(-1)?.run_id === head.runs.at(-1)?.run_id;
       if (atHead) this.#branch = undefined;
       // Earlier pages stay if this one joins on to them.
@@ -157,7 +164,7 @@ export class Thread implements Store<ThreadState> {
       this.#show([...turns.slice(0, Math.max(joint, 0)), ...this.#turns(page)], { atHead });
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
-      if (read !== this.#reads) return;
+      if (read !== this.#reads) return this.#reading;
       this.#cursor = undefined;
       this.#show([], { atHead: true, refusal: error.code === "not_found" ? undefined : error });
     }

@@ -23,7 +23,8 @@ interface Props {
   chosen: CallDecision["type"] | null | undefined;
   errors: Errors | undefined;
   path: string;
-  onChoose(decision: CallDecision): void;
+  /** Called with nothing when a form opens: an earlier choice must not be sent in its place. */
+  onChoose(decision?: CallDecision): void;
 }
 
 /** The decisions that one tool call allows. */
@@ -35,7 +36,7 @@ export function CallChoices({ call, chosen, errors, path, onChoose }: Props) {
   function choose(type: CallDecision["type"]) {
     const needsForm = type === "edit" || type === "respond";
     setWriting(needsForm && type !== writing ? type : undefined);
-    if (!needsForm) onChoose({ type });
+    onChoose(needsForm ? undefined : { type });
   }
 
   function submit(values: Record<string, unknown>) {

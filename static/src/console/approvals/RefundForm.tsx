@@ -1,4 +1,5 @@
 import type { Field } from "../forms/fields";
+import { cents } from "../forms/read";
 import { type FormProps, PlainForm } from "./PlainForm";
 
 /** Says how much can be refunded, and that approving pays it. */
@@ -9,6 +10,5 @@ export function RefundForm({ form, answering }: FormProps) {
 
 function withCeiling(field: Field): Field {
   if (field.type !== "currency" || field.max === undefined) return field;
-  const ceiling = `${field.max} or less, for a partial refund`;
-  return { ...field, hint: field.hint ? `${field.hint}. ${ceiling}` : ceiling };
+  return { ...field, hint: `Up to ${cents(field.max)} ${field.currency ?? ""}` };
 }

@@ -8,15 +8,15 @@ import { type QuestionProps, toolCalls, VERDICTS } from "./question";
 /** One call is decided by one click. Several are decided one by one, and sent together. */
 export function ToolsQuestion({ approval, answering }: QuestionProps) {
   const { calls, batched } = toolCalls(approval);
-  const [chosen, setChosen] = useState<Record<number, CallDecision>>({});
+  const [chosen, setChosen] = useState<Record<number, CallDecision | undefined>>({});
   const several = calls.length > 1;
   const given = approval.decision?.value;
   const decided: unknown[] =
     isRecord(given) && Array.isArray(given.decisions) ? given.decisions : [given];
 
-  function choose(index: number, decision: CallDecision) {
+  function choose(index: number, decision?: CallDecision) {
     if (several) setChosen({ ...chosen, [index]: decision });
-    else answering?.send(batched ? { decisions: [decision] } : decision);
+    else if (decision) answering?.send(batched ? { decisions: [decision] } : decision);
   }
 
   return (
@@ -54,7 +54,7 @@ export function ToolsQuestion({ approval, answering }: QuestionProps) {
           <button
             type="button"
             className="primary"
-            disabled={Object.keys(chosen).length < calls.length}
+            disabled={calls.some((_, index) => !chosen[index])}
             onClick={() => answering.send({ decisions: calls.map((_, index) => chosen[index]) })}
           >
             Send {calls.length} decisions

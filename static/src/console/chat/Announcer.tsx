@@ -1,13 +1,12 @@
 import { useEffect, useRef, useState } from "react";
-import { hasEnded, type Protocol } from "runwire";
+import type { Protocol } from "runwire";
 import { markOf, titleOf } from "../approvals/question";
 import { CANCELLATIONS } from "./Ending";
 import { STAGES } from "./ToolCard";
 
 /** Tells a screen reader what happens in a run, a step at a time and never a token at a time. */
 export function Announcer({ run }: { run: Protocol.Snapshot | undefined }) {
-  // What had happened before the page opened is not news.
-  const told = useRef(new Set(run && hasEnded(run.status) ? newsOf(run).map(([key]) => key) : []));
+  const told = useRef(new Set<string>());
   const [words, setWords] = useState("");
 
   useEffect(() => {
@@ -26,7 +25,7 @@ export function Announcer({ run }: { run: Protocol.Snapshot | undefined }) {
 type News = [key: string, sentence: string];
 
 function newsOf(run: Protocol.Snapshot): News[] {
-  const news: News[] = [["started", "The agent is working."]];
+  const news: News[] = run.status === "running" ? [["started", "The agent is working."]] : [];
   for (const { call_id, status, summary } of run.tools) {
     news.push([`${call_id} ${status}`, `${summary}: ${STAGES[status].label}.`]);
   }

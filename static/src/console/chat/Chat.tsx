@@ -54,7 +54,8 @@ export function Chat({ thread, owner, graph }: Props) {
           )}
           {turns.map((turn) => (
             <TurnView
-              key={turn.runId}
+              // Keyed by its place, so that the branch switcher keeps the focus.
+              key={turn.siblings[0] ?? turn.runId}
               turn={turn}
               owner={owner}
               last={turn === turns.at(-1)}

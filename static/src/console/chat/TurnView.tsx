@@ -42,7 +42,7 @@ export const TurnView = memo(function TurnView({
   const edit = (message: string) => attempt(() => fork(runId, message));
   return (
     <div className="turn" data-phase={turn.phase}>
-      <Opening run={run} disabled={disabled} onEdit={may.chat ? edit : undefined} />
+      <Opening key={runId} run={run} disabled={disabled} onEdit={may.chat ? edit : undefined} />
       {itemsOf(run, owner)}
       {hasEnded(run.status) ? (
         <Ending

@@ -37,14 +37,16 @@ export function Inbox({ graph, runs }: Props) {
       {data?.items.length === 0 && (
         <p className="placeholder">Nothing is waiting for a decision.</p>
       )}
-      {data?.items.map((approval) => (
-        <ApprovalCard
-          key={approval.approval_id}
-          approval={approval}
-          owner={approval.owner}
-          origin={<Origin approval={approval} />}
-        />
-      ))}
+      <div className="inbox-cards">
+        {data?.items.map((approval) => (
+          <ApprovalCard
+            key={approval.approval_id}
+            approval={approval}
+            owner={approval.owner}
+            origin={<Origin approval={approval} />}
+          />
+        ))}
+      </div>
       {data?.cursor && (
         <button type="button" onClick={() => setPages(pages + 1)}>
           Show more approvals
@@ -78,9 +80,10 @@ function reader(client: Client, graph: string | undefined, pages: number) {
         .slice(0, PAGE)
         .map(reread),
     );
+    // Oldest first, so that a new card never slides in under a pointer that is about to approve.
     shown = [...items, ...others.flat()].sort(
       (a, b) =>
-        Date.parse(b.created_at) - Date.parse(a.created_at) ||
+        Date.parse(a.created_at) - Date.parse(b.created_at) ||
         a.approval_id.localeCompare(b.approval_id),
     );
     return { items: shown, cursor };

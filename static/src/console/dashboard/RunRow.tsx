@@ -13,6 +13,8 @@ import { href } from "../route";
 import { useAction } from "../use-action";
 
 const PREVIEW_LENGTH = 160;
+/** The commonest of Markdown's marks, which are only noise in one line of plain text. */
+const MARKUP = /(?<=\s|^)\*\*(?=\w)|(?<=\w)\*\*(?!\*)|`|^#+ /gm;
 
 export const RunRow = memo(function RunRow({ run }: { run: Protocol.RunSummary }) {
   const client = useClient();
@@ -62,7 +64,7 @@ function Preview({ run }: { run: Protocol.RunSummary }) {
         {(snapshot && askedIn(snapshot)?.slice(0, PREVIEW_LENGTH)) || `Run ${shortId(run.run_id)}`}
       </a>
       <p className={`run-preview ${streaming ? "streaming" : ""}`}>
-        <span>{excerpt.replace(/\*\*|`/g, "")}</span>
+        <span>{excerpt.replace(MARKUP, "")}</span>
       </p>
     </>
   );

@@ -10,7 +10,7 @@ interface Props {
 
 export function FieldControl({ field, name, error }: Props) {
   const id = useId();
-  const hint = field.hint ?? (field.type === "json" ? "As JSON" : undefined);
+  const hint = field.hint ?? field.currency ?? (field.type === "json" ? "As JSON" : undefined);
   const shared = {
     id,
     name,

@@ -11,6 +11,7 @@ export interface Field {
   label: string;
   type: (typeof TYPES)[number] | "integer" | "json";
   hint?: string;
+  currency?: string;
   required?: boolean;
   /** Left blank, the field gives `""` instead of being left out. */
   keepBlank?: boolean;
@@ -43,11 +44,11 @@ export function declaredFields(declared: unknown[]): Field[] {
   return declared.flatMap((each) => {
     const { data } = DeclaredField.safeParse(each);
     if (!data) return [];
-    const { currency, label, options, ...field } = data;
+    const { label, options, ...field } = data;
     return {
       ...field,
       label: label ?? humanize(field.name),
-      hint: currency && `In ${currency}`,
+
       options: options?.map(option),
     };
   });

@@ -9,9 +9,15 @@ const DECIMAL = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
 export function initialText(field: Field): string {
   if (field.default === undefined) return "";
   if (field.type === "json") return JSON.stringify(field.default, null, 2);
+  if (field.type === "currency" && typeof field.default === "number") return cents(field.default);
   if (field.type !== "select") return String(field.default ?? "");
   const index = field.options?.findIndex(({ value }) => value === field.default) ?? -1;
   return index < 0 ? "" : String(index);
+}
+
+/** 129.5 is written 129.50. Nothing is rounded. */
+export function cents(amount: number | string): string {
+  return String(amount).replace(/\.\d$/, "$&0");
 }
 
 /** Turns a control's text into the field's value, or says what is wrong with it. */

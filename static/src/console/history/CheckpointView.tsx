@@ -1,7 +1,7 @@
 import { useCallback } from "react";
 import type { Protocol } from "runwire";
 import { useClient } from "runwire/react";
-import { count, isRecord } from "../format";
+import { isRecord } from "../format";
 import { Facts, Json } from "../parts/Details";
 import { Disclosure } from "../parts/Disclosure";
 import { Refused } from "../parts/Refused";
@@ -18,15 +18,8 @@ interface Props {
 }
 
 export function CheckpointView(props: Props) {
-  const {
-    checkpoint_id,
-    parent_checkpoint_id,
-    created_at,
-    step,
-    source,
-    message_count,
-    last_message,
-  } = props.checkpoint;
+  const { checkpoint_id, parent_checkpoint_id, created_at, step, source, last_message } =
+    props.checkpoint;
   const { readState } = usePermissions(props.owner);
   const summary = (
     <>
@@ -47,7 +40,7 @@ export function CheckpointView(props: Props) {
             facts={[
               ["Checkpoint", <code key="id">{checkpoint_id}</code>],
               ["Parent", <code key="id">{parent_checkpoint_id ?? "none"}</code>],
-              ["Source", `${source}, with ${count(message_count, "message")}`],
+              ["Source", source],
             ]}
           />
           {readState && <State {...props} />}

@@ -33,7 +33,7 @@ export function Replay({ threadId, checkpointId, values }: Props) {
     <fieldset className="form" disabled={busy}>
       <div className="buttons">
         <button type="button" onClick={() => replay()}>
-          <Play /> Replay from here
+          <Play /> Replay
         </button>
         <button type="button" aria-expanded={editing} onClick={() => setEditing(!editing)}>
           <GitBranch /> Edit and branch

@@ -1,0 +1,57 @@
+import type { ClientOptions } from "runwire";
+import { expect, test } from "vitest";
+import { created, FakeSocket, fakeClient, pass, token } from "./fake-socket";
+
+/** A client with no WebSocket. Each ticket is named after the token that it was issued for. */
+async function overSse(command = () => new Response()) {
+  const streams: Stream[] = [];
+  class Stream extends FakeSocket {
+    constructor(readonly url: string) {
+      super();
+      streams.push(this);
+    }
+  }
+  let tokens = 0;
+  const { client } = fakeClient({
+    WebSocket: null,
+    EventSource: Stream as unknown as ClientOptions["EventSource"],
+    token: () => `token${++tokens}`,
+    fetch: async (url, { headers } = {}) => {
+      const ticket = new Headers(headers).get("Authorization")?.replace("Bearer ", "for-");
+      return String(url).endsWith("/tickets") ? Response.json({ ticket }) : command();
+    },
+  });
+  await pass();
+  const stream = () => streams.at(-1) as Stream;
+  stream().greet();
+  return { client, streams, stream };
+}
+
+test("reauth reopens the one stream from its cursors, with a ticket for a fresh token", async () => {
+  const { client, streams, stream } = await overSse();
+  client.run("r").subscribe(() => {});
+  await pass();
+  stream().say(created("r"), token("r", 7, "Hi"), {
+    event: "reauth",
+    data: { expires_at: "soon" },
+  });
+  await pass();
+
+  expect(streams.map(({ url, closed }) => [url.split("?")[1], closed])).toEqual([
+    ["ticket=for-token1", true],
+    ["run=r&ticket=for-token1", true],
+    ["run=r%3A7&ticket=for-token2", false],
+  ]);
+});
+
+test("a proxy's 502 is waited out, and its 413 is a refusal", async () => {
+  const statuses = [502, 413];
+  const { client, stream } = await overSse(
+    () => new Response("<html>", { status: statuses.shift() }),
+  );
+  const refused = expect(client.command("ping", {})).rejects.toThrow("status 413");
+  await pass(1000);
+  stream().greet();
+  await pass();
+  await refused;
+});
