@@ -46,7 +46,7 @@ def show_card(terminal: Terminal, approval: Interrupt) -> None:
 
 def ask_answer(terminal: Terminal, approval: Interrupt) -> Any:
     """Ask for the answer, in the shape that `resume` takes."""
-    value, schema = approval.get("value"), approval.get("schema", {})
+    value = approval.get("value")
     match approval["kind"], value:
         case "breakpoint", _:
             terminal.ask("Enter goes on, Ctrl-C stops: ")
@@ -60,8 +60,8 @@ def ask_answer(terminal: Terminal, approval: Interrupt) -> Any:
             ]
             return {"decisions": decisions}
         case "tools", dict():
-            return _decide(terminal, value, _allowed_by(schema))
-    return ask_by_schema(terminal, "Answer", schema)
+            return _decide(terminal, value, value["allowed_decisions"])
+    return ask_by_schema(terminal, "Answer", approval.get("schema", {}))
 
 
 def describe(decision: Decision) -> str:
@@ -109,13 +109,6 @@ def _edit(terminal: Terminal, arguments: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in arguments.items()
     }
     return {**arguments, **ask_each(terminal, asked)}
-
-
-def _allowed_by(schema: Mapping[str, Any]) -> list[str]:
-    if "discriminator" in schema:
-        return list(schema["discriminator"]["mapping"])
-    only = schema.get("properties", {}).get("type", {}).get("const")
-    return [only] if only else list(_DECISIONS)
 
 
 def _details(value: Any, name: str) -> dict[str, Any]:

@@ -188,8 +188,7 @@ class Conversation:
                 self._wait(self._client.resume({approval_id: answer}))
                 return
             except Refusal as refusal:
-                faults = "".join(f"\n{name}: {fault}" for name, fault in refusal.fields.items())
-                self._terminal.warn(refusal.message + faults)
+                self._terminal.warn(refusal.message)
                 if refusal.code not in ("invalid", "invalid_answer"):
                     self._not_ours.add(approval_id)
                     return
