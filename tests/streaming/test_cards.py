@@ -1,9 +1,11 @@
 """Tool cards, `ui`, progress and output."""
 
+import time
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langgraph.config import get_stream_writer
@@ -13,6 +15,7 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
 from pydantic import BaseModel
 
+from runwire.graphs.hooks import Hooks
 from tests.support.graphs import chain, chat_node
 from tests.support.model import Call, ScriptedModel
 from tests.support.turns import answers, settled, turn
@@ -56,6 +59,23 @@ async def test_a_card_says_running_while_its_tool_runs(wire_to):
     gate.open()
     await settled(wire, run)
     assert cards(run) == [("slow", "done")]
+
+
+async def test_a_sync_tool_is_seen_to_start_whatever_the_order_of_handlers(wire_to):
+    class Slow(BaseCallbackHandler):
+        def on_tool_start(self, *args, **kwargs):
+            time.sleep(0.02)
+
+    def act(state, config):
+        # LangChain passes a subgraph's handlers through a set. This is the unlucky outcome.
+        handlers = config["callbacks"].handlers
+        ours = next(each for each in handlers if isinstance(each, Hooks))
+        handlers[:] = [*(each for each in handlers if each is not ours), Slow(), ours]
+        lookup.invoke({"order": "A1"}, config)
+
+    run = await turn(await wire_to(chain(act)))
+
+    assert [card["status"] for card in run.all("tool")] == ["running", "done"]
 
 
 async def test_neither_arguments_nor_a_34_kb_result_reach_the_client(serve, connect):

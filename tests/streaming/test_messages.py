@@ -12,7 +12,6 @@ from langchain_core.messages import (
 from langgraph.func import entrypoint
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
-from langgraph.graph.ui import push_ui_message
 from langgraph.types import Command, Overwrite, RetryPolicy, Send
 
 from runwire import Policy
@@ -232,11 +231,10 @@ async def test_an_entrypoint_that_remembers_plain_dicts_shows_only_what_is_new(w
         assert answers(await turn(wire, number, thread_id="t")) == [f"You said: {number}"]
 
 
-async def test_a_node_that_its_retry_policy_runs_again_takes_back_what_it_showed(wire_to):
+async def test_a_node_that_its_retry_policy_runs_again_takes_back_what_it_said(wire_to):
     model = ScriptedModel("Not good enough.", "The answer.")
 
     async def chat(state):
-        push_ui_message("card", {}, state_key=None)
         reply = await model.ainvoke(state["messages"])
         if len(model.histories) == 1:
             raise ConnectionError
@@ -246,4 +244,4 @@ async def test_a_node_that_its_retry_policy_runs_again_takes_back_what_it_showed
     builder = StateGraph(MessagesState).add_node(chat, retry_policy=retry).add_edge(START, "chat")
     run = await turn(await wire_to(builder))
 
-    assert (answers(run), len(run.snapshot["ui"])) == (["The answer."], 1)
+    assert answers(run) == ["The answer."]

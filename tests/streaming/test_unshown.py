@@ -3,6 +3,7 @@
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
+    AgentMiddleware,
     SummarizationMiddleware,
     after_model,
     before_model,
@@ -19,7 +20,8 @@ from pydantic import BaseModel
 from runwire import Policy
 from tests.support.graphs import chain, chat_node
 from tests.support.model import Call, ScriptedModel, echo
-from tests.support.turns import answers, turn
+from tests.support.turns import answers, settled, turn
+from tests.support.waiting import Gate
 
 
 async def test_a_summary_is_not_shown_and_erases_nothing_from_the_transcript(wire_to):
@@ -85,15 +87,32 @@ async def test_a_call_tagged_nostream_shows_only_if_its_node_returns_it(wire_to)
     assert "PRIVATE" not in repr(wire.received)
 
 
-async def test_a_model_call_that_middleware_wraps_around_the_agents_is_not_shown(wire_to):
-    @wrap_model_call
-    async def route(request, handler):
-        await ScriptedModel("PRIVATE-ROUTE").ainvoke(request.messages)
-        return await handler(request)
+@wrap_model_call
+async def route(request, handler):
+    await ScriptedModel("PRIVATE-ROUTE").ainvoke(request.messages)
+    return await handler(request)
 
-    wire = await wire_to(create_agent(ScriptedModel("Hello."), middleware=[route]))
 
-    assert answers(await turn(wire)) == ["Hello."]
+class Judge(AgentMiddleware):
+    async def awrap_model_call(self, request, handler):
+        response = await handler(request)
+        ScriptedModel("PRIVATE-VERDICT").invoke(response.result)
+        return response
+
+
+@pytest.mark.parametrize("middleware", [[route], [Judge()], [Judge(), route]])
+async def test_model_calls_that_middleware_wraps_around_the_agents_own_are_not_shown(
+    wire_to, middleware
+):
+    gate = Gate()
+    wire = await wire_to(create_agent(ScriptedModel(["Hel", gate, "lo."]), middleware=middleware))
+
+    run = await wire.start(message="Hi")
+    await run.shows("Hel")
+    gate.open()
+    await settled(wire, run)
+
+    assert answers(run) == ["Hello."]
     assert "PRIVATE" not in repr(wire.received)
 
 
@@ -139,10 +158,10 @@ async def test_the_json_of_a_structured_output_call_is_not_an_answer(wire_to, pr
     api = await provider('{"desk": "PRIVATE"}', "Hello.")
     schema = {"title": "Route", "type": "object", "properties": {"desk": {"type": "string"}}}
 
-    async def route(state):
+    async def triage(state):
         await api.model().with_structured_output(schema).ainvoke(state["messages"])
 
-    wire = await wire_to(chain(route, chat_node(api.model())))
+    wire = await wire_to(chain(triage, chat_node(api.model())))
 
     assert answers(await turn(wire)) == ["Hello."]
     assert "PRIVATE" not in repr(wire.received)

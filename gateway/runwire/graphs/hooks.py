@@ -1,12 +1,17 @@
 """What Runwire learns from inside a running node, and its one way to stop a sync one."""
 
 import asyncio
+import threading
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.errors import GraphInterrupt
+from langgraph.runtime import get_runtime
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,17 @@ class ToolRun:
     called_by_model: bool
 
 
+@dataclass(frozen=True)
+class ModelCall:
+    """One call of a model. `metadata` is the very object that comes with each of its chunks."""
+
+    metadata: Mapping[str, Any]
+    internal: bool = False
+    """Whether it is middleware's own, or asks for structured output, and so is not an answer."""
+    attempt: int = 1
+    """Above 1 when a retry policy is running its node again."""
+
+
 class Hooks(BaseCallbackHandler):
     """A thread cannot be cancelled, so a sync node is stopped at its next token, model or tool."""
 
@@ -29,19 +45,33 @@ class Hooks(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self.stopped = False
-        self.tool_runs: dict[str, ToolRun] = {}
-        """By call id, for what the `tools` stream leaves out."""
         self.askers: dict[str, list[ToolRun]] = {}
         """By interrupt id: the tools that it passed through, innermost first."""
         self.model_errors: list[BaseException] = []
         self._running: dict[UUID, ToolRun] = {}
+        self._started: dict[str, ToolRun] = {}
+        self._starting = threading.Condition()
+        self._unusual_calls: dict[int, ModelCall] = {}
 
     def _check(self, *args: Any, **kwargs: Any) -> None:
         if self.stopped:
             # Not an `Exception`, so that neither LangChain nor a retry loop swallows it.
             raise asyncio.CancelledError
 
-    on_chat_model_start = on_llm_start = on_llm_new_token = _check
+    on_llm_start = on_llm_new_token = _check
+
+    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+        self._check()
+        metadata = kwargs.get("metadata") or {}
+        internal = "ls_structured_output_format" in (kwargs.get("options") or {}) or (
+            metadata.get("langgraph_node") == "model" and _called_by_middleware()
+        )
+        if (attempt := _attempt()) > 1 or internal:
+            self._unusual_calls[id(metadata)] = ModelCall(metadata, internal, attempt)
+
+    def model_call(self, metadata: Mapping[str, Any]) -> ModelCall:
+        """What was learnt when the call with this metadata began."""
+        return self._unusual_calls.pop(id(metadata), None) or ModelCall(metadata)
 
     def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
         self.model_errors.append(error)
@@ -49,7 +79,6 @@ class Hooks(BaseCallbackHandler):
     def on_tool_start(
         self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **kwargs: Any
     ) -> None:
-        self._check()
         call_id = kwargs.get("tool_call_id")
         run = ToolRun(
             call_id or str(run_id),
@@ -58,7 +87,20 @@ class Hooks(BaseCallbackHandler):
             (kwargs.get("metadata") or {}).get("langgraph_checkpoint_ns", ""),
             called_by_model=bool(call_id),
         )
-        self._running[run_id] = self.tool_runs[run.call_id] = run
+        with self._starting:
+            self._running[run_id] = self._started[run.call_id] = run
+            self._starting.notify_all()
+        self._check()
+
+    def tool_run(self, call_id: str) -> ToolRun | None:
+        """What the `tools` stream leaves out about a tool that it says has started.
+
+        In a subgraph LangChain calls its handlers in any order, so a sync tool's thread may have
+        told the stream and be just about to get here.
+        """
+        with self._starting:
+            self._starting.wait_for(lambda: call_id in self._started, timeout=0.5)
+            return self._started.pop(call_id, None)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
         self._running.pop(run_id, None)
@@ -68,3 +110,20 @@ class Hooks(BaseCallbackHandler):
         if run and isinstance(error, GraphInterrupt):
             for interrupt in error.args[0]:
                 self.askers.setdefault(interrupt.id, []).append(run)
+
+
+def _called_by_middleware() -> bool:
+    """Only the stack tells a `wrap_model_call` hook's own call from the agent's, inside it."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name.startswith("_execute_model_"):
+            return False
+        if "wrap_model_call" in frame.f_code.co_qualname:
+            return True
+    return False
+
+
+def _attempt() -> int:
+    with suppress(RuntimeError, KeyError):  # A thread of the node's own has no runtime.
+        if (runtime := get_runtime()) and runtime.execution_info:
+            return runtime.execution_info.node_attempt
+    return 1

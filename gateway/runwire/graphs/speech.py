@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 
 from runwire.access.policy import Policy
 from runwire.graphs import content
+from runwire.graphs.hooks import ModelCall
 from runwire.graphs.tasks import Emit, Task, is_middleware, task_id_in
 from runwire_protocol import Snapshot
 from runwire_protocol.events import Usage
@@ -58,6 +59,8 @@ class Speech:
         self._by_call: dict[int, _Draft] = {}
         self._by_task: dict[str, list[_Draft]] = {}
         self._known: set[str | None] = set()
+        self._known_plain: dict[int, Any] = {}
+        """Dicts and tuples have no id, so they are known as objects, and kept alive."""
         self._loose: set[str] = set()
         for item in earlier["messages"] if earlier else ():
             if item["role"] == "assistant":
@@ -69,17 +72,26 @@ class Speech:
 
     def know(self, entries: Iterable[Any]) -> None:
         """Note messages that are already in the state, and so are not news."""
-        self._known.update(entry.id for entry in entries if isinstance(entry, BaseMessage))
-        self._known.discard(None)
+        for entry in entries:
+            if not isinstance(entry, BaseMessage):
+                self._known_plain[id(entry)] = entry
+            elif entry.id is not None:
+                self._known.add(entry.id)
 
     def drafting(self, call: Mapping[str, Any]) -> bool:
         return id(call) in self._by_call
 
-    def begin(self, first: AIMessage, call: Mapping[str, Any], task: Task, in_tool: bool) -> None:
+    def begin(self, first: AIMessage, made: ModelCall, task: Task, in_tool: bool) -> None:
         """Start on a model call. Its metadata is the same object for all of its chunks."""
+        if made.attempt > task.attempt:
+            task.attempt = made.attempt
+            self.take_back(task.id)
+        call = made.metadata
         draft = _Draft(first.id or str(uuid4()), task.origin(), call)
         draft.private = task.hidden or not self._policy.hidden_tags.isdisjoint(call.get("tags", ()))
-        draft.internal = in_tool or "lc_internal_call" in call or is_middleware(task.node)
+        draft.internal = (
+            in_tool or made.internal or "lc_internal_call" in call or is_middleware(task.node)
+        )
         self._by_call[id(call)] = draft
         self._by_task.setdefault(task.id, []).append(draft)
 
@@ -156,7 +168,7 @@ class Speech:
         """The assistant messages that a task added, as opposed to those it was given."""
         given = content.entries(task.input) if entries else []
         self.know(given)
-        same_objects = set(map(id, given))
+        same_objects = {*map(id, given), *self._known_plain}
         fresh = []
         for entry in entries:
             message = content.as_message(entry)

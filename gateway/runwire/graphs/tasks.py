@@ -15,6 +15,7 @@ class Task:
     node: str
     ns: Sequence[str]
     input: Any = None
+    attempt: int = 1
     hidden: bool = False
     """Whether its messages stay on the server."""
     relays: bool = False

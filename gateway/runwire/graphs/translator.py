@@ -45,6 +45,8 @@ class Translator:
         self._hooks = hooks
         self._open: dict[str, Task] = {}
         self._saved: set[str] = set()
+        self._unshown: dict[str, Mapping[str, Any]] = {}
+        self._run_id = earlier["run_id"] if earlier else ""
         self._earlier_ui = {item["ui_id"]: item for item in earlier["ui"]} if earlier else {}
         for item in earlier["nodes"] if earlier else ():
             self.status[item["task_id"]] = item["status"]
@@ -74,11 +76,14 @@ class Translator:
         values = saved.checkpoint["channel_values"]
         history = content.entries(values) or content.returned(values.get("__previous__"))
         self.speech.know(history)
+        self.speech.know(content.entries({"messages": values.get("__previous__")}))
         self.tools.expect(content.unanswered_calls(content.messages({"messages": history})))
         for task_id, writes in finished_tasks(saved.pending_writes or ()).items():
             self._saved.add(task_id)
             if task := self._open.get(task_id):  # A crash came between its writes and its events.
                 self._finish(task, map_task_result_writes(writes))
+            elif task_id not in self.status and saved.metadata.get("run_id") == self._run_id:
+                self._unshown[task_id] = map_task_result_writes(writes)
 
     def pause(self, asking: Mapping[str, _Ns]) -> None:
         self.speech.cut()
@@ -101,7 +106,8 @@ class Translator:
 
     def _task_started(self, ns: _Ns, data: Mapping[str, Any]) -> None:
         task_id = data["id"]
-        if task_id in self._saved:  # LangGraph announces these too, but does not run them.
+        unshown = self._unshown.pop(task_id, None)
+        if task_id in self._saved and unshown is None:  # LangGraph announces these, but skips them.
             return
         if task_id in self.status:
             self._take_back(task_id)
@@ -111,6 +117,8 @@ class Translator:
             if parent := self._open.get(task_id_in(segment)):
                 parent.relays = True
         self._mark(task, "started")
+        if unshown is not None:  # It was so quick that a crash took all of its events.
+            self._finish(task, unshown)
 
     def _task_ended(self, data: Mapping[str, Any]) -> None:
         task = self._open.get(data["id"])
@@ -154,14 +162,14 @@ class Translator:
             where = call.get("langgraph_checkpoint_ns", "")
             task = self._open.get(task_id_in(where))
             task = task or self._task(task_id_in(where), call.get("langgraph_node", ""), ns)
-            self.speech.begin(message, call, task, in_tool=self.tools.covers(where))
+            self.speech.begin(message, self._hooks.model_call(call), task, self.tools.covers(where))
         self.speech.hear(message, call)
 
     def _tool_event(self, ns: _Ns, data: Mapping[str, Any]) -> None:
         call_id = data["tool_call_id"]
         match data["event"]:
-            case "tool-started" if call_id in self._hooks.tool_runs:
-                self.tools.start(self._hooks.tool_runs.pop(call_id), ns)
+            case "tool-started" if run := self._hooks.tool_run(call_id):
+                self.tools.start(run, ns)
             case "tool-finished":
                 self.tools.end(call_id, data["output"], failed=False)
             case "tool-error":
