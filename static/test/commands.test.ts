@@ -44,3 +44,20 @@ test("a command over the limit in bytes is refused without costing the socket", 
   await expect(client.command("start", { message: "€".repeat(400) })).rejects.toThrow("1000 bytes");
   expect(socket().all("start")).toEqual([]);
 });
+
+test("half an emoji is sent as U+FFFD, and text that only spells one is left alone", () => {
+  const { client, socket } = fakeClient();
+  socket().greet();
+  client.command("start", { message: `${"😀".slice(0, 1)} 😀 \\ud83d` }).catch(() => {});
+  expect(socket().all("start")[0]?.data.message).toBe("\ufffd 😀 \\ud83d");
+});
+
+test("a nack with no id refuses the oldest unanswered command", async () => {
+  const { client, socket } = fakeClient();
+  socket().greet();
+  const [unreadable, ping] = [client.command("start", { input: [] }), client.command("ping", {})];
+  socket().say({ event: "nack", id: null, data: { code: "invalid", message: "Too deep." } });
+  socket().reply("ping", "ack");
+  await expect(unreadable).rejects.toThrow("Too deep.");
+  await expect(ping).resolves.toEqual({});
+});

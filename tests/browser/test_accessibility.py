@@ -114,7 +114,7 @@ async def test_axe_finds_no_violation_on_any_view(static, serve, open_console, o
 
 
 async def test_live_regions_tell_of_steps_and_not_of_tokens(serve, open_console):
-    working = Gate()
+    working, answering = Gate(), Gate()
 
     @tool
     async def pay() -> str:
@@ -122,7 +122,7 @@ async def test_live_regions_tell_of_steps_and_not_of_tokens(serve, open_console)
         await working.wait()
         return "Paid."
 
-    model = ScriptedModel(Call("pay"), slowly(STORY))
+    model = ScriptedModel(Call("pay"), [*slowly(STORY), answering])
     agent = create_agent(model, [pay], middleware=[HumanInTheLoopMiddleware({"pay": True})])
     console = await open_console(
         (await serve({"pay": agent})).url,
@@ -133,6 +133,8 @@ async def test_live_regions_tell_of_steps_and_not_of_tokens(serve, open_console)
     await console.button("Approve").click()
     await expect(console.tools).to_contain_text("Running")
     working.open()
+    await expect(console.answers).to_have_text(STORY)
+    answering.open()
     await expect(activity).to_contain_text("Finished.")
 
     announced = await console.page.evaluate("window.announced")

@@ -16,18 +16,22 @@ from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel, echo
 from tests.support.process import ROOT
 
+pytestmark = pytest.mark.timeout(600)
 
-@pytest.fixture
-def checkout(tmp_path, monkeypatch):
-    """A copy of the sources with nothing built, as the working directory."""
-    copy = tmp_path / "checkout"
+
+def copy_sources(copy):
     built = shutil.ignore_patterns("node_modules", "dist", "__pycache__", "static")
     for folder in ("gateway", "protocol", "static"):
         shutil.copytree(ROOT / folder, copy / folder, ignore=built)
     for name in ("pyproject.toml", "hatch_build.py", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, copy)
-    monkeypatch.chdir(copy)
     return copy
+
+
+@pytest.fixture(scope="module")
+def checkout(static, tmp_path_factory):
+    """Shared, because its first build has all of npm's packages to install."""
+    return copy_sources(tmp_path_factory.mktemp("checkout"))
 
 
 def wheel_names(folder):
@@ -35,7 +39,8 @@ def wheel_names(folder):
         return wheel.namelist()
 
 
-def test_without_npm_the_gateway_still_builds(checkout, tmp_path, monkeypatch):
+def test_without_npm_the_gateway_still_builds(tmp_path, monkeypatch):
+    monkeypatch.chdir(copy_sources(tmp_path / "checkout"))
     monkeypatch.setenv("PATH", "")
     names = wheel_names(tmp_path)
     assert "runwire/app.py" in names
@@ -43,8 +48,9 @@ def test_without_npm_the_gateway_still_builds(checkout, tmp_path, monkeypatch):
 
 
 def test_an_sdist_carries_the_console_so_that_its_wheel_needs_no_npm(
-    static, checkout, tmp_path, monkeypatch
+    checkout, tmp_path, monkeypatch
 ):
+    monkeypatch.chdir(checkout)
     with tarfile.open(tmp_path / build.build_sdist(tmp_path)) as sdist:
         assert not [name for name in sdist.getnames() if "node_modules" in name]
         sdist.extractall(tmp_path / "unpacked", filter="data")
@@ -53,7 +59,8 @@ def test_an_sdist_carries_the_console_so_that_its_wheel_needs_no_npm(
     assert "runwire/static/index.html" in wheel_names(tmp_path)
 
 
-def test_the_console_is_built_again_only_when_its_sources_change(static, checkout, tmp_path):
+def test_the_console_is_built_again_only_when_its_sources_change(checkout, tmp_path, monkeypatch):
+    monkeypatch.chdir(checkout)
     page, source = checkout / BUILT / "index.html", checkout / "static/index.html"
     wheel_names(tmp_path)
     built_at = page.stat().st_mtime_ns

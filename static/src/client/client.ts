@@ -1,5 +1,5 @@
 import { Connection, type ConnectionState } from "./connection.js";
-import type { Envelope } from "./link.js";
+import { type Envelope, isReply } from "./link.js";
 import { type ClientOptions, newId } from "./options.js";
 import { Outbox } from "./outbox.js";
 import type { Commands, Results, RunSummary, Watch } from "./protocol.js";
@@ -100,10 +100,7 @@ export class Client {
     const byRun = new Map<string, RunAction[]>();
     const watched: RunSummary[] = [];
     for (const envelope of envelopes) {
-      if (
-        envelope.event === "ack" ||
-        (envelope.event === "nack" && "id" in envelope && envelope.id !== null)
-      ) {
+      if (isReply(envelope)) {
         this.#outbox.settle(envelope);
       } else if (envelope.event === "runs") {
         watched.length = 0;

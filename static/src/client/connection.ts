@@ -1,5 +1,5 @@
 import { backoff } from "./backoff.js";
-import type { Envelope, Interests, Link, LinkOwner } from "./link.js";
+import { type Envelope, type Interests, isReply, type Link, type LinkOwner } from "./link.js";
 import type { ClientOptions } from "./options.js";
 import type { Hello, Limits, Nack } from "./protocol.js";
 import { nack } from "./refusal.js";
@@ -118,8 +118,7 @@ export class Connection {
       opened: current((hello) => this.#opened(attempt, hello)),
       received: current((envelopes) => {
         // Over SSE a reply comes by another road, and says nothing of the stream's health.
-        const posted =
-          attempt.transport === "sse" && envelopes.some((envelope) => "id" in envelope);
+        const posted = attempt.transport === "sse" && envelopes.some(isReply);
         if (!posted) this.#deadline = Date.now() + attempt.silence;
         this.#peer.received(envelopes);
       }),

@@ -4,6 +4,13 @@ import type { Hello, LoggedEvent, Nack, UnloggedEvent, Watch } from "./protocol.
 
 export type Envelope = LoggedEvent | UnloggedEvent;
 
+export type Reply = UnloggedEvent & { event: "ack" | "nack"; id: string | number };
+
+/** A `nack` with no id answers no command: it is about a subscription or the watch. */
+export function isReply(envelope: Envelope): envelope is Reply {
+  return (envelope.event === "ack" || envelope.event === "nack") && envelope.id != null;
+}
+
 /** A command, encoded once however often it is sent. */
 export interface Outgoing {
   id: number;

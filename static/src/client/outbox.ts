@@ -1,5 +1,5 @@
 import { backoff } from "./backoff.js";
-import type { Envelope, Link, Outgoing } from "./link.js";
+import type { Link, Outgoing, Reply } from "./link.js";
 import type { Nack } from "./protocol.js";
 import { nack, Refusal } from "./refusal.js";
 
@@ -38,7 +38,7 @@ export class Outbox {
     return new Promise((resolve, reject) => {
       if (this.#refusal) throw new Refusal(this.#refusal);
       const id = ++this.#count;
-      const text = JSON.stringify({ id, command, data });
+      const text = wellFormed(JSON.stringify({ id, command, data }));
       const pending = { ...how, id, text, refusals: 0, resolve, reject };
       this.#pending.set(id, pending);
       this.#send(pending);
@@ -65,7 +65,7 @@ export class Outbox {
     }
   }
 
-  settle(reply: Envelope & { event: "ack" | "nack" }): void {
+  settle(reply: Reply): void {
     const pending = this.#pending.get(reply.id);
     if (!pending) return;
     if (reply.event === "ack") {
@@ -95,4 +95,9 @@ export class Outbox {
     this.#pending.delete(pending.id);
     pending.reject(new Refusal(reason));
   }
+}
+
+/** Text cut in the middle of an emoji has half a surrogate pair, which strict JSON can't hold. */
+function wellFormed(json: string): string {
+  return json.replace(/(\\\\)|\\ud[89a-f]../g, (_, backslash) => backslash ?? "\ufffd");
 }

@@ -3,7 +3,7 @@ import type { SocketLike } from "./options.js";
 import type { Commands, Hello, Nack, Results, Watch } from "./protocol.js";
 import { nack } from "./refusal.js";
 
-interface Handlers<Result> {
+interface Expected<Result> {
   ack?(result: Result): void;
   nack?(reason: Nack): void;
 }
@@ -12,10 +12,8 @@ interface Handlers<Result> {
 export class SocketLink implements Link {
   readonly #socket: SocketLike;
   readonly #owner: LinkOwner;
-  /** The link's own commands. Their ids are strings, and so never meet the outbox's numbers. */
-  readonly #handlers = new Map<unknown, Handlers<unknown>>();
-  /** The run that each command in flight starts: its `ack` means that we are subscribed. */
-  readonly #starts = new Map<unknown, string>();
+  /** In the order sent. The link's own ids are strings, and never meet the outbox's numbers. */
+  readonly #unanswered = new Map<string | number, Expected<unknown>>();
   /** Until a subscription is `live`, what comes for its run is left over from an earlier one. */
   readonly #runs = new Map<string, { subscription?: Subscription; live: boolean }>();
   #watch: { filter?: Watch; id?: string } = {};
@@ -35,7 +33,8 @@ export class SocketLink implements Link {
   }
 
   send({ id, text, starts }: Outgoing): void {
-    if (starts) this.#starts.set(id, starts);
+    // Starting a run subscribes to it.
+    this.#unanswered.set(id, { ack: () => starts && this.#runs.set(starts, { live: true }) });
     this.#socket.send(text);
   }
 
@@ -83,14 +82,15 @@ export class SocketLink implements Link {
   }
 
   #settle(reply: Envelope & { event: "ack" | "nack" }): boolean {
-    const [starts, handlers] = [this.#starts.get(reply.id), this.#handlers.get(reply.id)];
-    this.#starts.delete(reply.id);
-    this.#handlers.delete(reply.id);
-    if (starts && reply.event === "ack") this.#runs.set(starts, { live: true });
-    if (!handlers) return true;
-    if (reply.event === "ack") handlers.ack?.(reply.data);
-    else if (reply.data.retryable) this.#owner.lost();
-    else handlers.nack?.(reply.data);
+    if (reply.run_id && reply.id == null) return true;
+    // A command that the server could not read is answered in its turn, but without its id.
+    reply.id ??= this.#unanswered.keys().next().value ?? "";
+    const expected = this.#unanswered.get(reply.id);
+    this.#unanswered.delete(reply.id);
+    if (reply.event === "ack") expected?.ack?.(reply.data);
+    if (typeof reply.id === "number") return true;
+    if (reply.event === "nack" && reply.data.retryable) this.#owner.lost();
+    else if (reply.event === "nack") expected?.nack?.(reply.data);
     return false;
   }
 
@@ -146,10 +146,10 @@ export class SocketLink implements Link {
   #request<Name extends keyof Commands>(
     command: Name,
     data: Commands[Name],
-    handlers: Handlers<Results[Name]> = {},
+    expected: Expected<Results[Name]> = {},
   ): void {
     const id = `link-${++this.#count}`;
-    this.#handlers.set(id, handlers);
+    this.#unanswered.set(id, expected);
     this.#socket.send(JSON.stringify({ id, command, data }));
   }
 }

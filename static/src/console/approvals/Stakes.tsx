@@ -24,7 +24,7 @@ function Deadline({ at }: { at: string }) {
   const exact = new Date(at).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
   return (
     <>
-      <Time at={at} /> <span className="muted">({exact})</span>
+      <Time at={at} /> <span className="muted deadline">({exact})</span>
     </>
   );
 }

@@ -1,5 +1,5 @@
 import { useEffect, useRef, useState } from "react";
-import type { Protocol } from "runwire";
+import { hasEnded, type Protocol } from "runwire";
 import { markOf, titleOf } from "../approvals/question";
 import { CANCELLATIONS } from "./Ending";
 import { STAGES } from "./ToolCard";
@@ -25,13 +25,13 @@ export function Announcer({ run }: { run: Protocol.Snapshot | undefined }) {
 type News = [key: string, sentence: string];
 
 function newsOf(run: Protocol.Snapshot): News[] {
-  const news: News[] = run.status === "running" ? [["started", "The agent is working."]] : [];
-  for (const { call_id, status, summary } of run.tools) {
-    news.push([`${call_id} ${status}`, `${summary}: ${STAGES[status].label}.`]);
-  }
+  const news: News[] = hasEnded(run.status) ? [] : [["started", "The agent is working."]];
   for (const approval of run.approvals) {
     const state = approval.decision ? markOf(approval).label : "Waiting for approval";
     news.push([`${approval.approval_id} ${state}`, `${titleOf(approval)}: ${state}.`]);
+  }
+  for (const { call_id, status, summary } of run.tools) {
+    news.push([`${call_id} ${status}`, `${summary}: ${STAGES[status].label}.`]);
   }
   for (const { message_id, role, streaming, text } of run.messages) {
     if (role === "user" || !text) continue;

@@ -17,7 +17,7 @@ export const STAGES: Record<Protocol.Tool["status"], Stage> = {
     label: "Failed",
     tone: "bad",
     icon: X,
-    advice: "You can ask again, or try another way of asking.",
+    advice: "You can ask again in a moment, or regenerate the answer.",
   },
   rejected: { label: "Rejected", tone: "neutral", icon: Ban },
   cancelled: { label: "Cancelled", tone: "neutral", icon: Ban },

@@ -3,6 +3,7 @@ import type { Protocol } from "runwire";
 import { useClient, useThread } from "runwire/react";
 import { askedIn } from "../chat/asked";
 import { Chat } from "../chat/Chat";
+import { humanize } from "../format";
 import { History } from "../history/History";
 import { Refused } from "../parts/Refused";
 import { usePermissions } from "../permissions";
@@ -62,7 +63,7 @@ export function ThreadPage({ thread: threadId, view, graphs }: Props) {
     </>
   );
   return (
-    <Page title={askedIn(first)?.slice(0, 200) || "Thread"} bar={bar}>
+    <Page title={askedIn(first)?.slice(0, 200) || `${humanize(first.graph)} thread`} bar={bar}>
       {view === "chat" ? (
         <Chat
           thread={thread}
