@@ -122,6 +122,15 @@ def require_unguarded(user: User, owner: str, guards: Iterable[str | None], poli
             )
 
 
+def require_branch_point(
+    user: User, owner: str, policy: Policy, *, between_turns: bool, passed: Iterable[Approval]
+) -> None:
+    """Anyone may begin again where a turn begins or ends. From within one, it is a `replay`."""
+    if not between_turns:
+        require_state_write(user, "Starting from within a turn")
+        require_unguarded(user, owner, (approval.required_scope for approval in passed), policy)
+
+
 def check_input(user: User, given: object, open_keys: Collection[str]) -> None:
     """Without `state:write`, input is open keys and human messages, in the graph's own form."""
     if user.has(STATE_WRITE):
@@ -144,9 +153,13 @@ def may_choose_message_ids(user: User) -> bool:
     return user.has(STATE_WRITE)
 
 
+def is_reserved(context_key: str) -> bool:
+    return context_key in _RESERVED_KEYS or context_key.startswith(_RESERVED_PREFIXES)
+
+
 def check_context(user: User, context: Mapping[str, Any], policy: Policy) -> None:
     for key in context:
-        if key in _RESERVED_KEYS or key.startswith(_RESERVED_PREFIXES):
+        if is_reserved(key):
             raise Refusal("forbidden", f"The context key {key[:100]!r} is the server's to set.")
         if key not in policy.context_keys:
             require_state_write(user, f"The context key {key[:100]!r}")

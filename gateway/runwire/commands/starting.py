@@ -21,12 +21,16 @@ async def start(gateway: Gateway, user: User, command: commands.Start) -> Starte
     admission = Admission(gateway, user, command)
 
     def admit(change: Change) -> Started:
-        thread, queue = _open_thread(change, user, command.thread_id)
-        served = _graph(gateway, thread, command.graph)
-        request = _request(served, user, command, admission)
+        thread, queue = open_thread(change, user, command.thread_id)
+        served = graph_of(gateway, thread, command.graph)
+        request = request_for(served, user, command, admission)
+        given = command.input
+        if command.message is not None:
+            given = inputs.from_message(served, command.message)
+        request = with_input(request, served, user, given)
         thread.graph, thread.title = served.name, thread.title or lifecycle.title(request)
         _require_latest(thread, queue, command.parent_run_id)
-        placement = _make_way(change, admission, queue, command.if_busy)
+        placement = make_way(change, admission, queue, command.if_busy)
         return started(admission.admit(change, thread, request, queue, placement))
 
     return await admission.once(lambda: gateway.journal.change(admit))
@@ -44,7 +48,7 @@ def with_input(request: Request, served: Served, user: User, given: Any) -> Requ
     return request
 
 
-def _open_thread(change: Change, user: User, thread_id: str | None) -> tuple[Thread, list[Run]]:
+def open_thread(change: Change, user: User, thread_id: str | None) -> tuple[Thread, list[Run]]:
     """Lock or create a thread, and return it with its unfinished runs."""
     thread = Thread(thread_id or str(uuid4()), user.identity, change.now, change.now)
     if threads.add(change.sql, thread):
@@ -55,14 +59,17 @@ def _open_thread(change: Change, user: User, thread_id: str | None) -> tuple[Thr
     return permissions.own(user, found, "thread"), change.queue(found)
 
 
-def _graph(gateway: Gateway, thread: Thread, named: str | None) -> Served:
+def graph_of(gateway: Gateway, thread: Thread, named: str | None) -> Served:
     served = gateway.catalog.get(named or thread.graph)
     if thread.graph not in (None, served.name):
         raise Refusal("conflict", f"This thread belongs to the graph {thread.graph!r}.")
     return served
 
 
-def _request(served: Served, user: User, command: commands.Start, admission: Admission) -> Request:
+def request_for(
+    served: Served, user: User, command: commands.Start, admission: Admission
+) -> Request:
+    """Check all that a `start` asks for but its input."""
     permissions.check_context(user, command.context or {}, served.policy)
     if set(command.modes) - {"custom"}:
         permissions.require_state_read(user, "A raw mode")
@@ -70,7 +77,7 @@ def _request(served: Served, user: User, command: commands.Start, admission: Adm
         if nodes := getattr(command, field):
             permissions.require_state_write(user, "Setting a breakpoint")
             inputs.check_nodes(served, field, nodes)
-    request = Request(
+    return Request(
         caller=admission.caller,
         context=command.context,
         metadata=command.metadata,
@@ -78,10 +85,6 @@ def _request(served: Served, user: User, command: commands.Start, admission: Adm
         interrupt_before=command.interrupt_before,
         interrupt_after=command.interrupt_after,
     )
-    given = (
-        command.input if command.message is None else inputs.from_message(served, command.message)
-    )
-    return with_input(request, served, user, given)
 
 
 def _require_latest(thread: Thread, queue: list[Run], parent_run_id: str | None) -> None:
@@ -89,7 +92,7 @@ def _require_latest(thread: Thread, queue: list[Run], parent_run_id: str | None)
         raise Refusal("conflict", "parent_run_id is not this thread's latest run. Reload it.")
 
 
-def _make_way(
+def make_way(
     change: Change, admission: Admission, queue: list[Run], if_busy: commands.IfBusy
 ) -> Placement | None:
     if not queue or if_busy == "enqueue":

@@ -7,11 +7,13 @@ from typing import Any
 
 import structlog
 from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import TASKS
 from langgraph._internal._typing import MISSING
 from langgraph.channels import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.constants import END, START
 from langgraph.errors import InvalidUpdateError
-from langgraph.types import StateSnapshot
+from langgraph.types import Send, StateSnapshot
 from pydantic import BaseModel, ValidationError
 
 from runwire.graphs import content, inputs
@@ -51,6 +53,17 @@ class ThreadState:
             return None
         return state if state.metadata is not None else None
 
+    async def history_within(
+        self, ns: str, *, at: str | None = None, before: str | None = None, limit: int = 1
+    ) -> list[StateSnapshot]:
+        """A subgraph's checkpoints, newest first. There are none if the graph has no such path."""
+        earlier = self._at(ns, before) if before else None
+        history = self.graph.aget_state_history(self._at(ns, at), before=earlier, limit=limit)
+        try:
+            return [state async for state in history]
+        except ValueError:
+            return []
+
     async def check_update(self, update: Mapping[str, Any], field: str) -> None:
         """Try an update on a copy of the state. Stored unchecked, it could wedge the thread."""
         _try(self.graph, (await self.read()).values, inputs.revived(update), field)
@@ -82,6 +95,22 @@ class ThreadState:
     async def branch(self) -> None:
         """Move to a copy of this checkpoint, from which everything that is due runs afresh."""
         await self.graph.aupdate_state(self._config, None, as_node="__copy__")
+
+    async def redirect(
+        self, targets: Sequence[tuple[str, Any]], update: Mapping[str, Any] | None
+    ) -> None:
+        """Drop what is due, apply `update`, and make these nodes due, each with any input given."""
+        writes = dict(inputs.revived(update) or {})
+        for node, given in targets:
+            if given is None:
+                writes[f"branch:to:{node}"] = START
+            else:
+                writes.setdefault(TASKS, []).append(Send(node, given))
+        cleared = await self.graph.aupdate_state(self._config, None, as_node=END)
+        if writes:
+            await store_update(self.graph, cleared, "goto", writes)
+        if writes and not targets:  # No step will come to commit them.
+            await self.graph.aupdate_state(self._config, None, as_node=END)
 
     async def rewind(self, approvals: Sequence[Approval]) -> None:
         """If the step that is due acts on an earlier step's approval, go back to the question."""

@@ -183,8 +183,9 @@ class Stretch:
     async def _execute(self, graph: Graph, given: Any, config: RunnableConfig) -> Outcome:
         raw = set(self._work.request["modes"]) - {"custom"}
         config = {**config, "callbacks": [self._hooks]}
-        if limit := self._served.policy.recursion_limit:
-            config["recursion_limit"] = limit
+        limits = (self._served.policy.recursion_limit, self._work.request.get("recursion_limit"))
+        if any(limits):
+            config["recursion_limit"] = min(filter(None, limits))
         before, after = questions.stops(graph, self._work.request)
         options: dict[str, Any] = {
             "context": self._work.request["context"],

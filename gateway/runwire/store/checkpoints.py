@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from runwire.store.prepared import Prepared
-from runwire.store.rows import CheckpointRef, selecting
+from runwire.store.rows import CheckpointRef, Run, selecting
 from runwire.store.tables import checkpoints
 
 _OF_THREAD = checkpoints.c.thread_id == bindparam("thread_id")
@@ -42,6 +42,13 @@ def page(
     if beyond is not None:
         query = query.where(column > beyond if ascending else column < beyond)
     return [CheckpointRef(*row) for row in sql.execute(query, {"thread_id": thread_id})]
+
+
+def of_run(sql: Connection, run: Run, *, after: str, limit: int) -> list[str]:
+    """The ids of a run's next checkpoints, oldest first."""
+    query = select(checkpoints.c.id).where(_OF_THREAD, checkpoints.c.run_id == run.id)
+    query = query.where(checkpoints.c.id > after).order_by(checkpoints.c.id).limit(limit)
+    return list(sql.scalars(query, {"thread_id": run.thread_id}))
 
 
 def erase(sql: Connection, thread_id: str) -> None:

@@ -94,6 +94,7 @@ class Request(TypedDict):
     interrupt_before: list[str] | Literal["*"] | None
     interrupt_after: list[str] | Literal["*"] | None
     retry: NotRequired[bool]
+    recursion_limit: NotRequired[int]
 
 
 @dataclass

@@ -71,6 +71,19 @@ def lock_front(sql: Connection, thread_id: str) -> list[Run]:
     return [Run(*row) for row in _LOCK_FRONT(sql, {"thread_id": thread_id})]
 
 
+def next_in_thread(sql: Connection, thread_id: str, after: int) -> Run | None:
+    """The first of a thread's runs with a key above `after`."""
+    query = ALL.where(runs.c.thread_id == thread_id, runs.c.key > after, ~runs.c.deleted)
+    row = sql.execute(query.order_by(runs.c.key).limit(1)).first()
+    return Run(*row) if row else None
+
+
+def count_earlier(sql: Connection, run: Run) -> int:
+    """How many runs its thread had before this one."""
+    query = select(func.count()).where(runs.c.thread_id == run.thread_id, runs.c.key < run.key)
+    return sql.execute(query).scalar_one()
+
+
 def count_unfinished(sql: Connection, owner: str) -> int:
     return int(_COUNT.scalar(sql, {"owner": owner}))
 
