@@ -9,7 +9,7 @@ from typing import Any
 import structlog
 from aiohttp import web
 
-from runwire import logs
+from runwire import compat, logs
 from runwire.access.identity import Authenticate
 from runwire.access.quotas import Quotas
 from runwire.commands.gateway import Gateway
@@ -53,7 +53,7 @@ def create_app(
     app[CONNECTIONS] = Connections()
     app.add_routes(probes.routes)
     if settings.role != "worker":
-        for transport in (websocket, events, named, chat, http, console):
+        for transport in (websocket, events, named, chat, http, compat, console):
             app.add_routes(transport.routes)
     guard.install(app, settings, authenticated=auth is not None)
 

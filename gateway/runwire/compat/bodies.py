@@ -1,0 +1,305 @@
+"""What the clients send."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, model_validator
+
+from runwire_protocol import Refusal
+from runwire_protocol.commands import Breakpoints, Command, IfBusy, Name, PageSize, Seq
+
+
+class Unsupported(Refusal):
+    def __init__(self, what: str) -> None:
+        super().__init__("invalid", f"{what}: Runwire does not support this.")
+
+
+def _listed(given: object) -> object:
+    return given if isinstance(given, list) else [given]
+
+
+def _located(given: object) -> object:
+    """A checkpoint comes as an id, as itself, or inside a config."""
+    if isinstance(given, str):
+        return {"checkpoint_id": given}
+    return given.get("configurable", given) if isinstance(given, dict) else given
+
+
+def _paired(given: object) -> object:
+    """An update may be a list of key and value pairs."""
+    pairs = isinstance(given, list) and all(
+        isinstance(pair, list) and len(pair) == 2 and isinstance(pair[0], str) for pair in given
+    )
+    if isinstance(given, list) and pairs and len(dict(given)) == len(given):
+        return dict(given)
+    return given
+
+
+def _targeted(given: object) -> object:
+    return {"node": given} if isinstance(given, str) else given
+
+
+Object = dict[str, Any]
+Mode = Literal[
+    "values",
+    "updates",
+    "messages",
+    "messages-tuple",
+    "custom",
+    "tools",
+    "tasks",
+    "checkpoints",
+    "debug",
+    "events",
+]
+Modes = Annotated[list[Mode], BeforeValidator(_listed)]
+Names = Annotated[list[Name], BeforeValidator(_listed)]
+Update = Annotated[Object, BeforeValidator(_paired)]
+ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
+Order = Literal["asc", "desc"]
+
+
+class Body(Command):
+    """Unknown fields are refused. Null stands for a field's default."""
+
+    unsupported: ClassVar[tuple[str, ...]] = ()
+    """Options that are answered with 501."""
+    inert: ClassVar[tuple[str, ...]] = ()
+    """Options that ask for no more than Runwire always does."""
+
+    @classmethod
+    def read(cls, given: Object, *, strict: bool = True) -> Self:
+        for option in cls.unsupported:
+            if given.get(option):
+                raise Unsupported(option)
+        return cls.parse(given, strict=strict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _given(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        return {
+            key: value
+            for key, value in given.items()
+            if key not in cls.unsupported and key not in cls.inert
+            if value is not None or key in ("resume", "response")
+        }
+
+
+class Path(Body):
+    inert = ("rest",)
+
+    thread_id: Name | None = None
+    run_id: Name | None = None
+    assistant_id: Name | None = None
+    checkpoint_id: Name | None = None
+
+
+class _Checkpoint(Body):
+    model_config = ConfigDict(extra="ignore")
+
+    checkpoint_id: Name | None = None
+    checkpoint_ns: Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")] = ""
+
+
+Checkpoint = Annotated[_Checkpoint, BeforeValidator(_located)]
+
+
+class _Page(Body):
+    limit: PageSize = 10
+    offset: Annotated[int, Field(ge=0, le=2**31)] = 0
+
+
+class AssistantSearch(_Page):
+    inert = ("select",)
+
+    graph_id: str | None = None
+    called: str = Field(default="", alias="name")
+    metadata: Object = Field(default_factory=dict)
+    sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] = "created_at"
+    sort_order: Order = "asc"
+
+
+class Drawing(Body):
+    xray: Annotated[int, Field(ge=0, le=100)] | bool = Field(False, union_mode="left_to_right")
+
+
+class NewThread(Body):
+    unsupported = ("supersteps", "ttl")
+
+    thread_id: Name | None = None
+    metadata: Object = Field(default_factory=dict)
+    if_exists: Literal["raise", "do_nothing"] = "raise"
+
+
+class ThreadPatch(Body):
+    unsupported = ("ttl",)
+
+    metadata: Object = Field(default_factory=dict)
+
+
+class ThreadSearch(_Page):
+    unsupported = ("extract",)
+
+    metadata: Object = Field(default_factory=dict)
+    values: Object = Field(default_factory=dict)
+    ids: list[Name] | None = None
+    status: ThreadStatus | None = None
+    sort_by: Literal["thread_id", "created_at", "updated_at", "state_updated_at"] = "updated_at"
+    sort_order: Order = "desc"
+    select: list[str] | None = None
+
+
+class ThreadStream(Body):
+    inert = ("stream_modes",)
+
+    stream_mode: Annotated[
+        list[Literal["run_modes", "lifecycle", "state_update"]], BeforeValidator(_listed)
+    ] = Field(default_factory=lambda: ["run_modes"])  # type: ignore[arg-type]
+
+
+class StateRead(Body):
+    inert = ("select",)
+
+    checkpoint: Checkpoint = _Checkpoint()
+    subgraphs: bool = False
+
+
+class StateWrite(Body):
+    values: Object | None = None
+    as_node: Name | None = None
+    checkpoint: Checkpoint = _Checkpoint()
+    checkpoint_id: Name | None = None
+
+
+class History(Body):
+    inert = ("select",)
+
+    limit: PageSize = 10
+    before: Checkpoint = _Checkpoint()
+    checkpoint: Checkpoint = _Checkpoint()
+    metadata: Object = Field(default_factory=dict)
+
+
+class _Target(Body):
+    node: Name
+    input: Any = Field(default=None, validation_alias=AliasChoices("input", "arg", "args"))
+
+
+Targets = Annotated[list[Annotated[_Target, BeforeValidator(_targeted)]], BeforeValidator(_listed)]
+
+
+class Steering(Body):
+    """LangGraph's `Command`."""
+
+    resume: Any = None
+    update: Update | None = None
+    goto: Targets = Field(default_factory=list)
+
+    @property
+    def answers(self) -> bool:
+        """Null is an answer too, unless it only fills a field that the client left unused."""
+        alone = "resume" in self.model_fields_set and not (self.update or self.goto)
+        return self.resume is not None or alone
+
+
+class _Config(Body):
+    model_config = ConfigDict(extra="ignore")
+
+    configurable: Object = Field(default_factory=dict)
+    metadata: Object = Field(default_factory=dict)
+    recursion_limit: Annotated[int, Field(ge=1, le=2**31)] | None = None
+
+
+class NewRun(Body):
+    unsupported = ("webhook", "after_seconds", "feedback_keys", "langsmith_tracer")
+    inert = ("stream_resumable", "strict_resume", "durability", "checkpoint_during")
+
+    assistant_id: Name
+    input: Any = None
+    command: Steering = Steering()
+    checkpoint: Checkpoint = _Checkpoint()
+    checkpoint_id: Name | None = None
+    config: _Config = _Config()
+    context: Object = Field(default_factory=dict)
+    metadata: Object = Field(default_factory=dict)
+    stream_mode: Modes = Field(default_factory=list)
+    stream_subgraphs: bool = False
+    interrupt_before: Breakpoints | None = None
+    interrupt_after: Breakpoints | None = None
+    multitask_strategy: IfBusy = Field(
+        "enqueue", validation_alias=AliasChoices("multitask_strategy", "multitaskStrategy")
+    )
+    if_not_exists: Literal["create", "reject"] = "reject"
+    on_disconnect: Literal["cancel", "continue"] = "continue"
+    on_completion: Literal["delete", "keep"] = "delete"
+
+    @property
+    def starts_at(self) -> str | None:
+        configured = _Checkpoint.read(
+            {"checkpoint_id": self.config.configurable.get("checkpoint_id")}
+        )
+        return self.checkpoint.checkpoint_id or self.checkpoint_id or configured.checkpoint_id
+
+
+class RunList(_Page):
+    inert = ("select",)
+
+    status: Literal["pending", "running", "error", "success", "timeout", "interrupted"] | None = (
+        None
+    )
+
+
+class Joining(Body):
+    # A stream starts at the run's beginning, and the JavaScript client filters namespaces itself.
+    inert = ("checkpoint_id", "namespace")
+
+    stream_mode: Modes = Field(default_factory=list)
+    stream_subgraphs: bool | None = None
+    cancel_on_disconnect: bool = False
+
+
+class Cancelling(Body):
+    inert = ("reason",)
+
+    wait: bool = False
+    action: Literal["interrupt", "rollback"] = "interrupt"
+
+
+class Envelope(Body):
+    """A command of the event protocol."""
+
+    id: Seq
+    method: Name
+    params: Object = Field(default_factory=dict)
+
+
+class _Response(Body):
+    inert = ("namespace",)
+
+    interrupt_id: Name
+    response: Any = None
+
+
+class Responding(Body):
+    unsupported = ("goto",)
+    inert = ("namespace", "config", "metadata")
+
+    interrupt_id: Name | None = None
+    response: Any = None
+    responses: list[_Response] = Field(default_factory=list, max_length=1000)
+    update: Update | None = None
+
+
+_CHANNEL = r"^(values|updates|messages|tools|lifecycle|input|checkpoints|tasks|custom(:.+)?)$"
+
+
+class Filter(Body):
+    channels: list[Annotated[str, Field(pattern=_CHANNEL)]] = Field(min_length=1, max_length=100)
+    namespaces: list[list[str]] = Field(default_factory=list, max_length=1000)
+    depth: Seq | None = None
+    since: Seq | None = None
+
+
+class Unsubscribing(Body):
+    subscription_id: Name

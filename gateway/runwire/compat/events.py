@@ -1,0 +1,185 @@
+"""The channel protocol's routes: commands and subscriptions, over HTTP and SSE or a WebSocket."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import partial
+from itertools import count
+from typing import Any
+
+import orjson
+from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
+
+from runwire import values
+from runwire.commands.dispatch import as_refusal, command_id
+from runwire.compat import bodies, launching, legs
+from runwire.compat.bodies import Unsupported
+from runwire.compat.channels import read_channels
+from runwire.compat.routing import BEARER_PROTOCOL, Call, Routes
+from runwire.compat.streaming import Stream, feed, items, message
+from runwire.transports.connection import Connection
+from runwire_protocol import Refusal
+
+routes = Routes()
+
+_EVENTS = "/threads/{thread_id}/stream/events"
+# A subscription comes after the run has started, and may ask for any of these.
+_EVERY_CHANNEL = {
+    "stream_mode": ["values", "messages-tuple", "updates", "custom", "tools", "tasks"],
+    "stream_subgraphs": True,
+}
+_ERRORS = {
+    "forbidden": "permission_denied",
+    "already_decided": "no_such_interrupt",
+    "approval_expired": "no_such_interrupt",
+    "internal": "unknown_error",
+    "unavailable": "unknown_error",
+}
+
+
+@routes.on("POST", "/threads/{thread_id}/commands")
+async def _command(call: Call) -> dict[str, Any]:
+    command = await call.body(bodies.Envelope)
+    return {"type": "success", "id": command.id, "result": await _do(call, command)}
+
+
+@routes.on("POST", _EVENTS)
+async def _subscribe(call: Call) -> web.StreamResponse:
+    found = await _subscription(call, await call.body(bodies.Filter))
+
+    async def messages() -> AsyncGenerator[bytes, None]:
+        async with aclosing(found):
+            async for event in found:
+                yield message(event["method"], event, event["event_id"])
+
+    with Stream(call) as stream:
+        return await stream.events(messages(), {})
+
+
+@routes.on("GET", _EVENTS)
+async def _socket(call: Call) -> web.WebSocketResponse:
+    settings = call.gateway.settings
+    socket = web.WebSocketResponse(
+        protocols=[BEARER_PROTOCOL],
+        compress=False,
+        max_msg_size=settings.max_command_bytes + 1,
+        heartbeat=settings.stall_timeout,
+    )
+    with Connection(call.request, "websocket", 0) as connection:
+        connection.admit(call.user)
+        await socket.prepare(call.request)
+        await _Socket(call, socket, connection).run()
+    return socket
+
+
+async def _do(call: Call, command: bodies.Envelope) -> dict[str, Any]:
+    gateway, user, thread_id = call.gateway, call.user, call.thread_id
+    if command.method == "run.start":
+        body = bodies.NewRun.read({**command.params, **_EVERY_CHANNEL, "if_not_exists": "create"})
+        leg = await launching.launch(gateway, user, thread_id, body)
+    elif command.method == "input.respond":
+        given = bodies.Responding.read(command.params)
+        answers = {each.interrupt_id: each.response for each in given.responses}
+        if given.interrupt_id:
+            answers[given.interrupt_id] = given.response
+        if not answers:
+            raise Refusal("invalid", "interrupt_id: name the interrupt that this answers.")
+        leg = await launching.answer(gateway, user, thread_id, answers, given.update, by_id=True)
+    else:
+        raise Unsupported(f"method {command.method!r}")
+    return {"run_id": leg.id}
+
+
+async def _subscription(call: Call, wanted: bodies.Filter) -> AsyncGenerator[dict[str, Any], None]:
+    thread = (await call.head()).thread
+    first = await call.gateway.database.read(partial(legs.current, thread_id=thread.id))
+    return read_channels(call.gateway, call.user, thread, first, wanted)
+
+
+class _Socket:
+    """Does a socket's commands in order, and owns a task for each of its subscriptions."""
+
+    def __init__(self, call: Call, socket: web.WebSocketResponse, connection: Connection) -> None:
+        self._call = call
+        self._socket = socket
+        self._connection = connection
+        self._outbox = connection.outbox
+        self._subscriptions: dict[str, asyncio.Task[None]] = {}
+        self._numbers = count(1)
+
+    async def run(self) -> None:
+        writer = asyncio.create_task(self._write())
+        try:
+            async for said in self._socket:
+                if said.type is WSMsgType.ERROR or self._connection.close_code is not None:
+                    break
+                self._outbox.put(orjson.dumps(await self._answer(said)))
+                await asyncio.sleep(0)  # A command may never suspend, and others need their turn.
+                if self._outbox.full and self._connection.close_code is None:
+                    self._outbox.emptied.clear()
+                    await self._outbox.emptied.wait()
+        finally:
+            for task in self._subscriptions.values():
+                task.cancel()
+            if self._connection.close_code is None:
+                writer.cancel()
+            await asyncio.wait([writer, *self._subscriptions.values()])
+
+    async def _write(self) -> None:
+        async def send(lines: bytes) -> None:
+            for item in items(lines):
+                await self._socket.send_frame(item, WSMsgType.TEXT)
+
+        await self._connection.pump(send)
+        self._connection.close(WSCloseCode.INTERNAL_ERROR)
+        self._outbox.emptied.set()
+        await self._socket.close(code=self._connection.close_code or WSCloseCode.OK)
+
+    async def _answer(self, said: WSMessage) -> dict[str, Any]:
+        gateway, number = self._call.gateway, None
+        try:
+            try:
+                if said.type is not WSMsgType.TEXT:
+                    raise Refusal("invalid", "Send commands as text frames, not binary ones.")
+                given = values.parse(said.data)
+                number = command_id(given)
+            finally:
+                gateway.quotas.spend(self._call.user, self._connection)
+            given = values.within_depth(given, gateway.settings.max_command_depth)
+            result = await self._do(bodies.Envelope.parse(given))
+        except Exception as error:
+            return _error(number, as_refusal(error))
+        return {"type": "success", "id": number, "result": result}
+
+    async def _do(self, command: bodies.Envelope) -> dict[str, Any]:
+        if command.method == "subscription.subscribe":
+            limit = self._call.gateway.settings.max_sse_subscriptions
+            if len(self._subscriptions) >= limit:
+                raise Refusal("limit_exceeded", f"A socket has at most {limit} subscriptions.")
+            found = await _subscription(self._call, bodies.Filter.read(command.params))
+            name = f"s{next(self._numbers)}"
+            self._subscriptions[name] = asyncio.create_task(self._follow(found))
+            return {"subscription_id": name}
+        if command.method == "subscription.unsubscribe":
+            name = bodies.Unsubscribing.read(command.params).subscription_id
+            if task := self._subscriptions.pop(name, None):
+                task.cancel()
+                await asyncio.wait([task])
+            return {}
+        return await _do(self._call, command)
+
+    async def _follow(self, found: AsyncGenerator[dict[str, Any], None]) -> None:
+        try:
+            async with aclosing(found):
+                await feed(self._outbox, (orjson.dumps(event) async for event in found))
+        except Exception as error:
+            # The client subscribes again when it reconnects, and is then told what is wrong.
+            self._outbox.put(orjson.dumps(_error(None, as_refusal(error))))
+            self._connection.close(WSCloseCode.INTERNAL_ERROR)
+
+
+def _error(number: object, refusal: Refusal) -> dict[str, Any]:
+    code = _ERRORS.get(refusal.code, "invalid_argument")
+    if isinstance(refusal, Unsupported):
+        code = "not_supported"
+    return {"type": "error", "id": number, "error": code, "message": refusal.message}
