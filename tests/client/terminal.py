@@ -6,10 +6,12 @@ import sys
 from asyncio.subprocess import PIPE
 from contextlib import suppress
 
-from tests.support.process import RUNWIRE
-from tests.support.waiting import PATIENCE
+import psutil
 
-CTRL_C, CTRL_D = "\x03", "\x04"
+from tests.support.process import RUNWIRE
+from tests.support.waiting import PATIENCE, eventually
+
+CTRL_D = "\x04"
 
 # As a shell would: make the terminal the process's own, so that Ctrl-C becomes a signal.
 _LOGIN = """
@@ -53,6 +55,12 @@ class Chat:
 
     def press(self, keys):
         os.write(self._keyboard, keys.encode())
+
+    async def press_ctrl_c(self):
+        # Python's readline misses a signal that comes between its echo and its next wait.
+        process = psutil.Process(self._process.pid)
+        await eventually(lambda: process.status() == psutil.STATUS_SLEEPING, "the chat to wait")
+        self.press("\x03")
 
     async def shows(self, *texts):
         """Return once each of `texts` has appeared, in order, after what was last awaited."""

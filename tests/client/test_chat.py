@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 from runwire import User
 from runwire.demo import GRAPHS, POLICIES
 from tests.client.graphs import asking, echoing, saying
-from tests.client.terminal import CTRL_C, CTRL_D, piped
+from tests.client.terminal import CTRL_D, piped
 from tests.support.graphs import chain, chat_graph, chat_node
 from tests.support.model import ScriptedModel, echo
 from tests.support.process import free_port
@@ -40,7 +40,7 @@ async def test_ctrl_c_stops_the_run_and_the_next_turn_follows_it(serve, chat_wit
     await chat.say("A story")
     await chat.shows("Once upon ")
 
-    chat.press(CTRL_C)
+    await chat.press_ctrl_c()
     await gate.abandoned()
     await chat.shows("Stopped.")
     await chat.answer("> ", "Shorter")
@@ -55,7 +55,7 @@ async def test_ctrl_c_at_the_prompt_drops_the_line(serve, chat_with):
     chat.press("never mind")
     await chat.shows("never mind")
 
-    chat.press(CTRL_C)
+    await chat.press_ctrl_c()
     await chat.say("Héllo 🙂")
 
     await chat.shows("You said: Héllo 🙂\n")
@@ -86,9 +86,9 @@ async def test_a_second_ctrl_c_leaves_when_the_server_is_out_of_reach(serve, pro
     relay.cut()
     await chat.shows("Connection lost")
 
-    chat.press(CTRL_C)
+    await chat.press_ctrl_c()
     await chat.shows("Ctrl-C again leaves")
-    chat.press(CTRL_C)
+    await chat.press_ctrl_c()
 
     assert await chat.exited() == 1
     assert "Traceback" not in chat.shown

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from runwire import User
 from runwire.demo import GRAPHS, POLICIES
 from tests.client.graphs import asking
-from tests.client.terminal import CTRL_C, piped
+from tests.client.terminal import piped
 from tests.support.graphs import chain, chat_node
 from tests.support.model import Call, ScriptedModel
 from tests.support.waiting import Gate
@@ -153,7 +153,7 @@ async def test_enter_passes_a_breakpoint_and_ctrl_c_there_stops_the_run(serve, c
 
     await chat.say("One")
     await chat.shows("Paused before publish", "Enter goes on, Ctrl-C stops: ")
-    chat.press(CTRL_C)
+    await chat.press_ctrl_c()
     await chat.shows("Stopped.")
     assert model.histories == []
 
