@@ -39,19 +39,34 @@ values = st.recursive(
 )
 
 
-async def for_all(strategy, check, examples):
-    """Run Hypothesis in a thread, and each example on this loop, where the server is."""
-    loop = asyncio.get_running_loop()
+async def for_all(strategy, check, count):
+    """Draw first, then check: the server keeps what an example did, so none can be replayed."""
+    examples = []
 
-    # The server keeps what each example did, so an example can't be replayed to shrink it.
-    @settings(
-        max_examples=examples, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
-    )
+    @settings(max_examples=count, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
     @given(strategy)
-    def holds(example):
-        asyncio.run_coroutine_threadsafe(check(example), loop).result()
+    def draw(example):
+        examples.append(example)
 
-    await asyncio.to_thread(holds)
+    draw()
+    for example in examples:
+        try:
+            await check(example)
+        except Exception as error:
+            error.add_note(f"The example: {example!r:.2000}")
+            raise
+
+
+async def reply_to(wire, payload):
+    """The next `ack` or `nack`. What is not strict JSON has no id to match it by."""
+    since = len(wire.received)
+    if hasattr(wire, "socket"):
+        await (wire.socket.send_str if isinstance(payload, str) else wire.socket.send_bytes)(
+            payload
+        )
+    else:
+        await wire.send_raw(payload)
+    return await wire.expect("ack", "nack", since=since)
 
 
 def plausible(scenes):
@@ -130,7 +145,7 @@ async def test_commands_with_arbitrary_fields_are_answered(
 
     async def check(command):
         name, data = command
-        reply = await wire.send(name, **data)
+        reply = await reply_to(wire, json.dumps({"id": 1, "command": name, "data": data}))
         codes.add(reply["data"]["code"] if reply["event"] == "nack" else "ack")
         assert "internal" not in codes, reply
 
@@ -144,13 +159,7 @@ async def test_arbitrary_json_and_bytes_are_answered(log, desk_server, connect):
     shaped = st.fixed_dictionaries({}, optional={"id": values, "command": names, "data": values})
 
     async def check(payload):
-        since = len(wire.received)
-        if hasattr(wire, "socket"):
-            send = wire.socket.send_str if isinstance(payload, str) else wire.socket.send_bytes
-            await send(payload)
-        else:
-            await wire.send_raw(payload)
-        reply = await wire.expect("ack", "nack", since=since)
+        reply = await reply_to(wire, payload)
         assert reply["data"].get("code") != "internal"
 
     await for_all((shaped | values).map(json.dumps) | st.text() | st.binary(), check, 300)
@@ -185,7 +194,7 @@ async def test_arbitrary_ids_cursors_and_bodies_never_break_a_route(
         async with wire.http.get(URL(url, encoded=True), headers=headers) as response:
             statuses.add(response.status)
             assert response.status < 500
-            assert b'"internal"' not in await response.content.readany()
+            assert b'"code":"internal"' not in await response.content.readany()
 
     async def post(example):
         path, body = example

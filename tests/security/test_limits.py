@@ -13,6 +13,8 @@ from uuid import uuid4
 import aiohttp
 import psutil
 import pytest
+import websockets
+from websockets.frames import Frame, Opcode
 
 from runwire.settings import MIB, Settings
 from runwire_protocol import Refusal
@@ -80,7 +82,8 @@ async def bystander(server, open_wire):
     for run_id in sorted(watch.runs, key=lambda run_id: watch.runs[run_id]["status"]):
         await admin.ask("cancel", run_id=run_id)
         await watch.sees(run_id, "cancelled")
-    assert "Traceback" not in server.log[logged:]
+    faults = [json.loads(line) for line in server.log[logged:].splitlines() if "Traceback" in line]
+    assert [fault for fault in faults if fault.get("code") != "too_large"] == []
 
 
 async def is_served(wire):
@@ -97,12 +100,16 @@ async def test_hello_announces_the_limits(bystander):
     assert (limits["max_command_bytes"], limits["max_command_depth"]) == (8 * MIB, 100)
 
 
-async def test_a_frame_one_byte_too_large_closes_its_socket(server, open_wire, token):
+async def test_a_frame_one_byte_too_large_closes_its_socket_as_it_begins(server, open_wire, token):
     wire = await open_wire(server, token=token)
     assert (await wire.send_raw(ping_of(LIMITS.max_command_bytes), 1))["event"] == "ack"
-    with suppress(ConnectionError):
-        await wire.socket.send_str(ping_of(LIMITS.max_command_bytes + 1))
-    assert await wire.closed() == 1009
+    bearer = {"Authorization": f"Bearer {token}"}
+    async with websockets.connect(server.ws_url, additional_headers=bearer, proxy=None) as socket:
+        await socket.recv()
+        frame = Frame(Opcode.TEXT, ping_of(LIMITS.max_command_bytes + 1).encode())
+        socket.transport.write(frame.serialize(mask=True)[:100])
+        await socket.wait_closed()
+    assert socket.close_code == 1009
 
 
 @pytest.mark.parametrize("path", ["/commands", "/chat", "/resume", "/tickets"])

@@ -161,7 +161,7 @@ async def test_a_real_servers_log_has_ids_causes_and_blockers_but_nothing_privat
     for private in ("PRIVATE", SECRET, ticket, token[-20:], refused[-20:]):
         assert private not in server.log
     lines = server.log.splitlines()
-    records = [json.loads(line) for line in lines if not line.startswith("Runwire is serving")]
+    records = [json.loads(line) for line in lines if not line.startswith("Runwire is ")]
 
     [failure] = [record for record in records if record.get("trace_id") == error["trace_id"]]
     assert (failure["run_id"], failure["thread_id"]) == (failed.id, failed.thread_id)
