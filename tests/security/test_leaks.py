@@ -1,10 +1,13 @@
 """Markers in live streams and decisions. `test_entries` looks for them behind every route."""
 
+import io
+
 import pytest
 
 from tests.security.desk import (
     APPROVE,
     ASKED_ARGUMENT,
+    EXCEPTION,
     GUARDED_ARGUMENT,
     IN_STATE,
     RAW_MODES,
@@ -63,3 +66,18 @@ async def test_asking_for_raw_modes_opens_nothing(desk_server, connect):
     if reply["event"] == "ack":
         await (await alice.subscribe(reply["data"]["run_id"], 0)).completed()
     assert markers_in(Caller(alice).heard) == set()
+
+
+async def test_an_exceptions_cause_is_in_the_log_and_no_scope_gets_its_traceback(
+    log_to, desk_server, connect
+):
+    log = log_to(io.StringIO())
+    admin = await connect(desk_server, token=token_of("admin"))
+    scene = await Scene.reach(admin, "fail")
+    error = (await admin.ask("get_run", run_id=scene.run_id))["error"]
+    await admin.ask("get_state", thread_id=scene.thread_id)
+    [record] = [line for line in log.getvalue().splitlines() if error["trace_id"] in line]
+    assert markers_in(record) == {EXCEPTION}
+    assert markers_in(str(error)) == set()
+    assert "desk.py" in record
+    assert "desk.py" not in Caller(admin).heard
