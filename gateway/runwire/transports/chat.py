@@ -89,11 +89,12 @@ async def _outcome(request: web.Request, user: User, run_id: str, after: int) ->
     if sse.accepted(request):
         run = await gateway.readable_run(user, run_id)
         return await named.stream(request, user, run, after, until_pause=True)
-    while True:
-        await _pause_or_end(request, run_id)
-        # Another client may have answered in between.
-        if outcome := await _describe(gateway, user, run_id):
-            return reply(outcome)
+    with gateway.quotas.connection(user):
+        while True:
+            await _pause_or_end(request, run_id)
+            # Another client may have answered in between.
+            if outcome := await _describe(gateway, user, run_id):
+                return reply(outcome)
 
 
 async def _pause_or_end(request: web.Request, run_id: str) -> None:
