@@ -1,7 +1,5 @@
 import { defaultClientConditions, defineConfig } from "vite";
 
-const GATEWAY = "http://127.0.0.1:8080";
-
 export default defineConfig({
   // The gateway may be mounted under any prefix.
   base: "./",
@@ -19,8 +17,5 @@ export default defineConfig({
     // "use client" is for frameworks that render on a server, and means nothing here.
     rolldownOptions: { checks: { moduleLevelDirective: false } },
     license: { fileName: "licenses.md" },
-  },
-  server: {
-    proxy: { "^/(ws|events|commands|tickets|chat)": { target: GATEWAY, ws: true } },
   },
 });

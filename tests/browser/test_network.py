@@ -133,6 +133,21 @@ async def test_an_outage_shows_reconnecting_and_loses_nothing(serve, proxy, open
     await expect(console.page.get_by_text("Reconnecting…")).to_be_hidden()
 
 
+async def test_a_half_edited_approval_outlasts_the_servers_restart(serve, open_console):
+    agent, paid = paying(Call("pay", {"to": "Ada", "amount": 5}))
+    server = await serve({"pay": agent})
+    console = await open_console(server.url)
+    await console.say("Pay Ada")
+    await console.button("Edit", console.card).click()
+    await console.card.get_by_label("Amount").fill("3")
+
+    await server.restart()
+    await console.button("Approve with changes").click()
+
+    await console.reaches("completed")
+    assert paid == [("Ada", 3)]
+
+
 async def test_a_message_written_to_a_dead_socket_starts_one_run(serve, proxy, open_console):
     model = ScriptedModel(echo)
     network = await proxy(await serve({"chat": chat_graph(model)}, heartbeat=0.5))
