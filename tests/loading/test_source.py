@@ -1,5 +1,6 @@
 import asyncio
 import sqlite3
+import sys
 from contextlib import asynccontextmanager, closing, contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -176,6 +177,7 @@ def with_runtime(runtime: ServerRuntime):
         (lambda model, tools: None, r"not \(model, tools\)"),
         (with_runtime, r"not \(runtime\)"),
         (lambda: None, "of type NoneType"),
+        (lambda: sys.exit("no key"), "SystemExit: no key"),
         (lambda config: config["missing"], "KeyError: 'missing'"),
     ],
 )

@@ -36,7 +36,13 @@ def run(app: web.Application, settings: Settings) -> None:
         _listen(settings.host, settings.port) as listener,
         asyncio.Runner(loop_factory=_loop_factory()) as runner,
     ):
-        runner.run(_serve(app, listener))
+        loop = runner.get_loop()
+        serving = loop.create_task(_serve(app, listener))
+        while not serving.done():
+            # asyncio lets a node's sys.exit() out of the loop. That must end its run and no other.
+            with suppress(SystemExit):
+                loop.run_until_complete(serving)
+        serving.result()
         # Closing the loop and the interpreter waits for the threads of sync nodes, which nothing
         # can interrupt and whose results nobody wants any more.
         deadline = threading.Timer(_GRACE, _exit_now, [0])

@@ -124,7 +124,7 @@ def _compiled(made: object) -> Graph:
 def _blaming(origin: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise StartupError(f"{origin} gave no graph: {type(error).__name__}: {error}") from error
 
 
