@@ -43,9 +43,7 @@ CONFIG = """
         ("agent.py:grpah", {}, "agent.py has no attribute 'grpah'"),
         ("--demo --host 0.0.0.0", {}, "RUNWIRE_JWT_SECRET.*RUNWIRE_JWKS_URL.*--auth.*--no-auth"),
         ("--demo --port 70000", {}, "command line, port: "),
-        ("--demo --default-graph suport", {}, "'suport' names no graph.*support"),
         ("--demo support=agent.py:graph", {}, "both called 'support'"),
-        ("--demo", {"runwire.toml": "[policy.suport]"}, "policy.suport names no graph"),
         ("--demo --auth config.py:blocking", {}, "config.py:blocking must be an `async def`"),
         ("--demo --policies config.py:blocking", {}, "config.py:blocking must be a dict"),
         ("--demo --auth config.py:authenticate", {".env": f"RUNWIRE_JWT_SECRET={SECRET}"}, "Both"),
@@ -101,6 +99,14 @@ async def test_a_factory_that_fails_stops_the_start_with_no_traceback(spawn, tmp
     server = await spawn("agent.py:make", wait=False)
     assert await server.exited() == 1
     assert server.log == "Error: agent.py:make gave no graph: KeyError: 'API_KEY'\n"
+
+
+@pytest.mark.parametrize("toml", ["[policy.suport]", "default_graph = 'suport'"])
+async def test_a_misspelt_graph_in_the_settings_stops_the_start(spawn, tmp_path, toml):
+    write(tmp_path, {"agent.py": HELLO, "runwire.toml": toml})
+    server = await spawn("support=agent.py:graph", wait=False)
+    assert await server.exited() == 1
+    assert re.fullmatch(r"Error: .*'suport'.*The graphs are: support\.\n", server.log)
 
 
 async def test_an_unchanged_project_is_served_with_runwires_checkpointer(spawn, open_wire, folder):

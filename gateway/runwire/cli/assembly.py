@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -72,7 +72,6 @@ def assemble(
             )
         policies |= written
     settings.policy = policies | settings.policy
-    _check_names(settings, graphs)
     return create_app(graphs, auth=auth, settings=settings), settings
 
 
@@ -102,13 +101,3 @@ def _as_policies(policies: object, origin: str) -> dict[str, Policy]:
     ):
         raise StartupError(f'{origin} must be a dict such as {{"agent": runwire.Policy(...)}}.')
     return dict(policies)
-
-
-def _check_names(settings: Settings, served: Collection[str]) -> None:
-    """A policy under a misspelt name would leave its graph unguarded."""
-    named = {f"policy.{name}": name for name in settings.policy}
-    if settings.default_graph:
-        named[f"The default graph {settings.default_graph!r}"] = settings.default_graph
-    for key, name in named.items():
-        if name not in served:
-            raise StartupError(f"{key} names no graph. The graphs are: {', '.join(served)}.")
