@@ -60,9 +60,9 @@ async def test_memory_works_and_says_that_it_is_not_durable():
 
 async def test_sqlite_checkpoints_get_files_of_their_own_beside_the_database(folder):
     async with open_persistence(Settings()) as persistence:
-        for connection in (persistence.saver.conn, persistence.store.conn):
-            assert await connection.execute_fetchall("PRAGMA journal_mode") == [("wal",)]
-            assert await connection.execute_fetchall("PRAGMA synchronous") == [(1,)]
+        for pragma, value in [("PRAGMA journal_mode", "wal"), ("PRAGMA synchronous", 1)]:
+            assert persistence.saver.conn.execute(pragma).fetchall() == [(value,)]
+            assert await persistence.store.conn.execute_fetchall(pragma) == [(value,)]
     made = {path.name for path in (folder / ".runwire").iterdir()}
     assert made == {"runwire.checkpoints.db", "runwire.store.db"}
 
