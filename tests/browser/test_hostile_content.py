@@ -111,7 +111,7 @@ async def test_unknown_components_and_bad_props_give_a_placeholder(serve, open_u
 
 
 async def test_markdown_nested_beyond_reason_costs_only_its_formatting(serve, open_unguarded):
-    model = ScriptedModel(">" * 5000 + "deep", "Shallow")
+    model = ScriptedModel("- " * 20_000 + "deep", "Shallow")
     console = await open_unguarded(await serve({"chat": chat_graph(model)}))
     await console.say("Hi")
     await console.reaches("completed")

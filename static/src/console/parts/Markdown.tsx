@@ -1,13 +1,13 @@
 import "./markdown.css";
 
-import { memo, type ReactNode, useDeferredValue } from "react";
+import { memo, type ReactNode, useEffect, useRef, useState } from "react";
 import ReactMarkdown, { type Components } from "react-markdown";
 import remarkGfm from "remark-gfm";
 import { Boundary } from "./Boundary";
+import { isAffordable } from "./markdown-cost";
 import { SafeLink } from "./SafeLink";
 
-/** Parsing takes more than linear time on some texts, so longer ones are shown as they are. */
-const MAX_LENGTH = 50_000;
+const CHARACTERS_PER_MS = 50;
 const PLUGINS = [remarkGfm];
 
 /** A model's heading levels can't be trusted to nest, so they differ only in size. */
@@ -36,14 +36,31 @@ const COMPONENTS: Components = {
 export function Markdown({ text }: { text: string }) {
   return (
     <div className="markdown">
-      <Parsed text={useDeferredValue(text)} />
+      <Parsed text={usePaced(text)} />
     </div>
   );
 }
 
+/** Each change parses the whole text again, so the longer it gets, the less often it changes. */
+function usePaced(text: string): string {
+  const [shown, setShown] = useState(text);
+  const latest = useRef(text);
+  const behind = shown !== text;
+  useEffect(() => {
+    latest.current = text;
+  }, [text]);
+  useEffect(() => {
+    if (!behind) return;
+    const wait = Math.min(1000, shown.length / CHARACTERS_PER_MS);
+    const timer = setTimeout(() => setShown(latest.current), wait);
+    return () => clearTimeout(timer);
+  }, [behind, shown]);
+  return shown;
+}
+
 const Parsed = memo(function Parsed({ text }: { text: string }) {
   const plain = <p className="plain">{text}</p>;
-  if (text.length > MAX_LENGTH) return plain;
+  if (!isAffordable(text)) return plain;
   return (
     <Boundary fallback={plain}>
       <ReactMarkdown remarkPlugins={PLUGINS} components={COMPONENTS}>
