@@ -1,6 +1,7 @@
 """Runwire as a user installs it: outside the checkout, with nothing but its own dependencies."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -71,3 +72,8 @@ async def test_it_serves_a_project_with_its_own_gateway_and_protocol(installed, 
         assert (await response.json())["reply"] == "their own"
         async with http.get(f"{url}/schema.json") as response:
             assert await response.json() == json.loads((ROOT / "protocol/schema.json").read_text())
+        if shutil.which("npm"):  # Without it, an install rightly has no console.
+            async with http.get(url) as response:
+                [script] = re.findall(r'<script [^>]*src="\./([^"]+)"', await response.text())
+            async with http.get(f"{url}/{script}") as response:
+                assert (response.status, response.content_type) == (200, "text/javascript")
