@@ -1,0 +1,103 @@
+"""Business forms: typed fields, checked before the graph sees them."""
+
+from decimal import Decimal
+
+import pytest
+
+from runwire.demo import GRAPHS, POLICIES
+from tests.steering.graphs import asks, nested, steps
+from tests.steering.moves import answer, cards, noted, paused, refusal
+from tests.support.turns import settled
+
+FIELDS = [
+    {"name": "name", "type": "text", "required": True, "max_length": 5},
+    {"name": "note", "type": "textarea"},
+    {"name": "seats", "type": "number", "min": 0, "max": 4},
+    {"name": "amount", "type": "currency", "max": Decimal("99.50")},
+    {"name": "size", "type": "select", "options": ["S", {"value": "L", "label": "Large"}]},
+    {"name": "gift", "type": "boolean"},
+    {"name": "day", "type": "date", "min": "2030-01-01", "max": "2030-12-31"},
+]
+GOOD = {"approved": True, "name": "Ada"}
+
+
+def booking(fields=FIELDS):
+    return steps(asks("book", {"form_type": "booking", "title": "Book?", "fields": fields}))
+
+
+async def test_each_bad_field_is_named_and_the_form_stays_open(serve, connect):
+    wire = await connect(await serve({"booking": nested(booking())}))
+    run, [card] = await paused(wire)
+    assert card["kind"] == "form"
+
+    for field, bad_values in {
+        "approved": ["yes", 1, None],
+        "name": [None, "", "   ", "Adelaide", 5],
+        "note": [["a"]],
+        "seats": [-1, 5, "2", True],
+        "amount": [0, -5, 99.51, "12.00"],
+        "size": ["M", "Large", ["S"]],
+        "gift": ["true", 0],
+        "day": ["tomorrow", "2030-02-30", "20300101", "2029-12-31", "2031-01-01", 20300101],
+        "undeclared": [1, None],
+    }.items():
+        for bad in bad_values:
+            nack = await refusal(wire, card, GOOD | {field: bad})
+            assert (nack["code"], list(nack["fields"])) == ("invalid_answer", [field]), bad
+    assert list((await refusal(wire, card, True))["fields"]) == [""]
+    several = await refusal(wire, card, {"approved": True, "seats": 9, "day": "2001-01-01"})
+    assert several["fields"].keys() == {"name", "seats", "day"}
+
+    full = GOOD | {"seats": 0, "amount": 99.5, "size": "L", "gift": False, "day": "2030-12-31"}
+    await answer(wire, card, full)
+    assert await noted(wire, run) == [["book", full]]
+    assert run.all("decision")[0]["verdicts"] == ["approved"]
+
+
+async def test_declining_needs_no_fields(wired):
+    wire = await wired(booking())
+    run, [card] = await paused(wire)
+    await answer(wire, card, {"approved": False})
+    assert await noted(wire, run) == [["book", {"approved": False}]]
+    assert run.all("decision")[0]["verdicts"] == ["rejected"]
+
+
+async def test_a_field_left_blank_does_not_reach_the_graph_as_the_wrong_type(wired):
+    wire = await wired(booking())
+    run, [card] = await paused(wire)
+    await answer(wire, card, GOOD | {"seats": "", "day": "", "amount": None, "note": ""})
+    assert await noted(wire, run) == [["book", GOOD]]
+
+
+@pytest.mark.parametrize("bound", ["plenty", [1], ""])
+async def test_a_bound_that_is_no_number_does_not_wedge_the_form(wired, bound):
+    wire = await wired(booking([{"name": "seats", "type": "number", "max": bound}]))
+    run, [card] = await paused(wire)
+    await answer(wire, card, {"approved": True, "seats": 2})
+    await settled(wire, run)
+
+
+async def test_a_review_that_is_rejected_revised_and_approved_is_one_run(serve, connect):
+    wire = await connect(await serve(GRAPHS, policy=POLICIES))
+    run, [first] = await paused(wire, graph="review", input={"topic": "tea"})
+    await answer(wire, first, {"approved": False, "feedback": "Shorter"})
+    [second] = await run.waiting()
+    assert "Revised for: Shorter" in second["value"]["context"]["draft"]
+    await answer(wire, second, {"approved": True})
+
+    snapshot = await settled(wire, run)
+    verdicts = [card["decision"]["verdicts"] for card in snapshot["approvals"]]
+    assert verdicts == [["rejected"], ["approved"]]
+    assert snapshot["output"] == {"draft": second["value"]["context"]["draft"], "published": True}
+    assert len((await wire.ask("list_runs"))["items"]) == 1
+
+
+async def test_an_edited_refund_amount_is_the_one_that_the_tool_receives(wired):
+    wire = await wired(GRAPHS["support"], POLICIES["support"])
+    run, [card] = await paused(wire, message="Refund order A1001")
+    assert (card["action"], card["target"], card["reversible"]) == ("Refund", "Order A***", False)
+    assert cards(run) == {"refund_order": "waiting"}
+
+    await answer(wire, card, {"approved": True, "amount": 12})
+
+    assert (await settled(wire, run))["answer"].startswith("Refunded $12.00 for order A1001.")

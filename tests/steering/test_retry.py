@@ -1,0 +1,234 @@
+"""`retry` continues a failed run, and approves nothing."""
+
+import pytest
+from langgraph.func import entrypoint, task
+from langgraph.types import interrupt
+
+from tests.steering.graphs import EMAIL, LOOKUP, REFUND, asks, nested, side_by_side, steps
+from tests.steering.moves import APPROVE, REJECT, answer, decisions, noted, paused, said
+from tests.support.graphs import chat_graph
+from tests.support.model import ScriptedModel
+from tests.support.provider import Status
+from tests.support.turns import answers, settled, turn
+from tests.support.waiting import Gate
+
+
+class Work:
+    """Nodes that count their runs."""
+
+    def __init__(self):
+        self.ran = []
+
+    def node(self, name, failures=0, gate=None, question=None):
+        async def node(state):
+            note = interrupt(question) if question else name
+            if gate:
+                await gate.wait()
+            self.ran.append(name)
+            if self.ran.count(name) <= failures:
+                raise OSError(name)
+            return {"notes": [note]}
+
+        return name, node
+
+
+@pytest.fixture
+def work():
+    return Work()
+
+
+@pytest.fixture(params=[0, 2], ids=["root", "subgraph"])
+def depth(request):
+    return request.param
+
+
+async def retry(wire, run):
+    await settled(wire, run, "failed")
+    return await wire.start("retry", from_run_id=run.id)
+
+
+async def test_finished_steps_are_not_repeated(wired, database, work, depth):
+    wire = await wired(nested(steps(work.node("a"), work.node("b", 2), work.node("c")), depth))
+    first = await wire.start(message="Hi")
+    second = await retry(wire, first)
+    third = await retry(wire, second)
+
+    assert await noted(wire, third) == ["a", "b", "c"]
+    assert work.ran == ["a", "b", "b", "b", "c"]
+    runs = (await wire.ask("get_thread", thread_id=first.thread_id))["runs"]
+    assert [run["run_id"] for run in runs] == [first.id, second.id, third.id]
+    assert await said(wire, third) == [("human", "Hi")]
+
+
+async def test_a_finished_sibling_is_not_repeated(wired, work, depth):
+    gate = Gate()
+    wire = await wired(nested(side_by_side(work.node("a"), work.node("b", 1, gate)), depth))
+    run = await wire.start(message="Hi")
+    await run.next("node", node="a", status="done")
+    gate.open()
+    assert await noted(wire, await retry(wire, run)) == ["a", "b"]
+    assert work.ran == ["a", "b", "b"]
+
+
+async def test_a_retry_drops_the_half_answer_and_is_safe_to_send_again(serve, connect):
+    model = ScriptedModel(["Half ", OSError()], "Whole.")
+    wire = await connect(await serve({"chat": chat_graph(model)}))
+    failed = await turn(wire, status="failed")
+    await settled(wire, await wire.subscribe(failed.id, after=0), "failed")
+    assert len(model.histories) == 1
+
+    run = await wire.start("retry", from_run_id=failed.id, run_id="again")
+    await settled(wire, run)
+    assert (await wire.ask("retry", from_run_id=failed.id, run_id="again"))["run_id"] == "again"
+
+    assert (answers(run), len(model.histories)) == (["Whole."], 2)
+    assert await said(wire, run) == [("human", "Hi"), ("ai", "Whole.")]
+    assert (await wire.refused("retry", from_run_id=run.id))["code"] == "conflict"
+    assert (await wire.refused("retry", from_run_id="nothing"))["code"] == "not_found"
+
+
+@pytest.mark.parametrize(("decision", "done"), [(APPROVE, [("refund", 50)]), (REJECT, [])], ids=str)
+async def test_an_approved_tool_that_failed_is_asked_about_again(
+    wired, provider, shop, mode, depth, decision, done
+):
+    api = await provider(REFUND, "Done.")
+    shop.faults["refund"] = OSError()
+    wire = await wired(nested(shop.agent(api.model(), mode), depth))
+    failed, old = await paused(wire)
+    await wire.ask("resume", answers=decisions(old, refund=APPROVE))
+
+    run = await retry(wire, failed)
+    asked = await run.waiting()
+    await wire.ask("resume", answers=decisions(old, refund=APPROVE))
+    assert (await wire.ask("get_run", run_id=run.id))["status"] == "waiting"
+    await wire.ask("resume", answers=decisions(asked, refund=decision))
+
+    await settled(wire, run)
+    assert (shop.done, len(api.requests)) == (done, 2)
+
+
+async def test_calls_that_went_through_beside_the_failed_one_are_not_made_again(
+    wired, provider, shop, mode, depth
+):
+    api = await provider(["On it. ", LOOKUP, EMAIL, REFUND], "Done.")
+    shop.faults["refund"], shop.gates["refund"] = OSError(), Gate()
+    wire = await wired(nested(shop.agent(api.model(), mode), depth))
+    failed, asked = await paused(wire)
+    await wire.ask("resume", answers=decisions(asked, refund=APPROVE, email=APPROVE))
+    await failed.until(lambda: len(failed.all("node", node="tools", status="done")) == 2)
+    shop.gates["refund"].open()
+
+    run = await retry(wire, failed)
+    await wire.ask("resume", answers=decisions(await run.waiting(), refund=APPROVE))
+
+    await settled(wire, run)
+    assert sorted(shop.done) == [("email", "ada"), ("lookup", "A1001"), ("refund", 50)]
+    results = [message["content"] for message in api.histories[-1] if message["role"] == "tool"]
+    assert sorted(results) == [f"{name} went through" for name in ("email", "lookup", "refund")]
+
+
+async def test_an_approved_tool_that_succeeded_is_neither_asked_about_nor_repeated(
+    wired, provider, shop, mode, depth
+):
+    api = await provider(REFUND, Status(500), "Done.")
+    wire = await wired(nested(shop.agent(api.model(), mode), depth))
+    failed, asked = await paused(wire)
+    await wire.ask("resume", answers=decisions(asked, refund=APPROVE))
+    snapshot = await settled(wire, await retry(wire, failed))
+    assert (snapshot["answer"], snapshot["approvals"]) == ("Done.", [])
+    assert shop.done == [("refund", 50)]
+
+
+async def test_a_node_that_failed_on_its_answer_takes_a_new_one_each_time(wired, work, depth):
+    wire = await wired(nested(steps(work.node("a"), work.node("b", 2, question="?")), depth))
+    run, [card] = await paused(wire)
+    for value in ("first", "second"):
+        await answer(wire, card, value)
+        run = await retry(wire, run)
+        [card] = await run.waiting()
+    await answer(wire, card, "third")
+    assert await noted(wire, run) == ["a", "third"]
+    assert work.ran == ["a", "b", "b", "b"]
+
+
+async def test_the_step_after_a_question_is_not_retried_on_the_old_answer(wired, work, depth):
+    wire = await wired(nested(steps(work.node("a"), asks("ask"), work.node("act", 1)), depth))
+    failed, [card] = await paused(wire)
+    await answer(wire, card, "old")
+    run = await retry(wire, failed)
+    [card] = await run.waiting()
+    assert work.ran == ["a", "act"]
+    await answer(wire, card, "new")
+    assert await noted(wire, run) == ["a", ["ask", "new"], "act"]
+
+
+async def test_the_step_after_a_subgraphs_last_question_is_not_retried_on_it(wired, work):
+    wire = await wired(steps(("review", steps(asks("ask"))), work.node("act", 1)))
+    failed, [card] = await paused(wire)
+    await answer(wire, card, "old")
+    run = await retry(wire, failed)
+    await answer(wire, (await run.waiting())[0], "new")
+    assert await noted(wire, run) == [["ask", "new"], "act"]
+
+
+async def test_a_retry_stops_again_at_the_breakpoint_before_the_failed_step(wired, work, depth):
+    graph = steps(work.node("a"), work.node("b", 1), interrupt_before=["b"])
+    wire = await wired(nested(graph, depth))
+    failed, [card] = await paused(wire)
+    await answer(wire, card, None)
+    run = await retry(wire, failed)
+    [card] = await run.waiting()
+    assert (card["kind"], work.ran) == ("breakpoint", ["a", "b"])
+    await answer(wire, card, None)
+    assert await noted(wire, run) == ["a", "b"]
+
+
+async def test_a_second_retry_of_one_run_does_not_use_the_first_retrys_answer(wired, work, depth):
+    wire = await wired(nested(steps(asks("ask"), work.node("act", 2)), depth))
+    failed, [card] = await paused(wire)
+    await answer(wire, card, "old")
+    first = await retry(wire, failed)
+    await answer(wire, (await first.waiting())[0], "older")
+    await settled(wire, first, "failed")
+
+    second = await retry(wire, failed)
+    await answer(wire, (await second.waiting())[0], "new")
+
+    assert await noted(wire, second) == [["ask", "new"], "act"]
+
+
+async def test_an_entrypoint_keeps_its_finished_tasks_and_asks_again(wired):
+    ran = []
+
+    @task
+    async def draft():
+        ran.append("draft")
+
+    @entrypoint()
+    async def flow(given: dict):
+        await draft()
+        ran.append(interrupt("Send?"))
+        if ran[-1] == "old":
+            raise OSError
+        return {"notes": ran}
+
+    wire = await wired(flow)
+    failed, [card] = await paused(wire)
+    await answer(wire, card, "old")
+    run = await retry(wire, failed)
+    await answer(wire, (await run.waiting())[0], "new")
+    assert await noted(wire, run) == ["draft", "old", "new"]
+
+
+async def test_a_retry_inherits_the_context_and_the_modes(wired):
+    seen = []
+
+    def node(state, runtime):
+        seen.append(runtime.context)
+        return {"notes": [1 / (len(seen) - 1)]}
+
+    wire = await wired(steps(node))
+    run = await retry(wire, await wire.start(message="Hi", context={"a": 1}, modes=["updates"]))
+    await settled(wire, run)
+    assert seen == [{"a": 1}] * 2
+    assert run.all("updates") == [{"value": {"node": {"notes": [1.0]}}}]
