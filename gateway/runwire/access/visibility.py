@@ -40,7 +40,8 @@ class View:
         self._owner = owner
         self._exposure = exposure
         self._state = user.has(STATE_READ)
-        self.kind: Hashable = (isinstance(user, LocalUser), user.scopes, user.identity == owner)
+        scopes = frozenset(user.scopes)
+        self.kind: Hashable = (isinstance(user, LocalUser), scopes, user.identity == owner)
         """Views of one run that are of the same kind see the same bytes."""
 
     def lines(self, chunk: Chunk, after: int = 0) -> bytes:
