@@ -72,6 +72,8 @@ async def carry_on(gateway: Gateway, user: User, call: Invocation) -> Started:
     point, served, request = await _prepare(gateway, user, call)
     if point.checkpoint_id is None:
         raise Refusal("invalid", "input: this thread has no state to continue from.")
+    if point.is_head and not point.ends_turn:  # Its step would be carried out a second time.
+        raise Refusal("thread_busy", "This thread's run has not ended, so it cannot be continued.")
     if request["context"] is None and point.request:
         request["context"] = point.request["context"]
     base, source = point.checkpoint_id, point.source

@@ -22,9 +22,10 @@ class Point:
     checkpoint_id: str | None
     is_head: bool
     source: Run | None = None
-    """The run that the checkpoint belongs to. The next three are that run's."""
+    """The run that the checkpoint belongs to."""
     request: Request | None = None
     approvals: Sequence[Approval] = ()
+    """Of the source's whole turn, since a retry goes on from what an earlier run was allowed."""
     messages: Sequence[MessageItem] = ()
 
     @property
@@ -53,7 +54,7 @@ async def find_point(
         source = runs.get(sql, source_id) if source_id else None
         if source is None:
             return Point(thread, at, is_head)
-        asked, said = approvals.of_run(sql, source), log.snapshot(sql, source)["messages"]
+        asked, said = _asked_in_turn(sql, thread, source), log.snapshot(sql, source)["messages"]
         return Point(thread, at, is_head, source, runs.request(sql, source), asked, said)
 
     return await gateway.database.read(read)
@@ -71,6 +72,13 @@ async def require_allowed(gateway: Gateway, user: User, point: Point, state: Thr
         between_turns=point.ends_turn or await _begins_turn(state, at),
         passed=[each for each in point.approvals if each.place["root_checkpoint_id"] < at],
     )
+
+
+def _asked_in_turn(sql: Connection, thread: Thread, source: Run) -> list[Approval]:
+    asked = approvals.of_thread(sql, thread.id, thread.created_at)
+    askers = runs.get_many(sql, {approval.run_id for approval in asked})
+    in_turn = {run.id for run in askers if run.turn_run_id == source.turn_run_id}
+    return [approval for approval in asked if approval.run_id in in_turn]
 
 
 async def _begins_turn(state: ThreadState, checkpoint_id: str) -> bool:

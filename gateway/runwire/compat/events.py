@@ -171,11 +171,21 @@ class _Socket:
     async def _follow(self, found: AsyncGenerator[dict[str, Any], None]) -> None:
         try:
             async with aclosing(found):
-                await feed(self._outbox, (orjson.dumps(event) async for event in found))
+                await feed(self._outbox, (_frame(event) async for event in found))
         except Exception as error:
             # The client subscribes again when it reconnects, and is then told what is wrong.
             self._outbox.put(orjson.dumps(_error(None, as_refusal(error))))
             self._connection.close(WSCloseCode.INTERNAL_ERROR)
+
+
+def _frame(event: dict[str, Any]) -> bytes:
+    """One subscription may bring a run's ending before another has brought its last values.
+
+    After an ending, the client holds back whatever has a lower `seq`. What has none, it takes.
+    """
+    if event["method"] not in ("lifecycle", "input.requested"):
+        del event["seq"]
+    return orjson.dumps(event)
 
 
 def _error(number: object, refusal: Refusal) -> dict[str, Any]:
