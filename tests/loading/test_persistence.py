@@ -9,9 +9,9 @@ from langgraph.graph import START, MessagesState, StateGraph
 from runwire.graphs.persistence import open_persistence
 from runwire.settings import Settings
 from runwire.startup import StartupError
-from tests.loading.services import mongodb, pgbouncer
 from tests.support.postgres import Postgres
 from tests.support.process import free_port
+from tests.support.services import mongodb, pgbouncer
 from tests.support.waiting import eventually
 
 
