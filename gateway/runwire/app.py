@@ -119,10 +119,11 @@ async def _node(
         leases = Leases(database, journal, scheduler, settings.lease)
         upkeep = Upkeep(database, persistence, journal, scheduler, leases, settings)
         await upkeep.settle()
-        duties = [Watchdog(metrics.loop_lag.observe).run(), bus.run(), journal.run(), upkeep.run()]
+        duties = [Watchdog(metrics.loop_lag.observe).run(), bus.run(), journal.run()]
+        duties += [upkeep.run(), leases.run()]
         if settings.role != "web":
             hub.listeners.join(EVERY_RUN, scheduler)
-            duties += [leases.run(), scheduler.run()]
+            duties.append(scheduler.run())
         for duty in duties:
             await stack.enter_async_context(_running(duty))
         source, quotas = Source(hub, database, metrics), Quotas(settings)

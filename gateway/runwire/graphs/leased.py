@@ -62,6 +62,8 @@ class LeasedTrail(Trail):
         self._log.checkpoint(checkpoint["id"])
         if metadata["source"] != "input":
             await self._log.commit()
+            # A node that froze while it waited for that must not begin another step.
+            await self._log.check_lease()
 
     async def outage(self) -> None:
         await asyncio.sleep(0.25)

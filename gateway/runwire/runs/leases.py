@@ -1,8 +1,10 @@
 """Keeping this node's leases alive, and taking over those that another has let lapse."""
 
 import asyncio
+import math
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 
 import structlog
@@ -26,7 +28,7 @@ class Leases:
         self._scheduler = scheduler
         self._seconds = seconds
         self._closed = threading.Event()
-        self._trusted_from = 0.0
+        self._renewed_at = self._steady_since = -math.inf
 
     async def run(self) -> None:
         """Renew from a thread, so that a node which blocks the event loop keeps its lease."""
@@ -43,10 +45,10 @@ class Leases:
 
     async def recover(self) -> None:
         """Queue again the legs that have no living owner."""
-        if time.monotonic() < self._trusted_from:
-            return
         # With the database to itself, this node knows that a lease which it does not hold is dead.
         shared = self._database.shared
+        if shared and not self._may_judge():
+            return
         async with self._scheduler.claiming:
             ours = {executor.writer.run.lease for executor in self._executors()}
             leased = await self._database.read(partial(legs.leased, lapsed_only=shared))
@@ -56,32 +58,42 @@ class Leases:
                 if await self._journal.change(taking):
                     log.warning("leg_recovered", run_id=run_id)
 
-    def note_outage(self) -> None:
-        """No node could renew while the database was away: give the living time to do so."""
-        if self._database.shared:
-            self._trusted_from = time.monotonic() + self._seconds
+    def _may_judge(self) -> bool:
+        """Whether this node's own renewals have gone through for a whole lease.
+
+        Otherwise the database may have been away, and the living have had no time to renew.
+        """
+        now = time.monotonic()
+        return not self._interrupted(now) and now - self._steady_since > self._seconds
+
+    def _interrupted(self, now: float) -> bool:
+        # An outage that makes a living lease lapse lasts for three renewals at least.
+        return now - self._renewed_at > self._seconds / 2
 
     def _executors(self) -> list[Executor]:
         return list(self._scheduler.executors.copy().values())
 
     def _renew_until_closed(self, loop: asyncio.AbstractEventLoop) -> None:
-        while not self._closed.wait(self._seconds / 5):
-            executors = {str(each.writer.run.lease): each for each in self._executors()}
-            if not executors:
-                continue
-            began = time.monotonic()
-            renewal = partial(legs.renew, leases=[*executors], seconds=self._seconds)
+        while not self._closed.is_set():
             try:
-                held = self._database.write_blocking(renewal)
-            except Unavailable:
-                self.note_outage()
-                continue
+                with suppress(Unavailable):
+                    self._renew(loop)
             except Exception:
                 log.exception("renewal_failed")
-                continue
-            for lease, executor in executors.items():
-                if lease in held:
-                    executor.writer.lease_until = began + self._seconds
-                else:
-                    executor.writer.lost = True
-                    loop.call_soon_threadsafe(executor.stop)
+            self._closed.wait(self._seconds / 5)
+
+    def _renew(self, loop: asyncio.AbstractEventLoop) -> None:
+        executors = {str(each.writer.run.lease): each for each in self._executors()}
+        began = time.monotonic()
+        renewal = partial(legs.renew, leases=[*executors], seconds=self._seconds)
+        held = self._database.write_blocking(renewal)
+        now = time.monotonic()
+        if self._interrupted(now):
+            self._steady_since = now
+        self._renewed_at = now
+        for lease, executor in executors.items():
+            if lease in held:
+                executor.writer.lease_until = began + self._seconds
+            else:
+                executor.writer.lost = True
+                loop.call_soon_threadsafe(executor.stop)

@@ -3,6 +3,8 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,6 +18,7 @@ from runwire.runs.journal import Journal
 from runwire.runs.leases import Leases
 from runwire.runs.scheduler import Scheduler
 from runwire.settings import Settings
+from runwire.startup import StartupError
 from runwire.store import approvals, log, runs, threads, tickets
 from runwire.store.database import Database, Unavailable
 
@@ -26,7 +29,7 @@ _STALLED_DELETION_SECONDS = 60
 
 @dataclass
 class Upkeep:
-    """Every node does all of this. Each step is a transaction that is harmless to repeat."""
+    """Any number of nodes may do this. Each step is a transaction that is harmless to repeat."""
 
     database: Database
     persistence: Persistence
@@ -37,43 +40,53 @@ class Upkeep:
 
     async def settle(self) -> None:
         """Before serving: deal with what the last process left."""
-        await self.leases.recover()
-        if not self.persistence.durable:
-            for run in await self.database.read(runs.unfinished):
-                await self.journal.change(partial(_fail_if_waiting, run.id))
-        await self._expire_approvals()
-        if not self.database.shared:
-            await self._finish_deletions(time.time())
+        try:
+            await self.leases.recover()
+            if not self.persistence.durable:
+                for run in await self.database.read(runs.unfinished):
+                    await self.journal.change(partial(_fail_if_waiting, run.id))
+            await self._expire_approvals()
+            if not self.database.shared:
+                await self._finish_deletions(stalled_for=0)
+        except Unavailable as error:
+            raise StartupError(error.message) from None
         self.scheduler.wake()
 
     async def run(self) -> None:
+        """Each duty has its own task, so one that is stuck or failing holds up no other."""
+        duties = (self._find_work, self._expire_approvals, self._finish_deletions, self._let_go)
+        async with asyncio.TaskGroup() as tasks:
+            for duty in duties:
+                tasks.create_task(self._repeat(duty))
+
+    async def _repeat(self, duty: Callable[[], Awaitable[None]]) -> None:
         while True:
             await asyncio.sleep(self.settings.poll_interval)
             try:
-                await self._expire_approvals()
-                await self.leases.recover()
-                self.scheduler.wake()
-                await self._finish_deletions(time.time() - _STALLED_DELETION_SECONDS)
-                await self._expire_events()
-            except Unavailable:
-                self.leases.note_outage()
+                with suppress(Unavailable):
+                    await duty()
             except Exception:
                 logger.exception("upkeep_failed")
+
+    async def _find_work(self) -> None:
+        self.scheduler.wake()
+        await self.leases.recover()
 
     async def _expire_approvals(self) -> None:
         for run_id in await self.database.read(partial(approvals.overdue_runs, now=time.time())):
             await self.journal.change(partial(_expire, run_id))
 
-    async def _finish_deletions(self, before: float) -> None:
+    async def _finish_deletions(self, stalled_for: float = _STALLED_DELETION_SECONDS) -> None:
+        before = time.time() - stalled_for
         for thread_id in await self.database.read(partial(threads.deleted_before, time=before)):
             await deletion.finish(self.database, self.persistence, thread_id)
 
-    async def _expire_events(self) -> None:
+    async def _let_go(self) -> None:
         now = time.time()
         await self.database.write(partial(tickets.expire, now=now))
         batch = partial(log.expire_some, ended_before=now - self.settings.retention)
-        # Small batches with pauses between, and only until the other duties are due again.
-        while time.time() < now + self.settings.poll_interval and await self.database.write(batch):  # noqa: ASYNC110
+        # Small batches with pauses between, so that live runs hardly notice.
+        while await self.database.write(batch):  # noqa: ASYNC110
             await asyncio.sleep(0.005)
 
 
