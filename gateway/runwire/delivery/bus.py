@@ -7,17 +7,20 @@ the same questions unprompted, so a lost notification is only a delay.
 import asyncio
 import secrets
 import time
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import orjson
+import structlog
 from sqlalchemy import Connection
 
 from runwire.delivery.hub import Hub, Notice
 from runwire.store import approvals, log, runs
 from runwire.store.database import Database, Unavailable
 from runwire.store.rows import Chunk, Run
+
+logger = structlog.get_logger()
 
 _IDS_PER_NOTIFICATION = 100  # A payload is at most 8,000 bytes, and an id at most 64.
 _CLOCK_SLACK = 5.0  # Seconds by which nodes' clocks may differ, or a commit lag its time stamp.
@@ -50,27 +53,27 @@ class Bus:
         self._hub.announce(notice)
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            if self._database.shared:
-                tasks.create_task(self._listen())
-            if self._database.remote:
-                tasks.create_task(self._relay())
-                tasks.create_task(self._poll())
+        if self._database.remote:
+            async with asyncio.TaskGroup() as tasks:
+                for duty in (self._listen, self._poll, self._relay):
+                    tasks.create_task(duty())
 
     async def _listen(self) -> None:
         async for payload in self._database.listen():
-            node, changed, run_ids = orjson.loads(payload)
-            if node != self._node:
-                self._appended.update(filter(self._hub.followers.__contains__, run_ids))
-                self._changed.update(run_ids if changed else ())
-                self._woken.set()
+            # What this node cannot read, from a newer one perhaps, is as good as lost.
+            with suppress(ValueError, TypeError):
+                node, changed, run_ids = orjson.loads(payload)
+                if node != self._node:
+                    self._appended.update(filter(self._hub.followers.__contains__, run_ids))
+                    self._changed.update(map(str, run_ids) if changed else ())
+                    self._woken.set()
 
     async def _poll(self) -> None:
         polled_at = time.time()
         while True:
             await asyncio.sleep(self._poll_interval)
             began, since = time.time(), polled_at - _CLOCK_SLACK
-            with suppress(Unavailable):
+            with _surviving():
                 recent = await self._database.read(partial(runs.changed_since, time=since))
                 self._announced = {id_: at for id_, at in self._announced.items() if at >= since}
                 self._changed.update(
@@ -84,13 +87,16 @@ class Bus:
         while True:
             await self._woken.wait()
             self._woken.clear()
-            with suppress(Unavailable):  # The poll will find the same runs again.
-                await self._fetch()
+            appended, changed = self._appended, self._changed
+            self._appended, self._changed = set(), set()
+            with _surviving():
+                try:
+                    await self._fetch(appended, changed)
+                except Unavailable:
+                    self._changed |= changed  # For the next poll, which may not look that far back.
 
-    async def _fetch(self) -> None:
+    async def _fetch(self, appended: set[str], changed: set[str]) -> None:
         """Read once for the whole node, however many connections follow a run."""
-        appended, changed = self._appended, self._changed
-        self._appended, self._changed = set(), set()
         cursors = {
             run_id: min(live)
             for run_id in appended
@@ -110,3 +116,14 @@ class Bus:
                 follower.expect(run.seq)
         for notice in notices:
             self.announce(notice)
+
+
+@contextmanager
+def _surviving() -> Iterator[None]:
+    """A node whose bus had died would look healthy, and never hear of the others again."""
+    try:
+        yield
+    except Unavailable:
+        pass
+    except Exception:
+        logger.exception("bus_failed")

@@ -4,26 +4,34 @@ Queries are plain functions of a connection, shared by both backends. They never
 transaction stays open across a suspended coroutine, and each backend chooses where they run.
 """
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
-from sqlalchemy import Connection, make_url
+import structlog
+from sqlalchemy import URL, Connection, make_url
 from sqlalchemy.exc import ArgumentError
 
 from runwire.startup import StartupError
 from runwire_protocol import Refusal
 
+log = structlog.get_logger()
+
 T = TypeVar("T")
+
+_QUIET_SECONDS = 5
+_POSTGRES = {"postgres", "postgresql"}
+_FORMS = "Use sqlite:///path/to/file.db or postgresql://user:password@host/name."
 
 
 class Unavailable(Refusal):
     """The database is away or full. The transaction may or may not have committed."""
 
     def __init__(self, *, full: bool = False) -> None:
-        trouble = "The database's disk is full." if full else "The database is unavailable."
-        super().__init__("unavailable", f"{trouble} Try again shortly.")
+        trouble = "'s disk is full or failing" if full else " is unavailable"
+        super().__init__("unavailable", f"The database{trouble}. Try again shortly.")
 
 
 class Database(ABC):
@@ -33,6 +41,7 @@ class Database(ABC):
     """Whether other nodes may be using it."""
     remote: bool
     """Whether it is a server, which may commit a transaction and fail to say so."""
+    _quiet_until = 0.0
 
     @abstractmethod
     async def read(self, query: Callable[[Connection], T]) -> T: ...
@@ -50,7 +59,14 @@ class Database(ABC):
 
     @abstractmethod
     def listen(self) -> AsyncIterator[str]:
-        """Yield what nodes tell each other. Some of it may be lost."""
+        """Yield what nodes tell each other. Some of it may be lost. Only for a remote database."""
+
+    def _unavailable(self, cause: BaseException, *, full: bool) -> Unavailable:
+        """Every leg and duty keeps trying during an outage, so it is logged only now and then."""
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _QUIET_SECONDS
+            log.warning("database_unavailable", cause=str(cause).partition("\n")[0])
+        return Unavailable(full=full)
 
 
 @asynccontextmanager
@@ -62,16 +78,19 @@ async def open_database(
     With `alone`, no other node may use the database meanwhile. `patience` is how many seconds a
     silent node may keep its locks.
     """
-    try:
-        address = make_url(url)
-    except (ArgumentError, ValueError):
-        raise StartupError(f"The database's URL cannot be read. {_FORMS}") from None
+    address = _read(url, "database")
+    direct = _read(bus, "bus") if bus else None
+    if direct and not {address.get_backend_name(), direct.get_backend_name()} <= _POSTGRES:
+        raise StartupError(
+            "--bus is the direct address of a PostgreSQL --database that is behind a pooler. "
+            "Both must begin with postgresql://."
+        )
     match address.get_backend_name():
         case "sqlite":
             from runwire.store.sqlite import open_sqlite
 
             opening = open_sqlite(address)
-        case "postgres" | "postgresql":
+        case backend if backend in _POSTGRES:
             try:
                 from runwire.store.postgres import open_postgres
             except ImportError:
@@ -79,11 +98,15 @@ async def open_database(
                     "PostgreSQL needs the `postgres` extra. In Runwire's folder, run: "
                     'pip install ".[postgres]"'
                 ) from None
-            opening = open_postgres(address, bus, alone, patience)
+            opening = open_postgres(address, direct, alone, patience)
         case other:
             raise StartupError(f"Runwire cannot keep its log in {other!r}. {_FORMS}")
     async with opening as database:
         yield database
 
 
-_FORMS = "Use sqlite:///path/to/file.db or postgresql://user:password@host/name."
+def _read(url: str, setting: str) -> URL:
+    try:
+        return make_url(url)
+    except (ArgumentError, ValueError):
+        raise StartupError(f"The {setting}'s URL cannot be read. {_FORMS}") from None

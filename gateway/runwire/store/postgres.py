@@ -1,14 +1,15 @@
 """PostgreSQL, which many nodes share. Queries run in threads, so the loop never waits for it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 import psycopg
 import structlog
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, text
 
 from runwire.startup import StartupError
 from runwire.store.database import Database, T, Unavailable
@@ -38,74 +39,126 @@ _AWAY = (
 class Postgres(Database):
     remote = True
 
-    def __init__(self, engine: Engine, threads: ThreadPoolExecutor, direct: str, alone: bool):
-        self.shared = not alone
-        self._engine = engine
-        self._reader = engine.execution_options(isolation_level="AUTOCOMMIT")
+    def __init__(
+        self, reader: Engine, writer: Engine, threads: ThreadPoolExecutor, session: "_Session"
+    ) -> None:
+        self.shared = not session.alone
+        self._reader = reader
+        self._writer = writer
         self._threads = threads
-        self._direct = direct
+        self._session = session
+        self._unreachable_at = 0.0
 
     async def read(self, query: Callable[[Connection], T]) -> T:
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, _transact, self._reader, query)
+        return await self._in_thread(self._reader, query)
 
     async def write(self, query: Callable[[Connection], T]) -> T:
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, _transact, self._engine, query)
+        return await self._in_thread(self._writer, query)
 
     def write_blocking(self, query: Callable[[Connection], T]) -> T:
-        return _transact(self._engine, query)
+        return self._transact(self._writer, query, time.monotonic())
 
     def notify(self, sql: Connection, payload: str) -> None:
         sql.execute(_NOTIFY, {"payload": payload})
 
+    def listen(self) -> AsyncIterator[str]:
+        return self._session.listen()
+
+    def _in_thread(self, engine: Engine, query: Callable[[Connection], T]) -> asyncio.Future[T]:
+        loop = asyncio.get_running_loop()
+        return loop.run_in_executor(self._threads, self._transact, engine, query, time.monotonic())
+
+    def _transact(self, engine: Engine, query: Callable[[Connection], T], asked_at: float) -> T:
+        # Queries that queued behind a time-out would otherwise each wait for one of their own.
+        if self._unreachable_at > asked_at:
+            raise Unavailable
+        try:
+            with engine.begin() as sql:
+                return query(sql)
+        except (exc.DBAPIError, psycopg.Error) as error:
+            cause = getattr(error, "orig", error)
+            if not isinstance(cause, _AWAY):
+                raise
+            if cause.sqlstate is None:
+                self._unreachable_at = time.monotonic()
+            full = isinstance(cause, psycopg.errors.DiskFull)
+            raise self._unavailable(cause, full=full) from cause
+
+
+class _Session:
+    """A node's one direct connection. It listens, and holds the lock that shows who is there.
+
+    Nodes share that lock, except that one with private checkpoints holds it `alone`.
+    """
+
+    def __init__(self, url: URL, alone: bool) -> None:
+        self.alone = alone
+        self._address = url.set(drivername="postgresql").render_as_string(hide_password=False)
+        self._connection: psycopg.AsyncConnection | None = None
+
+    async def open(self) -> psycopg.AsyncConnection:
+        connection = self._connection = await psycopg.AsyncConnection.connect(
+            self._address, autocommit=True, **_TIMEOUTS
+        )
+        # The lock of a machine that vanished would otherwise be held for two hours.
+        await connection.execute("SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2")
+        function = "pg_try_advisory_lock" if self.alone else "pg_try_advisory_lock_shared"
+        answer = await connection.execute(f"SELECT {function}({_NODE_LOCK})")
+        if await answer.fetchone() != (True,):
+            raise StartupError(
+                "Another node is using this database, and memory or SQLite checkpoints cannot be "
+                "shared. Give every node a postgresql:// or mongodb:// --checkpointer."
+            )
+        await connection.execute(f"LISTEN {_CHANNEL}")
+        return connection
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.close()
+
     async def listen(self) -> AsyncIterator[str]:
         while True:
-            with suppress(*_AWAY):
-                async with await _connect(self._direct) as connection:
-                    await connection.execute(f"LISTEN {_CHANNEL}")
-                    async for notification in connection.notifies():
+            try:
+                with suppress(*_AWAY):
+                    async for notification in (self._connection or await self.open()).notifies():
                         yield notification.payload
+            except StartupError as error:
+                log.error("database_contested", cause=str(error))
+            await self.close()
             await asyncio.sleep(0.5)
-
-
-def _transact(engine: Engine, query: Callable[[Connection], T]) -> T:
-    try:
-        with engine.begin() as sql:
-            return query(sql)
-    except (exc.DBAPIError, psycopg.Error) as error:
-        cause = getattr(error, "orig", error)
-        if not isinstance(cause, _AWAY):
-            raise
-        log.warning("database_unavailable", cause=str(cause).partition("\n")[0])
-        raise Unavailable(full=isinstance(cause, psycopg.errors.DiskFull)) from cause
-
-
-async def _connect(address: str) -> psycopg.AsyncConnection:
-    return await psycopg.AsyncConnection.connect(address, autocommit=True, **_TIMEOUTS)
 
 
 @asynccontextmanager
 async def open_postgres(
-    url: URL, bus: str | None, alone: bool, patience: float
+    url: URL, bus: URL | None, alone: bool, patience: float
 ) -> AsyncIterator[Database]:
-    direct = make_url(bus or url).set(drivername="postgresql").render_as_string(False)
     async with AsyncExitStack() as stack:
-        engine = _engine(url, pooled=bus is not None, patience=patience)
-        stack.callback(engine.dispose)
+        session = _Session(bus or url, alone)
+        stack.push_async_callback(session.close)
+        with _opening(bus or url):
+            await session.open()
+        reader, writer = _engines(url, pooled=bus is not None, patience=patience)
+        stack.callback(writer.dispose)
         threads = stack.enter_context(ThreadPoolExecutor(_THREADS, "runwire-database"))
-        database = Postgres(engine, threads, direct, alone)
-        try:
-            await _join(await stack.enter_async_context(await _connect(direct)), alone)
+        database = Postgres(reader, writer, threads, session)
+        with _opening(url):
             await database.write(_migrate)
-        except (psycopg.Error, exc.DBAPIError, Unavailable) as error:
-            cause = str(error.__cause__ or error).partition("\n")[0]
-            shown = url.set(query={}).render_as_string()
-            raise StartupError(f"The database {shown} cannot be opened: {cause}") from None
         yield database
 
 
-def _engine(url: URL, *, pooled: bool, patience: float) -> Engine:
+@contextmanager
+def _opening(url: URL) -> Iterator[None]:
+    try:
+        yield
+    except (psycopg.Error, exc.DBAPIError, Unavailable) as error:
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        shown = url.set(query={}).render_as_string()
+        raise StartupError(f"The database {shown} cannot be opened: {cause}") from None
+
+
+def _engines(url: URL, *, pooled: bool, patience: float) -> tuple[Engine, Engine]:
+    """One for reading and one for writing, over the same connections."""
     engine = create_engine(
         url.set(drivername="postgresql+psycopg"),
         pool_size=_THREADS + 1,  # One more, so that leases are renewed however busy the rest are.
@@ -113,25 +166,20 @@ def _engine(url: URL, *, pooled: bool, patience: float) -> Engine:
         connect_args=_TIMEOUTS | ({"prepare_threshold": None} if pooled else {}),
         hide_parameters=True,
     )
+    reader, writer = engine.execution_options(isolation_level="AUTOCOMMIT"), engine
+    # A frozen node must lose its row locks along with its leases.
+    limit = f"idle_in_transaction_session_timeout = {int(patience * 1000)}"
 
-    @event.listens_for(engine, "connect")
-    def limit_idle_transactions(connection: psycopg.Connection, _: object) -> None:
-        """A frozen node must lose its row locks along with its leases."""
-        connection.execute(f"SET idle_in_transaction_session_timeout = {int(patience * 1000)}")
+    def limit_session(connection: psycopg.Connection, _: object) -> None:
+        connection.execute(f"SET {limit}")
         connection.commit()
 
-    return engine
-
-
-async def _join(connection: psycopg.AsyncConnection, alone: bool) -> None:
-    """Take the lock that nodes share, or that one with private checkpoints holds alone."""
-    function = "pg_try_advisory_lock" if alone else "pg_try_advisory_lock_shared"
-    answer = await connection.execute(f"SELECT {function}({_NODE_LOCK})")
-    if await answer.fetchone() != (True,):
-        raise StartupError(
-            "Another node is using this database, and memory or SQLite checkpoints cannot be "
-            "shared. Give every node a postgresql:// or mongodb:// --checkpointer."
-        )
+    if pooled:  # There a session lasts for one transaction, and then serves someone else.
+        writer = engine.execution_options()
+        event.listen(writer, "begin", lambda sql: sql.exec_driver_sql(f"SET LOCAL {limit}"))
+    else:
+        event.listen(engine, "connect", limit_session)
+    return reader, writer
 
 
 def _migrate(sql: Connection) -> None:

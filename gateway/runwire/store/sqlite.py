@@ -9,18 +9,17 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
-import structlog
 from filelock import FileLock, Timeout
 from sqlalchemy import URL, Connection, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from runwire.startup import StartupError
-from runwire.store.database import Database, T, Unavailable
+from runwire.store.database import Database, T
 from runwire.store.migrations import migrate
 
-log = structlog.get_logger()
-
 _TRANSIENT = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
+# A quota, or a limit on a file's size, shows as one of the last two.
+_FULL = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE}
 
 
 class Sqlite(Database):
@@ -42,11 +41,10 @@ class Sqlite(Database):
                 return query(self._sql)
         except (DBAPIError, sqlite3.Error) as error:
             cause = getattr(error, "orig", error)
-            code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
-            if code not in _TRANSIENT:
+            code = getattr(cause, "sqlite_errorcode", 0)
+            if code & 0xFF not in _TRANSIENT:
                 raise
-            log.warning("database_unavailable", cause=str(cause))
-            raise Unavailable(full=code == sqlite3.SQLITE_FULL) from cause
+            raise self._unavailable(cause, full=code in _FULL) from cause
 
     def notify(self, sql: Connection, payload: str) -> None:
         raise NotImplementedError("SQLite is never shared")
