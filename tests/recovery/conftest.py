@@ -1,0 +1,28 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.recovery.scenes")
+
+from tests.recovery.points import Points  # noqa: E402
+from tests.recovery.scenes import ARGUMENTS, Play, environment  # noqa: E402
+
+
+@pytest.fixture
+def points(tmp_path):
+    return Points(tmp_path)
+
+
+@pytest.fixture
+def node(spawn, database_url):
+    """`await node(*arguments, **settings)` runs `runwire serve` with this folder's graphs."""
+
+    def node(*arguments, database=database_url, wait=True, **settings):
+        env = environment(database, **settings)
+        return spawn(*ARGUMENTS, *arguments, env=env, database=database, wait=wait)
+
+    return node
+
+
+@pytest.fixture
+def play(open_wire, points, subtests):
+    """`await play(cases, server, interlude)` runs many cases through the same fault."""
+    return Play(open_wire, points, subtests)

@@ -1,0 +1,163 @@
+"""`kill -9` just before and just after every write to the checkpointer.
+
+Each script is first played undisturbed, to count its writes. Then it is played twice for each
+write, on threads of their own, and all of these are held where they are to be cut.
+"""
+
+import asyncio
+from functools import partial
+
+import pytest
+
+from tests.recovery.scenes import APPROVE, STORY, Cases, cards, still_open
+from tests.support.turns import answers
+from tests.support.waiting import eventually
+
+scripts = Cases()
+_writes = {}
+_ENDS = (["done"], ["error"], ["cancelled"])
+
+
+@pytest.mark.timeout(240)
+async def test_a_kill_at_any_write_loses_nothing_and_repeats_nothing(node, database, play, points):
+    server = await node()
+
+    async def restart():
+        await server.kill()
+        points.release_all()
+        await server.start()
+
+    await play({name: partial(script, None) for name, script in scripts.items()}, server, restart)
+    cuts = {
+        f"{name}, {point}": partial(script, point)
+        for name, script in scripts.items()
+        for number in range(1, _writes[name] + 1)
+        for point in (f"before write {number}", f"after write {number}")
+    }
+    assert len(cuts) > 100
+    await play(cuts, server, restart)
+
+
+async def _cut(scene, point, graph, message, client, **fields):
+    """Do what `client` does until the point is reached, and all of it again after the kill."""
+    if point:
+        scene.hold(point)
+    run = await scene.start(graph, message, **fields)
+    if point is None:
+        await client(run)
+        _writes[scene.thread_id] = scene.count("write")
+        return run
+    acting = asyncio.create_task(client(run))
+    try:
+        await scene.reached(point)
+    finally:
+        acting.cancel()
+        await asyncio.wait([acting])
+    run = await scene.interlude(run)
+    await client(run)
+    return run
+
+
+def _answering(scene, answer):
+    """A client that gives every question the same answer, until the run ends."""
+
+    async def client(run):
+        answered = []
+
+        def due():
+            return [a for a in still_open(run) if a not in answered] or run.names[-1:] in _ENDS
+
+        while (asked := await run.until(due, "a question or the end")) is not True:
+            answered += asked
+            await scene.answer(*asked, answer(*asked))
+
+    return client
+
+
+@scripts
+async def a_story(point, scene):
+    run = await _cut(scene, point, "story", "Hi", lambda run: run.ended())
+    await scene.settled(run)
+    assert answers(run) == STORY
+    assert await scene.history() == ["Hi", *STORY]
+
+
+@scripts
+async def breakpoints(point, scene):
+    def go_on(stop):
+        assert scene.count("closing") == 0
+
+    stops = {"interrupt_after": ["opening"], "interrupt_before": ["closing"]}
+    run = await _cut(scene, point, "story", "Hi", _answering(scene, go_on), **stops)
+    passed = [stop["next"] for stop in run.all("interrupt")]
+    if run.snapshot["status"] == "completed":
+        await scene.settled(run)
+        assert (passed, answers(run)) == ([["inner"], ["closing"]], STORY)
+    else:  # The step that a person let through counts as acting on an approval.
+        await scene.lost(run)
+        assert passed in ([["inner"]], [["inner"], ["closing"]])
+        assert scene.count("closing") < len(passed)
+
+
+@scripts
+async def an_approved_payment(point, scene):
+    def approve(_):
+        assert scene.count("paid") == 0
+        return APPROVE
+
+    run = await _cut(scene, point, "careful", "pay", _answering(scene, approve))
+    assert len(run.all("interrupt")) == 1
+    if run.snapshot["status"] == "completed":
+        await scene.settled(run)
+        assert (cards(run), scene.count("paid")) == ([("pay", "done")], 1)
+        assert answers(run) == ["One moment.", "That is all."]
+    else:
+        await scene.lost(run)
+        assert cards(run) in ([("pay", "unknown")], [("pay", "done")])
+        assert scene.count("paid") <= 1
+    await scene.takes_another_turn()
+
+
+@scripts
+async def two_questions(point, scene):
+    run = await _cut(scene, point, "twice", "Hi", _answering(scene, lambda asked: asked["value"]))
+    asked = [question["value"] for question in run.all("interrupt")]
+    if run.snapshot["status"] == "completed":
+        assert (asked, answers(run)) == (["First?", "Second?"], ["First? and Second?"])
+    else:
+        await scene.lost(run)
+        assert asked in (["First?"], ["First?", "Second?"])
+
+
+def _cancelling(scene, point, ready):
+    """A client that stops the run at a point. A step that is run again is held there again."""
+
+    async def client(run):
+        await eventually(lambda: ready(run) or run.names[-1:] in _ENDS, "the moment to cancel")
+        await scene.wire.ask("cancel", run_id=run.id)
+        await run.ended()
+
+    scene.hold(point)
+    return client
+
+
+@scripts
+async def a_stopped_answer(point, scene):
+    stop = _cancelling(scene, "opening", lambda run: "Once upon " in run.text)
+    run = await _cut(scene, point, "chat", "Hi", stop)
+    if run.all("status", status="queued") == []:  # It was not cut before the cancel.
+        await scene.settled(run, "cancelled")
+        assert answers(run) == ["Once upon "]
+    await scene.settled(run, run.snapshot["status"])
+    assert await scene.history() == ["Hi", *answers(run)]
+
+
+@scripts
+async def a_stopped_tool(point, scene):
+    stop = _cancelling(scene, "paid", lambda run: run.all("tool", status="running"))
+    run = await _cut(scene, point, "agent", "pay", stop)
+    if run.all("status", status="queued") == []:
+        await scene.settled(run, "cancelled")
+        assert cards(run) == [("pay", "unknown")]
+    await scene.takes_another_turn()
+    assert scene.count("paid") <= 1
