@@ -1,0 +1,1 @@
+"""What Runwire costs, beside the bare graph and `langgraph dev`. See docs/performance.md."""

@@ -1,0 +1,68 @@
+"""`langgraph dev` as a contender, in an environment of its own."""
+
+import subprocess
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+from shutil import copy
+from uuid import uuid4
+
+import aiohttp
+import orjson
+import psutil
+
+from benchmarks.processes import PYTHON, ROOT, cpu_seconds, free_port, serving
+
+_PACKAGES = ["langgraph-cli[inmem]==0.4.40", "langgraph-api==0.16.7"]
+_OFFLINE = {
+    "LANGGRAPH_CLI_NO_ANALYTICS": "1",
+    "LANGGRAPH_NO_VERSION_CHECK": "true",
+    "LANGSMITH_TRACING": "false",
+}
+
+
+def install(environment: Path) -> Path:
+    """Install the peer with the same LangGraph as ours, and return its command."""
+    same = [f"{name}=={version(name)}" for name in ("langgraph", "langchain-core")]
+    subprocess.run(["uv", "venv", "-q", "--python", PYTHON, environment], check=True)
+    subprocess.run(["uv", "pip", "install", "-q", "-p", environment, *_PACKAGES, *same], check=True)
+    return environment / "bin" / "langgraph"
+
+
+class Peer:
+    def __init__(self, http: aiohttp.ClientSession, process: psutil.Process) -> None:
+        self._http = http
+        self._process = process
+
+    async def stream(self, prompt: str) -> AsyncIterator[str]:
+        run = {
+            "assistant_id": "chat",
+            "input": {"messages": [{"type": "human", "content": prompt}]},
+            "stream_mode": ["messages-tuple"],
+            "durability": "sync",
+            "if_not_exists": "create",
+        }
+        async with self._http.post(f"/threads/{uuid4()}/runs/stream", json=run) as response:
+            response.raise_for_status()
+            async for line in response.content:
+                if line.startswith(b"data: [") and (text := orjson.loads(line[6:])[0]["content"]):
+                    yield text
+
+    def cpu(self) -> float:
+        return cpu_seconds([self._process])
+
+
+@asynccontextmanager
+async def peer(command: Path, folder: Path) -> AsyncIterator[Peer]:
+    copy(ROOT / "benchmarks" / "graphs.py", folder)
+    project = {"dependencies": ["."], "graphs": {"chat": "./graphs.py:chat"}}
+    (folder / "langgraph.json").write_bytes(orjson.dumps(project))
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    # By default it executes one run at a time.
+    options = ["--no-browser", "--no-reload", "--n-jobs-per-worker", "200", "--port", str(port)]
+    async with (
+        serving([str(command), "dev", *options], folder, f"{url}/ok", _OFFLINE) as process,
+        aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as http,
+    ):
+        yield Peer(http, process)
