@@ -130,7 +130,7 @@ def tables_holding(text, database, folder):
         with engine.connect() as sql:
             schema.reflect(sql)
             for name in schema.tables:
-                if text in repr(sql.exec_driver_sql(f'SELECT * FROM "{name}"').all()):
+                if text in repr([*map(tuple, sql.exec_driver_sql(f'SELECT * FROM "{name}"'))]):
                     found.add(name)
         engine.dispose()
     return found
@@ -144,7 +144,8 @@ async def test_a_deleted_thread_leaves_no_events_or_checkpoints(wired, database,
     await settled(wire, done)
     waiting, [card] = await paused(wire, thread_id="doomed", message="zebra")
     await wire.start(thread_id="doomed", message="zebra", if_busy="enqueue")
-    assert len(tables_holding("zebra", database, tmp_path)) >= 6
+    holding = tables_holding("zebra", database, tmp_path)
+    assert {name.startswith("runwire_") for name in holding} == {True, False}
 
     await wire.ask("delete_thread", thread_id="doomed")
 

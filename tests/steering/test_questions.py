@@ -156,10 +156,10 @@ async def test_an_entrypoint_asks_without_repeating_its_finished_tasks(wired):
     run, [card] = await paused(wire, input={"topic": "cats"})
     assert card["value"] == "cats"
     await answer(wire, card, 1)
-    asked = {card["value"]: card for card in await run.waiting()}
-    await answer(wire, asked["right"], 3)
-    assert await run.waiting() == [asked["left"]]
-    await answer(wire, asked["left"], 2)
+    due = {"left": 2, "right": 3}
+    while due:
+        card = (await run.waiting())[-1]
+        await answer(wire, card, due.pop(card["value"]))
 
     assert (await noted(wire, run), drafts) == ([1, 2, 3], ["cats"])
 

@@ -8,6 +8,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_stream_writer
 
+from runwire import User
 from runwire.demo import joke
 from runwire.values import jsonable
 from tests.steering.graphs import LOOKUP, asks, nested, notes, steps
@@ -17,6 +18,7 @@ from tests.support.turns import settled, turn
 
 MODES = ["values", "updates", "messages", "tasks", "checkpoints", "tools", "debug"]
 ID_OR_TIME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{4}-\d\d-\d\dT[\d:.+]+")
+CALLER = User("ada", ["runwire:state:write"])
 TOPIC = {"topic": "cats"}
 
 
@@ -24,6 +26,10 @@ TOPIC = {"topic": "cats"}
 def joker(monkeypatch):
     monkeypatch.setattr(joke, "model", ScriptedModel(lambda history: joke.script(history).text))
     return joke.graph
+
+
+async def auth(token):
+    return CALLER
 
 
 def anonymous(value):
@@ -34,16 +40,20 @@ def in_process(graph):
     """A copy of the graph, and the config that Runwire would give it on the thread `t`."""
     graph = copy.copy(graph)
     graph.checkpointer = InMemorySaver()
-    config = {"configurable": {"thread_id": "t", "graph_id": "graph"}, "metadata": {"run_id": "r"}}
-    return graph, config
+    where = {"thread_id": "t", "graph_id": "graph", "langgraph_auth_user": CALLER}
+    return graph, {"configurable": where, "metadata": {"run_id": "r"}}
 
 
 async def yielded(graph, given, mode):
+    """`messages` is always on, as in Runwire: it decides whether a model streams."""
     graph, config = in_process(graph)
-    parts = graph.astream(given, config, stream_mode=[mode], subgraphs=True, version="v2")
+    parts = graph.astream(
+        given, config, stream_mode=[*{mode, "messages"}], subgraphs=True, version="v2"
+    )
     return [
         anonymous({"value": part["data"]} | ({"ns": part["ns"]} if part["ns"] else {}))
         async for part in parts
+        if part["type"] == mode
     ]
 
 
@@ -52,8 +62,9 @@ async def logged(wire, given, modes):
 
 
 @pytest.mark.parametrize("mode", [mode for mode in MODES if mode != "tools"])
-async def test_each_mode_of_the_joke_equals_langgraphs_own(wired, joker, mode):
-    run = await logged(await wired(joker), TOPIC, [mode])
+async def test_each_mode_of_the_joke_equals_langgraphs_own(serve, open_wire, joker, mode):
+    wire = await open_wire(await serve({"graph": joker}, auth), token="ada")
+    run = await logged(wire, TOPIC, [mode])
     assert anonymous(run.all(mode)) == await yielded(joker, TOPIC, mode) != []
     assert set(run.names) & {*MODES, "events"} == {mode}
 

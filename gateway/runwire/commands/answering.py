@@ -54,6 +54,7 @@ async def resume(gateway: Gateway, user: User, command: commands.Resume) -> Reco
                 change, run, approval, "answered", **more, value=value, by=user.identity
             )
             sent[approval.id]["after"] = run.seq
+            sent[approval.id]["value"] = answers.as_delivered(approval.card, value)
             approval.answer, approval.delivery = sent[approval.id], "inbox"
             show_update(change, run, approval.answer.get("update"))
         if fresh:

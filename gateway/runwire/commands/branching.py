@@ -23,7 +23,7 @@ from runwire.commands.updates import checked_update, show_update
 from runwire.graphs import inputs
 from runwire.graphs.state import outline, thread_state
 from runwire.runs.change import Change
-from runwire.store import approvals, checkpoints, log, runs, threads
+from runwire.store import approvals, branches, checkpoints, log, runs, threads
 from runwire.store.rows import Approval, CheckpointRef, Request, Run, Thread
 from runwire_protocol import Refusal, commands
 from runwire_protocol.results import Started
@@ -48,6 +48,7 @@ async def retry(gateway: Gateway, user: User, command: commands.Retry) -> Starte
         source = permissions.own(user, runs.get(sql, command.from_run_id), "run")
         if source.status != "failed":
             raise Refusal("conflict", f"Only a failed run can be retried; this is {source.status}.")
+        _require_unretried(sql, gateway, user, source)
         require_no_leg(runs.queue(sql, source.thread_id))
         return source, runs.request(sql, source), approvals.of_run(sql, source)
 
@@ -102,13 +103,8 @@ async def replay(gateway: Gateway, user: User, command: commands.Replay) -> Star
         source = runs.get(sql, ref.run_id) if ref.run_id else None
         if source is None:
             return thread, None, None, []
-        passed = [
-            a for a in approvals.of_run(sql, source) if a.place["root_checkpoint_id"] < ref.id
-        ]
-        policy = gateway.catalog.exposure(source.graph).policy
-        permissions.require_unguarded(
-            user, thread.owner, [a.required_scope for a in passed], policy
-        )
+        passed = [a for a in _asked_in_turn(sql, source) if a.place["root_checkpoint_id"] < ref.id]
+        _require_unguarded(gateway, user, source, passed)
         return thread, source, runs.request(sql, source), log.snapshot(sql, source)["messages"]
 
     async def prepare() -> _Branch:
@@ -135,6 +131,31 @@ async def replay(gateway: Gateway, user: User, command: commands.Replay) -> Star
         return _Branch(thread.id, request, placement, state.trail.saved, carried, update)
 
     return await _branch(gateway, user, command, prepare)
+
+
+def _require_unretried(sql: Connection, gateway: Gateway, user: User, failed: Run) -> None:
+    """A second retry would carry out again what was approved once, and its subgraphs' checkpoints
+    have moved on with the first."""
+    following = branches.children(sql, failed.thread_id, [failed.id])[failed.id]
+    for run in runs.get_many(sql, following):
+        if run.turn_run_id == failed.turn_run_id and runs.request(sql, run).get("retry"):
+            _require_unguarded(gateway, user, failed, _asked_in_turn(sql, failed))
+            raise Refusal("conflict", f"This run was retried as {run.id}. Retry or fork that one.")
+
+
+def _asked_in_turn(sql: Connection, run: Run) -> list[Approval]:
+    """A retry or a replay stands on the approvals of the runs before it in its turn."""
+    asked = approvals.of_thread(sql, run.thread_id, turn_of(sql, run).created_at)
+    askers = runs.get_many(sql, {approval.run_id for approval in asked})
+    in_turn = {each.id for each in askers if each.turn_run_id == run.turn_run_id}
+    return [approval for approval in asked if approval.run_id in in_turn]
+
+
+def _require_unguarded(gateway: Gateway, user: User, run: Run, passed: list[Approval]) -> None:
+    guards = [approval.required_scope for approval in passed]
+    permissions.require_unguarded(
+        user, run.owner, guards, gateway.catalog.exposure(run.graph).policy
+    )
 
 
 def _without_input(earlier: Request | None, user: User) -> Request:
@@ -164,6 +185,8 @@ async def _branch(
         thread = permissions.own(user, change.thread(branch.thread_id), "thread")
         queue = change.queue(thread)
         require_no_leg(queue)
+        if isinstance(command, commands.Retry) and (failed := change.run(command.from_run_id)):
+            _require_unretried(change.sql, gateway, user, failed)  # Again, now under the lock.
         admission.supersede(change, queue)
         request: Request = {**branch.request, "caller": admission.caller}
         run = admission.admit(change, thread, request, queue, branch.placement)

@@ -29,7 +29,7 @@ async def update_state(gateway: Gateway, user: User, command: commands.UpdateSta
         return head
 
     head = await gateway.database.read(read)
-    values = await checked_update(gateway, user, head.thread, command.values)
+    values = await checked_update(gateway, user, head.thread, command.values, "values")
     if command.expected_checkpoint_id not in (None, head.checkpoint_id):
         raise _moved()
     served = gateway.catalog.get(head.thread.graph)
@@ -57,7 +57,11 @@ async def update_state(gateway: Gateway, user: User, command: commands.UpdateSta
 
 
 async def checked_update(
-    gateway: Gateway, user: User, thread: Thread, update: dict[str, Any] | None
+    gateway: Gateway,
+    user: User,
+    thread: Thread,
+    update: dict[str, Any] | None,
+    field: str = "update",
 ) -> dict[str, Any] | None:
     """Refuse an update that the caller may not make, or return it in a form that can be stored."""
     permissions.own(user, thread, "thread")
@@ -68,7 +72,7 @@ async def checked_update(
     )
     guards = [*policy.required_scopes, *(approval.required_scope for approval in asked)]
     permissions.require_unguarded(user, thread.owner, guards, policy)
-    normalised: dict[str, Any] | None = inputs.normalised(update, "update")
+    normalised: dict[str, Any] | None = inputs.normalised(update, field)
     return normalised
 
 

@@ -12,6 +12,7 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.errors import GraphInterrupt
 from langgraph.runtime import get_runtime
+from langgraph.types import Interrupt
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,10 @@ class Hooks(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self.stopped = False
-        self.askers: dict[str, list[ToolRun]] = {}
-        """By interrupt id: the tools that it passed through, innermost first."""
+        self.interrupted: list[tuple[Interrupt, ToolRun]] = []
+        """Each tool that an interrupt passed through, innermost first."""
+        self.cut_calls: set[str] = set()
+        """Calls that were cancelled, which the `tools` stream reports as failures."""
         self.model_errors: list[BaseException] = []
         self._running: dict[UUID, ToolRun] = {}
         self._started: dict[str, ToolRun] = {}
@@ -108,8 +111,9 @@ class Hooks(BaseCallbackHandler):
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         run = self._running.pop(run_id, None)
         if run and isinstance(error, GraphInterrupt):
-            for interrupt in error.args[0]:
-                self.askers.setdefault(interrupt.id, []).append(run)
+            self.interrupted += [(interrupt, run) for interrupt in error.args[0]]
+        elif run and isinstance(error, asyncio.CancelledError):
+            self.cut_calls.add(run.call_id)
 
 
 def _called_by_middleware() -> bool:

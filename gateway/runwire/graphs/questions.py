@@ -27,6 +27,7 @@ from runwire_protocol.events import ApprovalKind
 log = structlog.get_logger()
 
 _Section = tuple[NodePolicy, Mapping[str, Any]]
+_Askers = Sequence[tuple[Interrupt, ToolCall]]
 _DATETIME = TypeAdapter(datetime)
 _LAST_SECOND = 253_402_300_799  # Of the year 9999, where RFC 3339 ends.
 
@@ -40,9 +41,7 @@ class Question:
     expires_at: float | None
 
 
-def interrupts(
-    levels: Sequence[Level], policy: Policy, askers: Mapping[str, Sequence[ToolCall]] | None
-) -> list[Question]:
+def interrupts(levels: Sequence[Level], policy: Policy, askers: _Askers | None) -> list[Question]:
     """The open interrupts, each once.
 
     `askers` has the tool calls that each one passed through. It is None if they were raised before
@@ -53,9 +52,18 @@ def interrupts(
         for task in level.leaves:
             for interrupt in task.interrupts:
                 suspects = [] if is_middleware(task.name) else level.calls
-                through = suspects if askers is None else askers.get(interrupt.id, [])
+                through = suspects if askers is None else _passed_through(interrupt, askers)
                 found.append(_from_interrupt(levels[0], level, task, interrupt, policy, through))
     return found
+
+
+def _passed_through(saved: Interrupt, askers: _Askers) -> list[ToolCall]:
+    """Tools that share a task ask under one id, and LangGraph keeps just one of their questions."""
+    rivals = [raised for raised, _ in askers if raised.id == saved.id]
+    same = (raised for raised in rivals if jsonable(raised.value) == jsonable(saved.value))
+    kept = next(same, None)
+    # A value that storing changed matches none; then any of them may be the one that asked.
+    return [c for raised, c in askers if (raised is kept if kept else raised.id == saved.id)]
 
 
 async def breakpoints(
@@ -175,7 +183,7 @@ def _question(
     if scopes := {scope for guard in guards if guard for scope in str(guard).split()}:
         card["required_scope"] = " ".join(sorted(scopes))
     lifetimes = [own.get("expires_in"), *(rule.expires_in for rule, _ in sections)]
-    deadlines = [time.time() + each for each in lifetimes if isinstance(each, int | float)]
+    deadlines = [time.time() + float(each) for each in lifetimes if each is not None]
     deadlines += [_moment(own[key]) for key in ("expires_at", "expiresAt") if own.get(key)]
     expires_at = max(0.0, min(deadlines, default=math.inf))
     if expires_at < _LAST_SECOND:

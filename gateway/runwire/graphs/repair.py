@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import LastValue
 from langgraph.constants import END, START
@@ -42,15 +42,34 @@ async def repair(
         return  # An entrypoint keeps nothing of a call that did not return.
     history = levels[0].messages if levels else []
     missing = _missing(history, levels, shown, given) if "messages" in graph.channels else []
+    for level in levels[1:]:
+        # A subgraph with a memory of its own takes its history into the next turn too.
+        if level.graph.checkpointer is True and level.calls:
+            where = config["configurable"] | {"checkpoint_ns": level.ns}
+            results = [_result(call, shown) for call in level.calls]
+            await _conclude(graph, {**config, "configurable": where}, level, results)
     if missing or (levels and levels[0].state.tasks):
-        # This commits the tasks that did finish, and drops the rest.
-        committed = await graph.aupdate_state(config, None, as_node=END)
-        if missing:
-            replaces = type(graph.channels["messages"]) is LastValue
-            update = {"messages": [*history, *missing] if replaces else missing}
-            await store_update(graph, committed, "repair", update)
-        if missing or any(task.result is not None for task in levels[0].state.tasks):
-            await graph.aupdate_state(config, None, as_node=END)
+        await _conclude(graph, config, levels[0] if levels else None, missing)
+
+
+async def _conclude(
+    root: Graph, config: RunnableConfig, level: Level | None, missing: Sequence[BaseMessage]
+) -> None:
+    """Commit the tasks that did finish, drop the rest, and add these messages."""
+    committed = await root.aupdate_state(config, None, as_node=END)
+    if missing:
+        replaces = type((level.graph if level else root).channels["messages"]) is LastValue
+        history = level.messages if level and replaces else []
+        await store_update(root, committed, "repair", {"messages": [*history, *missing]})
+    if missing or (level and any(task.result is not None for task in level.state.tasks)):
+        await root.aupdate_state(config, None, as_node=END)
+
+
+def _result(call: ToolCall, shown: Translator) -> ToolMessage:
+    call_id = str(call["id"])
+    told = _TOLD.get(shown.tools.status(call_id) or "", _NOT_RUN)
+    result = ToolMessage(told, tool_call_id=call_id, name=call["name"], status="error")
+    return shown.tools.results.get(call_id, result)
 
 
 def _missing(
@@ -66,11 +85,7 @@ def _missing(
         new = [message for message in messages if message.id not in present]
         present.update(message.id for message in new)
         missing.extend(new)
-        for call in content.unanswered_calls([*history, *missing]):
-            call_id = str(call["id"])
-            told = _TOLD.get(shown.tools.status(call_id) or "", _NOT_RUN)
-            result = ToolMessage(told, tool_call_id=call_id, name=call["name"], status="error")
-            missing.append(shown.tools.results.get(call_id, result))
+        missing.extend(_result(c, shown) for c in content.unanswered_calls([*history, *missing]))
 
     if not levels or levels[0].state.next == (START,) or not shown.status:
         add(given)

@@ -4,8 +4,10 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from copy import deepcopy
 from typing import Any
+from uuid import uuid4
 
 import structlog
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import TASKS
 from langgraph._internal._typing import MISSING
@@ -119,7 +121,9 @@ class ThreadState:
                 asked_at = approval.place["checkpoint_id"]
                 if asked_at != level.checkpoint_id:
                     place = self._at(level.ns, asked_at)
-                    await self.graph.aupdate_state(place, None, as_node="__copy__")
+                    copy = await self.graph.aupdate_state(place, None, as_node="__copy__")
+                    if approval.card["kind"] == "tools" and (kept := _set_apart(level)):
+                        await store_update(self.graph, copy, "retry", {"messages": kept})
                     break
 
     async def _level(self, ns: Sequence[str]) -> Level:
@@ -182,6 +186,26 @@ def outline(values: Any) -> list[dict[str, Any]]:
     return [
         {"id": m.id, "type": m.type, "text": content.text(m), "content": m.content}
         for m in content.messages(values)
+    ]
+
+
+def _set_apart(level: Level) -> list[BaseMessage]:
+    """Rewrite a half-finished batch as two: the calls with their results, and then those still due.
+
+    The middleware asks about every call of the last message, and would have them all made again.
+    """
+    at, batch = [(i, m) for i, m in enumerate(level.messages) if isinstance(m, AIMessage)][-1]
+    due = [call["id"] for call in level.calls]
+    made = [call for call in batch.tool_calls if call["id"] not in due]
+    if not made:
+        return []
+    said = batch.content
+    if isinstance(said, list):  # Some providers have their calls among the blocks as well.
+        said = [b for b in said if isinstance(b, str) or b.get("call_id", b.get("id")) not in due]
+    return [
+        batch.model_copy(update={"content": said, "tool_calls": made}),
+        *level.messages[at + 1 :],
+        AIMessage("", tool_calls=level.calls, id=str(uuid4())),
     ]
 
 

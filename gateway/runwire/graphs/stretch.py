@@ -15,6 +15,7 @@ from runwire.graphs import content, inputs, questions
 from runwire.graphs.catalog import Served
 from runwire.graphs.hooks import Hooks
 from runwire.graphs.leased import LeasedTrail, Log
+from runwire.graphs.ordering import CallOrder
 from runwire.graphs.outcomes import (
     STATE_GONE,
     Drained,
@@ -56,6 +57,7 @@ class Stretch:
         self._work = work
         self._log = log
         self._hooks = Hooks()
+        self._order = CallOrder()
         self._control = RunControl()
         self._answered = [approval for approval in work.approvals if approval.answer]
         self.translator = Translator(
@@ -83,6 +85,7 @@ class Stretch:
     def halt(self) -> None:
         """Stop sync nodes at their next token or tool."""
         self._hooks.stopped = True
+        self._order.close()
 
     def abandon(self) -> None:
         """Let nothing that is still running write another checkpoint."""
@@ -141,6 +144,7 @@ class Stretch:
                 return self._pause(levels, [])
             if not all(self._safe_to_repeat(level) for level in levels):
                 raise worker_lost("An action may or may not have been carried out.")
+        self._order.plan(levels, self._answered, self.translator.tools)
         return await self._execute(graph, Command(resume=resume) if resume else None, self._config)
 
     async def _store_updates(self, graph: Graph, root: Level) -> bool:
@@ -183,6 +187,8 @@ class Stretch:
     async def _execute(self, graph: Graph, given: Any, config: RunnableConfig) -> Outcome:
         raw = set(self._work.request["modes"]) - {"custom"}
         config = {**config, "callbacks": [self._hooks]}
+        if self._order.behind:
+            config["callbacks"] = [self._hooks, self._order]
         limits = (self._served.policy.recursion_limit, self._work.request.get("recursion_limit"))
         if any(limits):
             config["recursion_limit"] = min(filter(None, limits))
@@ -248,10 +254,10 @@ class Stretch:
 
     def _pause(self, levels: Sequence[Level], breakpoints: list[questions.Question]) -> Paused:
         tools, policy, root = self.translator.tools, self._served.policy, levels[0]
-        askers = {
-            interrupt_id: [ToolCall(id=tools.call_id(r), name=r.name, args=r.args) for r in runs]
-            for interrupt_id, runs in self._hooks.askers.items()
-        }
+        askers = [
+            (interrupt, ToolCall(id=tools.call_id(run), name=run.name, args=run.args))
+            for interrupt, run in self._hooks.interrupted
+        ]
         witnessed = askers if self.translator.paused else None
         asked = breakpoints + questions.interrupts(levels, policy, witnessed)
         if not asked:  # A breakpoint in a subgraph that LangGraph cannot look into.

@@ -172,7 +172,7 @@ class Translator:
                 self.tools.start(run, ns)
             case "tool-finished":
                 self.tools.end(call_id, data["output"], failed=False)
-            case "tool-error":
+            case "tool-error" if call_id not in self._hooks.cut_calls:
                 self.tools.end(call_id, None, failed=True)
 
     def _custom(self, ns: _Ns, given: object) -> None:

@@ -5,6 +5,7 @@ fail in the same way, so a bad one must never get that far.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from runwire.schemas import faults
@@ -57,6 +58,12 @@ def check(card: Interrupt, answer: Any) -> list[Verdict]:
     return verdicts
 
 
+def as_delivered(card: Interrupt, answer: Any) -> Any:
+    """What the graph is given for an answer that `check` has passed."""
+    asked: Any = card.get("value")
+    return _filled_in(asked.get("fields", []), answer) if card["kind"] == "form" else answer
+
+
 def _batch_schema(asked: Mapping[str, Any]) -> _Schema:
     each = [
         _decision_schema(action["name"], config["allowed_decisions"], config.get("args_schema", {}))
@@ -95,8 +102,7 @@ def _form_faults(fields: Sequence[Mapping[str, Any]], answer: Any) -> dict[str, 
     schema = _object(properties | {"approved": {"type": "boolean"}}, required=["approved"])
     if not isinstance(answer, dict):
         return faults(schema, answer)
-    # A form sends what was left blank as null or "", which is the same as leaving it out.
-    given = {k: v for k, v in answer.items() if v not in (None, "") or k not in properties}
+    given = _filled_in(fields, answer)
     if given.get("approved") is True:
         schema["required"] += [field["name"] for field in fields if field.get("required")]
     found = faults(schema, given)
@@ -111,12 +117,23 @@ def _form_faults(fields: Sequence[Mapping[str, Any]], answer: Any) -> dict[str, 
     return found
 
 
+def _filled_in(fields: Sequence[Mapping[str, Any]], answer: Mapping[str, Any]) -> dict[str, Any]:
+    """A form sends what was left blank as null or "", which is the same as leaving it out."""
+    declared = {field["name"] for field in fields}
+    return {k: v for k, v in answer.items() if k not in declared or not _is_blank(v)}
+
+
+def _is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
 def _field_schema(field: Mapping[str, Any]) -> _Schema:
     kind = str(field.get("type", "text"))
     schema = dict(_FIELD_TYPES.get(kind, {}))
     if kind in ("number", "currency"):
         for ours, theirs in (("min", "minimum"), ("max", "maximum")):
-            if field.get(ours) is not None:
+            # A bound that is no number must not make the form impossible to answer.
+            with suppress(KeyError, TypeError, ValueError):
                 schema[theirs] = _number(field[ours])
     if isinstance(field.get("max_length"), int):
         schema["maxLength"] = field["max_length"]
@@ -127,7 +144,7 @@ def _field_schema(field: Mapping[str, Any]) -> _Schema:
 
 def _number(bound: float | str) -> float:
     """A bound that the graph gave as a `Decimal` has become text on the card."""
-    return float(bound) if isinstance(bound, str) else bound
+    return bound if isinstance(bound, int) else float(bound)
 
 
 def _object(properties: _Schema, required: Sequence[str] = ()) -> _Schema:
