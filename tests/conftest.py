@@ -109,13 +109,14 @@ def spawn(database_url, stack, tmp_path):
     """`await spawn(*arguments)` runs `runwire serve`, and gives a `ServerProcess` that answers.
 
     With `wait=False` it returns at once. With `database=None` the server chooses for itself.
+    `forked=True` starts far sooner, for a test that is not about starting.
     """
     numbers = itertools.count(1)
 
-    async def spawn(*arguments, env=None, cwd=None, port=None, wait=True, database=database_url):
+    async def spawn(*arguments, env=None, cwd=None, wait=True, database=database_url, **options):
         log_path = tmp_path / f"server-{next(numbers)}.log"
         arguments = [*(("--database", database) if database else ()), *arguments]
-        process = ServerProcess(arguments, cwd or tmp_path, log_path, env, port)
+        process = ServerProcess(arguments, cwd or tmp_path, log_path, env, **options)
         await process.launch()
         stack.callback(lambda: print(f"--- {log_path.name}\n{process.log}"))
         stack.push_async_callback(process.kill)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import aiohttp
 
+from tests.support.forking import Fork
 from tests.support.waiting import PATIENCE, eventually
 
 ROOT = Path(__file__).parents[2]
@@ -23,14 +24,15 @@ def free_port():
 class ServerProcess:
     """It can import `tests.*`, so a target may be `name=tests.some.module:graph`."""
 
-    def __init__(self, arguments, cwd, log_path, env=None, port=None):
+    def __init__(self, arguments, cwd, log_path, env=None, port=None, forked=False):
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.ws_url = f"ws://127.0.0.1:{self.port}/ws"
-        self._command = [RUNWIRE, "serve", *map(str, arguments), "--port", str(self.port)]
+        self._arguments = ["serve", *map(str, arguments), "--port", str(self.port)]
         self._cwd = cwd
         self._env = {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1", **(env or {})}
         self._log_path = log_path
+        self._forked = forked
         self._process = None
 
     @property
@@ -44,11 +46,17 @@ class ServerProcess:
 
     async def launch(self):
         """Start the process without waiting for it to listen."""
+        env = os.environ | self._env
+        self._log_path.touch()
+        if self._forked:
+            self._process = Fork(self._arguments, self._cwd, env, self._log_path)
+            return
         with self._log_path.open("ab") as log:
             self._process = await asyncio.create_subprocess_exec(
-                *self._command,
+                RUNWIRE,
+                *self._arguments,
                 cwd=self._cwd,
-                env=os.environ | self._env,
+                env=env,
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
