@@ -25,6 +25,8 @@ log = structlog.get_logger()
 
 _CLAIM_AT_ONCE = 32
 """Few enough that other nodes get a share of a long queue."""
+_LOOK_AGAIN_SECONDS = 0.02
+"""After passing over a locked leg. Whoever holds it may change nothing, and so wake nobody."""
 
 
 class Scheduler:
@@ -49,6 +51,7 @@ class Scheduler:
         self._woken = asyncio.Event()
         self.claiming = asyncio.Lock()
         self._cancelled_meanwhile: set[str] = set()
+        self._passed_over = False
         self._draining = False
         metrics.legs.set_function(lambda: len(self.executors))
 
@@ -68,8 +71,11 @@ class Scheduler:
     async def run(self) -> None:
         try:
             while True:
-                await self._woken.wait()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_LOOK_AGAIN_SECONDS if self._passed_over else None):
+                        await self._woken.wait()
                 self._woken.clear()
+                self._passed_over = False
                 async with self.claiming:
                     with suppress(Unavailable):  # Upkeep wakes this again.
                         await self._claim()
@@ -115,7 +121,7 @@ class Scheduler:
         sated = [owner for owner, count in owners.items() if count >= self._share]
         # Another node may serve a graph that this one does not, so give it time to come.
         patience = self._settings.lease if change.sql.dialect.name == "postgresql" else 0
-        queued = legs.lock_queued(
+        queued, self._passed_over = legs.lock_queued(
             change.sql,
             graphs=self._catalog.graphs,
             orphaned_at=change.now - patience,

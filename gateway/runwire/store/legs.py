@@ -68,20 +68,27 @@ def lock_queued(
     orphaned_at: float,
     except_owners: Collection[str],
     limit: int,
-) -> list[tuple[Leg, Run, Thread]]:
+) -> tuple[list[tuple[Leg, Run, Thread]], bool]:
     """Lock the next legs, with their runs and threads, passing over what others have locked.
 
     They are of these graphs, or are cancels of any graph that have waited since `orphaned_at`.
+    Also say whether any was passed over.
     """
-    rows = _queued(tuple(graphs), tuple(except_owners), limit)(sql, {"orphaned_at": orphaned_at})
-    return [
+    lock, look = _queued(tuple(graphs), tuple(except_owners), limit)
+    given = {"orphaned_at": orphaned_at}
+    rows = lock(sql, given)
+    locked = [
         (Leg(*row[:_LEG]), Run(*row[_LEG : _LEG + _RUN]), Thread(*row[_LEG + _RUN :]))
         for row in rows
     ]
+    may_skip = sql.dialect.name == "postgresql" and len(rows) < limit
+    return locked, may_skip and len(look(sql, given)) > len(rows)
 
 
 @lru_cache(64)
-def _queued(graphs: tuple[str, ...], except_owners: tuple[str, ...], limit: int) -> Prepared:
+def _queued(
+    graphs: tuple[str, ...], except_owners: tuple[str, ...], limit: int
+) -> tuple[Prepared, Prepared]:
     served = runs.c.graph.in_([literal(name) for name in graphs])
     orphaned = legs.c.repair & (legs.c.queued_at <= bindparam("orphaned_at"))
     query = (
@@ -95,7 +102,8 @@ def _queued(graphs: tuple[str, ...], except_owners: tuple[str, ...], limit: int)
         sated = runs.c.owner.in_([literal(owner) for owner in except_owners])
         query = query.where(legs.c.repair | ~sated)
     query = query.order_by(legs.c.repair.desc(), legs.c.queued_at).limit(limit)
-    return Prepared(query.with_for_update(skip_locked=True))
+    keys = query.with_only_columns(legs.c.run_key)
+    return Prepared(query.with_for_update(skip_locked=True)), Prepared(keys)
 
 
 def lease(sql: Connection, run: Run, seconds: float) -> None:
