@@ -4,6 +4,14 @@ pytest.register_assert_rewrite("tests.recovery.scenes")
 
 from tests.recovery.points import Points  # noqa: E402
 from tests.recovery.scenes import ARGUMENTS, Play, environment  # noqa: E402
+from tests.support.postgres import Postgres  # noqa: E402
+
+
+@pytest.fixture
+def own_postgres():
+    """A server that the test may stop."""
+    with Postgres() as postgres:
+        yield postgres
 
 
 @pytest.fixture
@@ -15,9 +23,13 @@ def points(tmp_path):
 def node(spawn, database_url):
     """`await node(*arguments, **settings)` runs `runwire serve` with this folder's graphs."""
 
-    def node(*arguments, database=database_url, wait=True, **settings):
+    async def node(*arguments, database=database_url, wait=True, **settings):
         env = environment(database, **settings)
-        return spawn(*ARGUMENTS, *arguments, env=env, database=database, wait=wait)
+        server = await spawn(
+            *ARGUMENTS, *arguments, env=env, database=database, wait=wait, forked=True
+        )
+        server.database = database
+        return server
 
     return node
 

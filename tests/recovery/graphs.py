@@ -16,7 +16,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
-from langgraph.config import get_config, get_store, get_stream_writer
+from langgraph.config import get_config, get_store
 from langgraph.types import interrupt
 
 from runwire import NodePolicy, Policy, ToolPolicy
@@ -183,15 +183,6 @@ async def block(state):
     return _said("Unblocked.")
 
 
-async def flood(state):
-    """Report progress for as many rounds as the message says, 100 KB in each."""
-    for _ in range(int(state["messages"][-1].text)):
-        get_stream_writer()({"filler": "x" * 100_000})
-        await _pass("flooding")
-        await asyncio.sleep(0.005)
-    return _said("Flooded.")
-
-
 async def remember(state):
     """Say what any thread last told this graph."""
     before = await get_store().aget(("notes",), "last")
@@ -202,7 +193,6 @@ async def remember(state):
 jams = chain(jam, _closing)
 dies = chain(_opening, die)
 blocks = chain(block)
-floods = chain(flood)
 remembers = chain(remember)
 
 POLICIES = {

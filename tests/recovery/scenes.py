@@ -1,7 +1,7 @@
 """Starting a process costs seconds, so one kill serves many cases.
 
 A case is a coroutine that brings its runs to some state, calls `await scene.interlude()`, and
-checks what became of them. The interlude happens once every case is ready for it. Each is a subtest.
+checks what became of them. The interlude comes once all are ready for it. Each is a subtest.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ import asyncio
 from tests.support.turns import settled
 
 _GRAPHS = """
-    chat story agent careful paced asks asks_safely twice deadline jams dies blocks floods remembers
+    chat story agent careful paced asks asks_safely twice deadline jams dies blocks remembers
 """
 ARGUMENTS = [
     *(f"{name}=tests.recovery.graphs:{name}" for name in _GRAPHS.split()),
@@ -78,9 +78,13 @@ class Scene:
     async def reached(self, point, times=1):
         await self._play.points.reached(self.thread_id, point, times)
 
-    async def interlude(self, run=None):
-        """Wait out the fault, and return the run as a new connection finds it."""
+    async def wait(self):
+        """Wait for the next interlude, and keep the connection."""
         await self._play.ready(self)
+
+    async def interlude(self, run=None):
+        """Wait for the next interlude, and return the run as a new connection finds it."""
+        await self.wait()
         await self.connect()
         return run and await self.rejoin(run)
 

@@ -34,6 +34,7 @@ async def pgbouncer(postgres, url):
             f"[databases]\n* = host=127.0.0.1 port={postgres.port} user=postgres\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             "auth_type = any\npool_mode = transaction\ndefault_pool_size = 4\n"
+            "log_connections = 0\nlog_disconnections = 0\n"
         )
         account = ["--user", "nobody"] if os.geteuid() == 0 else []
         async with _listening("pgbouncer", [*account, ini], port):

@@ -1,0 +1,123 @@
+"""The database goes away, or its disk fills, under a living server."""
+
+import asyncio
+import resource
+
+import pytest
+
+from tests.recovery.databases import rows
+from tests.recovery.scenes import APPROVE, LEASE, STORY, Cases
+from tests.support.turns import answers
+from tests.support.waiting import eventually
+
+troubled = Cases()
+
+
+async def _ready(http, server):
+    async with http.get(f"{server.url}/ready") as response:
+        return response.ok
+
+
+async def test_runs_go_on_after_postgres_was_away_for_longer_than_a_lease(
+    own_postgres, node, play, http
+):
+    """The web node is there to take over any lease that it thinks has lapsed."""
+    url = own_postgres.create_database()
+    web = await node("--role", "web", database=url, wait=False)
+    server = await node(database=url)
+    await web.healthy()
+
+    async def crash():
+        await asyncio.to_thread(own_postgres.stop, "immediate")
+        assert not await _ready(http, server)
+
+    async def come_back():
+        await asyncio.sleep(1.5 * LEASE)
+        await asyncio.to_thread(own_postgres.start)
+        await eventually(lambda: _ready(http, server), "the server to be ready")
+
+    interludes = iter([crash, come_back])
+    await play(troubled, server, lambda: next(interludes)())
+    assert "leg_recovered" not in server.log + web.log
+    assert "database_unavailable" in server.log
+    assert "Traceback" not in server.log + web.log
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
+async def test_a_full_disk_is_named_and_corrupts_nothing(node, sqlite_url, play, tmp_path):
+    """The limit on a file's size leaves room for the points, and none for the databases."""
+    server = await node()
+
+    async def limit(size):
+        resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    async def the_error_names_the_disk(scene):
+        await scene.wait()
+        nack = await scene.wire.refused("start", graph="chat", message="Hi")
+        assert "disk is full" in nack["message"]
+
+    sizes = iter([16384, resource.RLIM_INFINITY])
+    await play(troubled | {"error": the_error_names_the_disk}, server, lambda: limit(next(sizes)))
+    assert await server.stop() == 0
+    for name in ("runwire.db", "runwire.checkpoints.db"):
+        assert rows(f"sqlite:///{tmp_path / name}", "PRAGMA integrity_check") == [("ok",)]
+
+
+async def _is_turned_away(scene, command, **data):
+    nack = await scene.wire.refused(command, **data)
+    assert (nack["code"], nack["retryable"]) == ("unavailable", True)
+
+
+async def _taken(scene, command, **data):
+    async def accepted():
+        return (await scene.wire.send(command, **data))["event"] == "ack"
+
+    await eventually(accepted, f"{command} to be accepted")
+
+
+@troubled
+async def nothing_unstored_is_sent_and_the_run_goes_on_afterwards(scene):
+    run = await scene.start("story", until="opening")
+    await run.shows("Once upon ")
+    writes = scene.count("write")
+    await scene.wait()
+    scene.release("opening")
+    await scene.reached("write", writes + 1)
+    await scene.wire.ask("ping")
+    assert (run.text, scene.count("middle")) == ("Once upon ", 0)
+    await scene.wait()
+    await scene.settled(run)
+    assert (answers(run), run.all("retract"), scene.count("opening")) == (STORY, [], 1)
+
+
+@troubled
+async def a_tool_that_ends_meanwhile_is_neither_lost_nor_repeated(scene):
+    run = await scene.start("agent", "pay", until="paid")
+    await scene.wait()
+    scene.release("paid")
+    await scene.wait()
+    await scene.settled(run)
+    assert scene.count("paid") == 1
+
+
+@troubled
+async def a_start_is_turned_away_and_can_be_sent_again(scene):
+    start = {"graph": "chat", "thread_id": scene.thread_id, "message": "Hi", "run_id": "again"}
+    await scene.wait()
+    await _is_turned_away(scene, "start", **start)
+    await scene.wait()
+    await _taken(scene, "start", **start)
+    await scene.settled(await scene.wire.subscribe("again", after=0))
+    assert scene.count("opening") == 1
+
+
+@troubled
+async def an_answer_is_turned_away_and_can_be_sent_again(scene):
+    run = await scene.start("careful", "pay")
+    [asked] = await run.waiting()
+    await scene.wait()
+    await _is_turned_away(scene, "resume", answers={asked["approval_id"]: APPROVE})
+    await scene.wait()
+    await _taken(scene, "resume", answers={asked["approval_id"]: APPROVE})
+    await scene.settled(run)
+    assert scene.count("paid") == 1
