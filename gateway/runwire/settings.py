@@ -1,4 +1,4 @@
-"""Every setting, with its default and the reason for it."""
+"""Every setting, with its default and the reason for it. `docs/settings.md` is made from this."""
 
 from typing import Annotated, Literal
 
@@ -23,7 +23,7 @@ _List = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 
 
 class Settings(BaseSettings):
-    """Each field is also `RUNWIRE_<NAME>` in the environment and a key in `runwire.toml`."""
+    """A server's settings. A field that is not given comes from `RUNWIRE_<NAME>`."""
 
     model_config = SettingsConfigDict(
         env_prefix="RUNWIRE_", env_ignore_empty=True, extra="forbid", use_attribute_docstrings=True
@@ -32,14 +32,14 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     """The address to listen on. Any but loopback needs auth or `no_auth`."""
     port: int = Field(default=8080, ge=0, le=65535)
-    """The port to listen on; 0 picks a free one. `PORT` is honoured too."""
+    """The port to listen on; 0 picks a free one."""
     default_graph: str | None = None
-    """The graph for requests that name none."""
+    """The graph for requests that name none. By default, the only one."""
     policy: dict[str, Policy] = {}
-    """Each graph's policy, by the graph's name."""
+    """Each graph's policy, by the graph's name. In the environment, it is JSON."""
 
     database: str = "sqlite:///.runwire/runwire.db"
-    """Where threads, runs and events are stored. `DATABASE_URL` is honoured too."""
+    """Where threads, runs and events are stored: `sqlite:///path` or `postgresql://…`."""
     checkpointer: str | None = None
     """Where LangGraph keeps its checkpoints. By default, with the database."""
     bus: str | None = None
@@ -58,7 +58,7 @@ class Settings(BaseSettings):
     """Seconds between looks for expired approvals, lapsed leases and lost notifications."""
 
     jwt_secret: SecretStr | None = None
-    """The shared secret of HS256 tokens, 32 bytes or more."""
+    """The shared secret of HS256 tokens, 32 bytes or more. Set this or `jwks_url`."""
     jwks_url: str | None = None
     """Where an identity provider publishes its public keys."""
     jwt_issuer: str | None = None
@@ -68,34 +68,34 @@ class Settings(BaseSettings):
     no_auth: bool = False
     """Serve on any address with no auth. Every caller is then the same, all-powerful user."""
     allowed_origins: _List = []
-    """Origins whose pages may call the server, beside its own."""
+    """Origins whose pages may call the server, beside its own. `*` is all, and needs auth."""
 
     heartbeat: PositiveFloat = 15
     """Seconds of silence before a `ping`. Keep it below any proxy's read time-out."""
     auth_timeout: PositiveFloat = 10
-    """Seconds that a socket has to authenticate."""
+    """Seconds that a socket has to authenticate. Past them, it is closed with 4401."""
     stall_timeout: PositiveFloat = 60
     """Seconds before a peer that reads nothing is cut off."""
     max_command_bytes: PositiveInt = 8 * MIB
-    """The size of one command or request body."""
+    """The size of one command or request body. Past it, close code 1009 or status 413."""
     max_command_depth: int = Field(default=100, ge=3, le=200)
-    """How deep a command's JSON may nest."""
+    """How deep a command's JSON may nest. Past it, `invalid`."""
     command_rate: PositiveInt = 500
-    """Commands a second for each identity or, with no auth, each connection."""
+    """Commands a second to one node, for each identity or, with no auth, each connection."""
     command_burst: PositiveInt = 2000
-    """Commands that may come at once, above that rate."""
+    """Commands that may come at once, above that rate. Past it, `rate_limited`."""
     max_subscriptions: PositiveInt = 1000
-    """Subscriptions and watches on one socket."""
+    """Subscriptions and watches on one socket. Past it, `limit_exceeded`."""
     max_sse_subscriptions: PositiveInt = 100
-    """Subscriptions on one SSE stream, whose cursors must all fit in a header."""
+    """The same on one SSE stream, whose cursors must all fit in a header."""
     max_connections: PositiveInt = 100
-    """Connections to one node for each authenticated identity."""
+    """Connections to one node for each authenticated identity. Past it, `limit_exceeded`."""
     max_unfinished_runs: PositiveInt = 1000
-    """Unfinished runs for each authenticated identity."""
+    """Unfinished runs on all nodes, for each authenticated identity. Past it, `limit_exceeded`."""
     max_legs: PositiveInt = 500
     """Legs executing on one node. The rest queue."""
     max_legs_per_identity: PositiveInt = 100
-    """Of those, legs for each authenticated identity."""
+    """Of those, legs for each authenticated identity. The rest queue."""
     max_event_bytes: PositiveInt = 8 * MIB
     """The size of one event. Past it, the run ends with `too_large`."""
     max_log_bytes: PositiveInt = 256 * MIB

@@ -1,6 +1,6 @@
 """Runwire's wire contract: events, commands, errors, the lifecycle and the fold. No I/O."""
 
-from runwire_protocol.envelopes import PROTOCOL_VERSION, Envelope, LoggedEvent
+from runwire_protocol.envelopes import PROTOCOL_VERSION, Envelope
 from runwire_protocol.errors import Refusal
 from runwire_protocol.folding import Fold, fold
 from runwire_protocol.lifecycle import ENDED, TRANSITIONS, RunStatus
@@ -12,7 +12,6 @@ __all__ = [
     "TRANSITIONS",
     "Envelope",
     "Fold",
-    "LoggedEvent",
     "Refusal",
     "RunStatus",
     "Snapshot",

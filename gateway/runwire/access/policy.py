@@ -39,13 +39,13 @@ class NodePolicy(_Section):
     """How one node asks for approval, and whether it may run twice."""
 
     action: Text | None = None
-    """What approving will do, for the card."""
+    """A text for the approval's card: what approving will do."""
     target: Text | None = None
-    """What it will be done to, for the card."""
+    """A text for the approval's card: what it will be done to."""
     reversible: bool | None = None
-    """Whether it can be undone, for the card."""
+    """For the approval's card: whether it can be undone."""
     expires_in: PositiveFloat | None = None
-    """Seconds for which its approval stays open."""
+    """Seconds for which its approval stays open. Past them, the run is cancelled."""
     required_scope: Annotated[str, Field(pattern=r"^\S+$")] | None = None
     """The scope that a person needs to decide its approval, which makes the approval guarded."""
     safe: bool = False
@@ -53,12 +53,12 @@ class NodePolicy(_Section):
 
 
 class ToolPolicy(NodePolicy):
-    """The same for one tool, and the words on its card."""
+    """How one tool asks for approval, whether it may run twice, and the words on its card."""
 
     summary: Text | None = None
-    """What the card says. By default, the tool's name."""
+    """A text for the tool's card. By default, the tool's name."""
     failure: Text | None = None
-    """What the card says when the tool fails."""
+    """A text for that card when the tool fails. The exception is never shown."""
 
 
 class Policy(_Section):
@@ -77,13 +77,13 @@ class Policy(_Section):
     output_keys: frozenset[str] = frozenset()
     """Output keys that any caller may read, beside those of a declared output schema."""
     tools: Mapping[str, ToolPolicy] = {}
-    """A section for each tool, by name."""
+    """A `ToolPolicy` for each tool, by name."""
     nodes: Mapping[str, NodePolicy] = {}
-    """A section for each node, by name."""
+    """A `NodePolicy` for each node, by name. A subgraph's covers the approvals inside it."""
     self_approval: bool = False
     """Let a thread's owner decide its guarded approvals, if they hold the scope."""
     time_limit: PositiveFloat | None = None
-    """Seconds that a run may execute between two pauses."""
+    """Seconds that a run may execute between two pauses. Past them, it ends with `timeout`."""
     recursion_limit: PositiveInt | None = None
     """Steps that a run may take between two pauses. By default, the graph's own limit."""
 
