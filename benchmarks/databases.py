@@ -8,6 +8,8 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
+KINDS = ("sqlite", "postgres")
+
 
 @dataclass(frozen=True)
 class Database:

@@ -1,6 +1,7 @@
 """The graphs that every contender serves. The model is in-process, and its prompt is its script."""
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator
 from typing import Any
@@ -48,5 +49,11 @@ async def _flood(state: MessagesState) -> None:
             await asyncio.sleep(0.01)
 
 
+async def _census(state: MessagesState) -> None:
+    """What only the server's own process can see."""
+    get_stream_writer()({"pid": os.getpid(), "tasks": len(asyncio.all_tasks())})
+
+
 chat = StateGraph(MessagesState).add_node("answer", _answer).add_edge(START, "answer").compile()
 flood = StateGraph(MessagesState).add_node("flood", _flood).add_edge(START, "flood").compile()
+census = StateGraph(MessagesState).add_node("census", _census).add_edge(START, "census").compile()

@@ -1,5 +1,6 @@
 """`langgraph dev` as a contender, in an environment of its own."""
 
+import os
 import subprocess
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -22,12 +23,13 @@ _OFFLINE = {
 }
 
 
-def install(environment: Path) -> Path:
-    """Install the peer with the same LangGraph as ours, and return its command."""
+def install() -> Path:
+    """Install the peer in the user's cache, with our LangGraph, and return its command."""
+    home = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "runwire-benchmark-peer")
     same = [f"{name}=={version(name)}" for name in ("langgraph", "langchain-core")]
-    subprocess.run(["uv", "venv", "-q", "--python", PYTHON, environment], check=True)
-    subprocess.run(["uv", "pip", "install", "-q", "-p", environment, *_PACKAGES, *same], check=True)
-    return environment / "bin" / "langgraph"
+    subprocess.run(["uv", "venv", "-q", "--allow-existing", "-p", PYTHON, home], check=True)
+    subprocess.run(["uv", "pip", "install", "-q", "-p", home, *_PACKAGES, *same], check=True)
+    return home / "bin" / "langgraph"
 
 
 class Peer:

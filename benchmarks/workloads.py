@@ -2,12 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, replace
 from statistics import median, quantiles
 from typing import Protocol
 
 Figures = dict[str, float]
+
+
+class WrongResult(Exception):
+    """What was measured did not do its work, so its figures mean nothing."""
 
 
 class Contender(Protocol):
@@ -30,6 +34,10 @@ class Workload:
     def prompt(self) -> str:
         return f"{self.tokens} {self.pause_ms} {int(self.stamped)}"
 
+    def scaled(self, scale: float) -> "Workload":
+        runs, tokens = scaled(self.runs, scale, 2), scaled(self.tokens, scale, min(self.tokens, 5))
+        return replace(self, runs=runs, tokens=tokens)
+
 
 WARM_UP = Workload(runs=30, at_once=10, tokens=20)
 WORKLOADS = {
@@ -41,17 +49,52 @@ WORKLOADS = {
 }
 
 
+def scaled(full: int, scale: float, least: int = 1) -> int:
+    return max(least, round(full * scale))
+
+
+def prefixed(prefix: str, figures: Figures) -> Figures:
+    return {f"{prefix}.{name}": value for name, value in figures.items()}
+
+
+def endless(pause_ms: int, *, stamped: bool = False) -> str:
+    """The prompt of a run that goes on until it is cancelled."""
+    return Workload(1, 1, 1_000_000, pause_ms, stamped).prompt
+
+
+def stamps(text: str) -> list[int]:
+    """When the model made each token, by the machine's monotonic clock, in nanoseconds."""
+    return [int(word.partition("@")[2]) for word in text.split()]
+
+
 def check_text(text: str, tokens: int) -> None:
     if [word.partition("@")[0] for word in text.split()] != [*map(str, range(tokens))]:
-        raise AssertionError(f"a run of {tokens} tokens gave the wrong text: {text[:200]!r}")
+        raise WrongResult(f"a run of {tokens} tokens gave the wrong text: {text[:200]!r}")
+
+
+def check_cancelled_text(text: str) -> None:
+    """Any beginning of the count will do, but an empty one."""
+    check_text(text, max(1, len(text.split())))
+
+
+async def in_lanes(job: Callable[[int], Awaitable[object]], times: int, at_once: int) -> None:
+    """Call `job` with each number below `times`."""
+    numbers = iter(range(times))
+
+    async def lane() -> None:
+        for number in numbers:
+            await job(number)
+
+    async with asyncio.TaskGroup() as lanes:
+        for _ in range(min(at_once, times)):
+            lanes.create_task(lane())
 
 
 async def drive(contender: Contender, workload: Workload) -> Figures:
     delays: list[float] = []
     first_tokens: list[float] = []
-    remaining = iter(range(workload.runs))
 
-    async def run() -> None:
+    async def run(_: int) -> None:
         began, pieces = time.monotonic_ns(), []
         async for piece in contender.stream(workload.prompt):
             now = time.monotonic_ns()
@@ -59,16 +102,12 @@ async def drive(contender: Contender, workload: Workload) -> Figures:
                 first_tokens.append((now - began) / 1e6)
             pieces.append(piece)
             if workload.stamped:
-                delays.extend((now - int(word.partition("@")[2])) / 1e6 for word in piece.split())
+                delays.extend((now - stamp) / 1e6 for stamp in stamps(piece))
         check_text("".join(pieces), workload.tokens)
-
-    async def lane() -> None:
-        for _ in remaining:
-            await run()
 
     before = contender.cpu()
     async with asyncio.timeout(600):
-        await asyncio.gather(*(lane() for _ in range(workload.at_once)))
+        await in_lanes(run, workload.runs, workload.at_once)
     spent = contender.cpu() - before
     figures = {
         "us_per_token": 1e6 * spent / (workload.runs * workload.tokens),
@@ -76,10 +115,13 @@ async def drive(contender: Contender, workload: Workload) -> Figures:
         "first_token_ms": median(first_tokens),
     }
     if delays:
-        figures |= {"p50_ms": median(delays), "p99_ms": quantiles(delays, n=100)[98]}
+        figures |= {
+            "p50_ms": median(delays),
+            "p99_ms": quantiles(delays, n=100, method="inclusive")[98],
+        }
     return figures
 
 
-async def drive_all(contender: Contender, names: list[str]) -> dict[str, Figures]:
-    await drive(contender, WARM_UP)
-    return {name: await drive(contender, WORKLOADS[name]) for name in names}
+async def drive_all(contender: Contender, names: list[str], scale: float = 1) -> dict[str, Figures]:
+    await drive(contender, WARM_UP.scaled(scale))
+    return {name: await drive(contender, WORKLOADS[name].scaled(scale)) for name in names}

@@ -17,7 +17,7 @@ from runwire.delivery.bus import Bus
 from runwire.delivery.hub import EVERY_RUN, Hub
 from runwire.delivery.subscription import Source
 from runwire.graphs.catalog import Catalog
-from runwire.graphs.persistence import open_persistence
+from runwire.graphs.persistence import is_private, open_persistence
 from runwire.graphs.source import GraphSource, source_of
 from runwire.metrics import Metrics
 from runwire.runs.journal import Journal
@@ -104,7 +104,7 @@ async def _node(
             open_database(
                 settings.database,
                 bus=settings.bus,
-                alone=(settings.checkpointer or "").startswith(("memory:", "sqlite:")),
+                alone=is_private(settings),
                 patience=settings.lease,
             )
         )

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from langgraph_sdk import get_client
 
+from tests.browser.conftest import open_console, static  # noqa: F401
 from tests.compat.agent import Agent, two_questions
 from tests.support.browser import browser, open_page  # noqa: F401
 

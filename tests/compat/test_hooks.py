@@ -18,6 +18,8 @@ from tests.compat.agent import (
     texts,
 )
 from tests.security.tokens import SECRET, mint
+from tests.support.graphs import chat_graph
+from tests.support.model import Call, ScriptedModel
 from tests.support.waiting import eventually
 
 every_hook = pytest.mark.parametrize("hook", ["classic", "sse", "websocket"])
@@ -51,7 +53,7 @@ class FrontEnd:
             await self.do("submit", {}, {"command": {"resume": answer}})
         else:
             asked = await self.page.evaluate("stream.interrupt.id")
-            await self.do("respond", answer, {"interruptId": asked})
+            await self.do("respond", answer, {"interruptId": asked, "strictResume": True})
 
     async def branch(self, index, given):
         """Edit a message or, given nothing, regenerate it."""
@@ -175,6 +177,24 @@ async def test_a_graph_failure_is_the_hooks_error_and_the_next_turn_works(front_
     await app.shows(texts=["fail"], error=FAILURE)
     await app.do("submit", say("hi"))
     await app.shows(texts=["fail", "hi", "You said: hi"])
+
+
+@every_hook
+async def test_a_tool_calls_arguments_show_before_the_model_has_finished(front_end, agent):
+    app = await front_end(chat_graph(ScriptedModel([Call("email", {"to": "ann"}), agent.gate])))
+    await app.do("submit", say("hi"))
+    await app.shows(calls=[{"to": "ann"}], loading=True)
+
+
+@newer_hook
+async def test_a_run_begun_over_runwires_socket_is_followed_live(front_end, agent, open_wire):
+    app = await front_end()
+    run = await (await open_wire(app.server, token=mint("al"))).start(message="story")
+    await app.page.evaluate("(id) => sessionStorage.setItem('thread', id)", run.thread_id)
+    await app.page.reload()
+    await app.shows(texts=["story", BEGINNING], loading=True)
+    agent.gate.open()
+    await app.shows(texts=["story", STORY])
 
 
 @classic_hook

@@ -2,7 +2,12 @@
 
 import pytest
 from langgraph.graph import START, StateGraph
-from langgraph_sdk.errors import ConflictError, NotFoundError, UnprocessableEntityError
+from langgraph_sdk.errors import (
+    APIStatusError,
+    ConflictError,
+    NotFoundError,
+    UnprocessableEntityError,
+)
 
 from tests.compat.agent import (
     APPROVE,
@@ -159,3 +164,21 @@ async def test_running_again_from_a_question_asks_it_again(sdk, thread, agent):
     await sdk.runs.wait(thread, "agent", command={"resume": APPROVE})
     assert (await sdk.runs.wait(thread, "agent", checkpoint=asked_at))["__interrupt__"]
     assert agent.sent == ["ann"]
+
+
+async def test_a_waiting_run_refuses_a_breakpoint_that_it_would_not_stop_at(paused):
+    sdk, _ = await paused(steps(noting("a"), asking("b"), noting("c")), interrupt_before=["b"])
+    for log, command in ((["a"], None), (["a", "b=1", "c"], {"resume": 1})):
+        with pytest.raises(APIStatusError, match="interrupt_before that the waiting run"):
+            await sdk.runs.create("t", "g", command=command, interrupt_before=["c"])
+        result = await sdk.runs.wait("t", "g", command=command, interrupt_before=["b"])
+        assert result["log"] == log
+
+
+async def test_a_later_leg_has_the_context_that_its_run_began_with(paused):
+    def tell(state, config):
+        return {"note": config["configurable"]["tone"]}
+
+    sdk, _ = await paused(steps(asking("a"), tell), context={"tone": "dry"})
+    done = await sdk.runs.wait("t", "g", command={"resume": 1}, context={"tone": "warm"})
+    assert done["note"] == "dry"

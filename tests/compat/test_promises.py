@@ -43,6 +43,14 @@ async def test_a_bare_resume_sent_twice_answers_one_question(serve, sdk_for):
     assert (state["values"]["log"], state["next"]) == (["a=yes"], ["b"])
 
 
+async def test_a_bare_resume_once_the_next_question_is_open_is_a_new_answer(sdk, thread):
+    """It names neither an interrupt nor a checkpoint, so nothing marks it as a repeat."""
+    await sdk.runs.wait(thread, "questions", input={})
+    await sdk.runs.wait(thread, "questions", command={"resume": "yes"})
+    done = await sdk.runs.wait(thread, "questions", command={"resume": "yes"})
+    assert done["log"] == ["a=yes", "b=yes"]
+
+
 async def test_an_answer_by_id_sent_again_does_not_reach_the_same_nodes_next_question(
     serve, sdk_for
 ):

@@ -6,6 +6,7 @@ from langgraph.config import get_stream_writer
 from langgraph.func import entrypoint, task
 from langgraph_sdk.errors import APIStatusError, ConflictError, NotFoundError
 
+from runwire.store.log import RAW_EVENTS
 from runwire.values import jsonable
 from tests.compat.agent import (
     BEGINNING,
@@ -92,6 +93,13 @@ async def test_a_run_without_a_thread_leaves_none_unless_it_is_kept_or_waits(sdk
     assert [each["status"] for each in await sdk.threads.search()] == ["interrupted", "idle"]
 
 
+async def test_a_background_run_without_a_thread_can_be_cancelled_and_joined(sdk, agent):
+    run = await sdk.runs.create(None, "agent", input=say("story"))
+    await agent.gate.reached()
+    await sdk.runs.cancel(run["thread_id"], run["run_id"], wait=True)
+    assert texts(await sdk.runs.join(run["thread_id"], run["run_id"])) == ["story", BEGINNING]
+
+
 @pytest.mark.parametrize(
     ("strategy", "before"),
     [("enqueue", ["story", STORY]), ("interrupt", ["story", BEGINNING]), ("rollback", [])],
@@ -129,6 +137,15 @@ async def test_hanging_up_cancels_only_a_run_that_asked(sdk, thread, agent, on_d
         agent.gate.open()
     answer = texts(await sdk.runs.join(thread, run_id))[-1]
     assert answer == (BEGINNING if on_disconnect == "cancel" else STORY)
+
+
+async def test_one_who_joins_may_also_ask_that_hanging_up_cancels(sdk, thread, agent):
+    run = await sdk.runs.create(thread, "agent", input=say("story"), stream_mode="messages-tuple")
+    stream = sdk.runs.join_stream(thread, run["run_id"], cancel_on_disconnect=True)
+    await until_shown(stream, BEGINNING)
+    await stream.aclose()
+    await agent.gate.abandoned()
+    assert texts(await sdk.runs.join(thread, run["run_id"])) == ["story", BEGINNING]
 
 
 async def test_a_stream_goes_on_through_a_restart(server, sdk, thread, agent):
@@ -206,6 +223,30 @@ async def test_a_threads_stream_follows_each_run_and_resumes_by_id(sdk, thread, 
     await stream.aclose()
     assert tokens(head + rest) == f"{STORY}You said: hi"
     assert "run_done" in [p.data.get("status") for p in rest if p.event == "metadata"]
+
+
+async def test_a_threads_stream_can_give_its_states_alone(sdk, thread):
+    await sdk.runs.wait(thread, "agent", input=say("hi"))
+    stream = await sdk.threads.join_stream(thread, stream_mode="state_update", last_event_id="-")
+    _, asked, answered, end = [await anext(stream) for _ in range(4)]
+    await stream.aclose()
+    assert (asked.event, texts(asked.data["values"])) == ("state_update", ["hi"])
+    assert texts(answered.data["values"]) == ["hi", "You said: hi"]
+    assert end.data["status"] == "run_done"
+
+
+async def test_a_run_begun_elsewhere_logs_nothing_more_for_this_api(server, sdk, agent, open_wire):
+    wire = await open_wire(server)
+    run = await wire.start(graph="agent", message="story")
+    stream = sdk.runs.join_stream(run.thread_id, run.id)
+    head = await until_shown(stream, BEGINNING)
+    agent.gate.open()
+    parts = head + await drained(stream)
+    await run.completed()
+    assert tokens(parts) == STORY
+    assert {part.event for part in parts} == {"metadata", "values", "messages", "updates"}
+    assert RAW_EVENTS.isdisjoint(envelope["event"] for envelope in run.envelopes)
+    assert (await sdk.runs.get(run.thread_id, run.id))["metadata"] == {}
 
 
 async def test_a_run_is_found_only_in_its_own_thread(sdk, thread):

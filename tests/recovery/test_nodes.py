@@ -9,6 +9,8 @@ import pytest
 
 from tests.recovery.databases import connected, rows
 from tests.recovery.scenes import APPROVE, LEASE, REJECT, STORY, Cases, cards
+from tests.support.graphs import chat_graph
+from tests.support.model import ScriptedModel
 from tests.support.services import pgbouncer
 from tests.support.turns import answers, settled, turn
 from tests.support.waiting import eventually
@@ -151,6 +153,16 @@ async def test_a_leg_that_a_claim_found_locked_does_not_wait_for_the_poll(
         await launch("--role", "worker")
         await turn(wire, graph="chat")
         assert run.names == ["created"]
+    await settled(wire, run)
+
+
+async def test_a_node_claims_only_the_graphs_that_it_serves(node, serve, postgres_url, open_wire):
+    wire = await open_wire(await node("--role", "web", database=postgres_url))
+    await serve({"chat": chat_graph(ScriptedModel("Hello."))}, database=postgres_url)
+    run = await wire.start(graph="story", message="Hi")
+    await turn(wire, graph="chat")
+    assert run.names == ["created"]
+    await node("--role", "worker", database=postgres_url)
     await settled(wire, run)
 
 

@@ -2,15 +2,17 @@
 
 import asyncio
 import resource
+from urllib.parse import urlsplit
 
 import pytest
 
 from tests.recovery.databases import rows
 from tests.recovery.scenes import APPROVE, LEASE, STORY, Cases
+from tests.support.services import mongodb
 from tests.support.turns import answers
 from tests.support.waiting import eventually
 
-troubled = Cases()
+executing, commanding, full = Cases(), Cases(), Cases()
 
 
 async def _ready(http, server):
@@ -37,7 +39,7 @@ async def test_runs_go_on_after_postgres_was_away_for_longer_than_a_lease(
         await eventually(lambda: _ready(http, server), "the server to be ready")
 
     interludes = iter([crash, come_back])
-    await play(troubled, server, lambda: next(interludes)())
+    await play(executing | commanding, server, lambda: next(interludes)())
     assert "leg_recovered" not in server.log + web.log
     assert "database_unavailable" in server.log
     assert "Traceback" not in server.log + web.log
@@ -51,16 +53,50 @@ async def test_a_full_disk_is_named_and_corrupts_nothing(node, sqlite_url, play,
     async def limit(size):
         resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
-    async def the_error_names_the_disk(scene):
-        await scene.wait()
-        nack = await scene.wire.refused("start", graph="chat", message="Hi")
-        assert "disk is full" in nack["message"]
-
     sizes = iter([16384, resource.RLIM_INFINITY])
-    await play(troubled | {"error": the_error_names_the_disk}, server, lambda: limit(next(sizes)))
+    await play(executing | commanding | full, server, lambda: limit(next(sizes)))
     assert await server.stop() == 0
     for name in ("runwire.db", "runwire.checkpoints.db"):
         assert rows(f"sqlite:///{tmp_path / name}", "PRAGMA integrity_check") == [("ok",)]
+
+
+async def test_so_is_a_full_disk_under_postgres(node, postgres_url, play):
+    """A trigger gives the error that PostgreSQL does when it cannot extend a table."""
+    server = await node(database=postgres_url, lease=15)
+    fill = """
+        CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+        CREATE TRIGGER no_room BEFORE INSERT ON runwire_chunks EXECUTE FUNCTION no_room();
+        CREATE TRIGGER no_room BEFORE INSERT ON checkpoints EXECUTE FUNCTION no_room();
+    """
+    changes = iter([fill, "DROP FUNCTION no_room CASCADE"])
+
+    async def change():
+        await asyncio.to_thread(rows, postgres_url, next(changes))
+
+    await play(executing | commanding | full, server, change)
+
+
+async def test_runs_wait_for_a_checkpointer_that_is_away(node, stack, proxy, play):
+    link = await proxy(urlsplit(await stack.enter_async_context(mongodb())))
+    url = f"mongodb://127.0.0.1:{link.port}/?serverSelectionTimeoutMS=1000"
+    server = await node("--checkpointer", url)
+
+    async def switch():
+        link.refusing = not link.refusing
+        link.cut()
+
+    async def its_state_cannot_be_read_meanwhile(scene):
+        run = await scene.start("story", until="opening")
+        await scene.wait()
+        scene.release("opening")
+        for _ in range(2):  # For longer than the step's first try at a write.
+            await _is_turned_away(scene, "get_state", thread_id=scene.thread_id)
+        assert scene.count("middle") == 0
+        await scene.wait()
+        await scene.settled(run)
+        assert (answers(run), scene.count("opening")) == (STORY, 1)
+
+    await play({"away": its_state_cannot_be_read_meanwhile}, server, switch)
 
 
 async def _is_turned_away(scene, command, **data):
@@ -75,7 +111,14 @@ async def _taken(scene, command, **data):
     await eventually(accepted, f"{command} to be accepted")
 
 
-@troubled
+@full
+async def the_error_names_the_disk(scene):
+    await scene.wait()
+    nack = await scene.wire.refused("start", graph="chat", message="Hi")
+    assert "disk is full" in nack["message"]
+
+
+@executing
 async def nothing_unstored_is_sent_and_the_run_goes_on_afterwards(scene):
     run = await scene.start("story", until="opening")
     await run.shows("Once upon ")
@@ -90,7 +133,7 @@ async def nothing_unstored_is_sent_and_the_run_goes_on_afterwards(scene):
     assert (answers(run), run.all("retract"), scene.count("opening")) == (STORY, [], 1)
 
 
-@troubled
+@executing
 async def a_tool_that_ends_meanwhile_is_neither_lost_nor_repeated(scene):
     run = await scene.start("agent", "pay", until="paid")
     await scene.wait()
@@ -100,7 +143,7 @@ async def a_tool_that_ends_meanwhile_is_neither_lost_nor_repeated(scene):
     assert scene.count("paid") == 1
 
 
-@troubled
+@commanding
 async def a_start_is_turned_away_and_can_be_sent_again(scene):
     start = {"graph": "chat", "thread_id": scene.thread_id, "message": "Hi", "run_id": "again"}
     await scene.wait()
@@ -111,7 +154,7 @@ async def a_start_is_turned_away_and_can_be_sent_again(scene):
     assert scene.count("opening") == 1
 
 
-@troubled
+@commanding
 async def an_answer_is_turned_away_and_can_be_sent_again(scene):
     run = await scene.start("careful", "pay")
     [asked] = await run.waiting()

@@ -4,8 +4,16 @@ import pytest
 
 from runwire_protocol.commands import COMMANDS
 from tests.security.desk import markers_in
-from tests.security.entries import CASES, ENTRIES, PREFIXES_WITHOUT_ENTRIES
-from tests.security.scene import CALLERS, STATE_READERS, THEIRS_TO_DECIDE, Caller, Scene, token_of
+from tests.security.entries import CASES, ENTRIES
+from tests.security.scene import (
+    CALLERS,
+    STATE_READERS,
+    STATE_SCOPED,
+    THEIRS_TO_DECIDE,
+    Caller,
+    Scene,
+    token_of,
+)
 
 
 async def test_every_command_and_route_has_an_entry(desk_server):
@@ -14,7 +22,6 @@ async def test_every_command_and_route_has_an_entry(desk_server):
         for route in desk_server.app.router.routes()
         # HEAD has its GET's handler, and a preflight has none of Runwire's.
         if route.method not in ("HEAD", "OPTIONS")
-        and not route.resource.canonical.startswith(PREFIXES_WITHOUT_ENTRIES)
     }
     assert {entry.name for entry in ENTRIES} == set(COMMANDS) | routes
 
@@ -37,5 +44,6 @@ async def test_only_the_right_callers_get_through_and_nothing_private_leaks(
             scene = None
 
     assert outcomes == {name: entry.expected(name) for name in CALLERS}
-    assert {name: heard[name] for name in CALLERS.keys() - STATE_READERS if heard[name]} == {}
+    readers = STATE_SCOPED if entry.own_thread else STATE_READERS
+    assert {name: heard[name] for name in CALLERS.keys() - readers if heard[name]} == {}
     assert heard["owner with state:write"] >= entry.reveals

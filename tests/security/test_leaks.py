@@ -1,6 +1,7 @@
 """Markers in live streams and decisions. `test_entries` looks for them behind every route."""
 
 import io
+import json
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.security.desk import (
     EXCEPTION,
     GUARDED_ARGUMENT,
     IN_STATE,
+    PRIVATE_STATE,
     RAW_MODES,
     markers_in,
 )
@@ -39,6 +41,29 @@ async def test_one_live_run_shows_each_follower_their_own_share(desk_server, con
             assert len(found & IN_STATE) >= 5, name
         else:
             assert found == THEIRS_TO_DECIDE.get(name, set()) & {argument}, name
+
+
+@pytest.mark.parametrize("course", ["finish", "fail"])
+async def test_a_run_begun_through_the_langgraph_api_shows_each_follower_their_own_share(
+    desk_server, connect, course
+):
+    starter = Caller(await connect(desk_server, token=token_of("owner with state:write")))
+    body = {
+        "assistant_id": "desk",
+        "input": {"messages": [{"type": "human", "content": course}], "notes": PRIVATE_STATE},
+        "context": {"key": PRIVATE_STATE},
+        "stream_mode": [*RAW_MODES, "messages-tuple", "events"],
+        "stream_subgraphs": True,
+    }
+    run = json.loads(await starter.fetch("POST", "/langgraph/runs", json=body))
+    await starter.fetch("GET", "/langgraph/threads/{thread_id}/runs/{run_id}/stream".format(**run))
+    assert markers_in(starter.heard) == IN_STATE
+
+    for name in READERS - STATE_READERS:
+        wire = await connect(desk_server, token=token_of(name))
+        await (await wire.subscribe(run["run_id"], 0)).ended()
+        await wire.ask("get_thread", thread_id=run["thread_id"])
+        assert markers_in(Caller(wire).heard) == set(), name
 
 
 async def test_an_edited_answer_to_a_guarded_approval_stays_with_the_reviewer(desk_server, connect):

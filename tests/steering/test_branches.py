@@ -64,20 +64,56 @@ async def test_editing_a_turn_replaces_its_message_and_what_followed(wired):
     assert await line(wire) == [one.id, "edit"]
 
 
-@pytest.mark.parametrize(("index", "remembered"), [(0, ["Again"]), (1, ["1", "Ok.", "Again"])])
-async def test_a_fork_takes_a_subgraphs_own_memory_back_too(wired, index, remembered):
-    model = ScriptedModel("Ok.")
+def consulting(model):
+    """A graph whose second node asks a subgraph with a memory of its own, unless told to skip."""
     expert = chain(("chat", chat_node(model))).compile(checkpointer=True)
 
     async def consult(state):
-        await expert.ainvoke({"messages": [state["messages"][-1].text]})
+        if (text := state["messages"][-1].text) != "Skip":
+            await expert.ainvoke({"messages": [text]})
 
-    wire = await wired(steps(consult))
+    return steps(notes("before"), consult)
+
+
+def remembered(model):
+    return [message.text for message in model.histories[-1]]
+
+
+@pytest.mark.parametrize(("index", "memory"), [(0, ["Again"]), (1, ["1", "Ok.", "Again"])])
+async def test_a_fork_takes_a_subgraphs_own_memory_back_too(wired, database, index, memory):
+    model = ScriptedModel("Ok.")
+    wire = await wired(consulting(model))
     runs = [await turn(wire, text, thread_id="t") for text in "123"]
     await branch(wire, "fork", from_run_id=runs[index].id, message="Again")
-    assert [message.text for message in model.histories[-1]] == remembered
+    assert remembered(model) == memory
     await turn(wire, "More", thread_id="t")
-    assert [message.text for message in model.histories[-1]] == [*remembered, "Ok.", "More"]
+    assert remembered(model) == [*memory, "Ok.", "More"]
+
+
+async def test_a_subgraph_that_a_fork_did_not_call_forgets_the_old_branch_too(wired):
+    model = ScriptedModel("Ok.")
+    wire = await wired(consulting(model))
+    runs = [await turn(wire, text, thread_id="t") for text in "12"]
+    await branch(wire, "fork", from_run_id=runs[1].id, message="Skip")
+    await turn(wire, "More", thread_id="t")
+    assert remembered(model) == ["1", "Ok.", "More"]
+
+
+async def test_a_subgraph_with_a_memory_takes_its_input_as_a_legs_first_step(wired):
+    model = ScriptedModel("Ok.")
+    wire = await wired(consulting(model))
+    await turn(wire, "1", thread_id="t")
+    run, [card] = await paused(wire, message="2", thread_id="t", interrupt_before=["consult"])
+    stop = (await wire.ask("get_state", thread_id="t"))["checkpoint_id"]
+    await answer(wire, card, None)
+    await settled(wire, run)
+    assert remembered(model) == ["1", "Ok.", "2"]
+
+    update = {"messages": [{"role": "user", "content": "Other"}]}
+    run = await wire.start("replay", thread_id="t", checkpoint_id=stop, update=update)
+    await answer(wire, (await run.waiting())[0], None)
+    await settled(wire, run)
+    assert remembered(model) == ["1", "Ok.", "Other"]
 
 
 async def test_a_fork_supersedes_a_waiting_run_and_asks_for_itself(wired, provider, shop, mode):

@@ -100,9 +100,12 @@ async def test_a_stop_during_a_slow_tool_gives_every_call_a_result(wired, provid
 
 async def test_a_tool_that_raises_leaves_a_history_that_is_accepted(wired, provider, shop, agent):
     api = await provider([EMAIL, REFUND], "Hello again.")
-    shop.gates["email"], shop.faults["refund"] = Gate(), OSError("secret")
+    shop.gates, shop.faults = {"email": Gate(), "refund": Gate()}, {"refund": OSError("secret")}
     wire = await wired(agent(api.model()))
-    run = await turn(wire, status="failed")
+    run = await wire.start(message="Hi")
+    await shop.gates["email"].reached()
+    shop.gates["refund"].open()
+    await settled(wire, run, "failed")
     assert cards(run) == {"email": "unknown", "refund": "failed"}
     history = await next_turn(wire, run, api)
     assert [role for role, _ in history] == ["user", "assistant", "tool", "tool", "user"]

@@ -47,6 +47,7 @@ def test_the_private_names_are_still_there():
         *("__error__", "__interrupt__", "__resume__", "__pregel_tasks")
     ]
     assert isinstance(_constants.ERROR_SOURCE_NODE, str)
+    assert _constants.CONFIG_KEY_RESUMING == "__pregel_resuming"
     assert set(_constants.NULL_TASK_ID) == {"0", "-"}
     assert {"value", "id", "response_schema"} <= {field.name for field in fields(Interrupt)}
     assert map_task_result_writes([("a", 1), ("a", 2)]) == {"a": {"$writes": [1, 2]}}

@@ -1,10 +1,16 @@
 """`retry` continues a failed run, and approves nothing."""
 
-import pytest
-from langgraph.func import entrypoint, task
-from langgraph.types import interrupt
+from itertools import chain
+from typing import Annotated
 
-from tests.steering.graphs import EMAIL, LOOKUP, REFUND, asks, nested, side_by_side, steps
+import pytest
+from langgraph.channels import DeltaChannel
+from langgraph.func import entrypoint, task
+from langgraph.graph import START, StateGraph
+from langgraph.types import interrupt
+from typing_extensions import TypedDict
+
+from tests.steering.graphs import EMAIL, LOOKUP, REFUND, Notes, asks, nested, side_by_side, steps
 from tests.steering.moves import APPROVE, REJECT, answer, decisions, noted, paused, said
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel
@@ -162,13 +168,108 @@ async def test_the_step_after_a_question_is_not_retried_on_the_old_answer(wired,
     assert await noted(wire, run) == ["a", ["ask", "new"], "act"]
 
 
-async def test_the_step_after_a_subgraphs_last_question_is_not_retried_on_it(wired, work):
-    wire = await wired(steps(("review", steps(asks("ask"))), work.node("act", 1)))
+@pytest.fixture(params=["subgraph", "three deep", "with a memory", "called by the node"])
+def review_and(request, work):
+    """Gives a graph in which this node follows a subgraph whose last node asks."""
+    memory = request.param == "with a memory" or None
+    review = steps(work.node("draft"), asks("ask"), checkpointer=memory)
+
+    def review_and(node):
+        async def both(state):
+            reviewed = await review.ainvoke(state)
+            return {"notes": reviewed["notes"] + (await node[1](state))["notes"]}
+
+        if request.param == "called by the node":
+            return steps(both)
+        return steps(("review", nested(review, 2 if request.param == "three deep" else 0)), node)
+
+    return review_and
+
+
+async def test_the_step_after_a_subgraphs_last_question_is_not_retried_on_it(
+    wired, database, work, review_and
+):
+    wire = await wired(review_and(work.node("act", 2)))
+    run, [card] = await paused(wire)
+    for attempts, value in enumerate(["old", "older"], 1):
+        await answer(wire, card, value)
+        run = await retry(wire, run)
+        [card] = await run.waiting()
+        assert work.ran == ["draft", *["act"] * attempts]
+    await answer(wire, card, "new")
+    assert await noted(wire, run) == ["draft", ["ask", "new"], "act"]
+
+
+async def crash_in(gate, serve, open_wire, graph):
+    """Answer the graph's question, cut off the step that reaches the gate, and retry the run."""
+    server = await serve({"graph": graph}, drain_timeout=0.05)
+    wire = await open_wire(server)
+    run, [card] = await paused(wire)
+    await answer(wire, card, "old")
+    await gate.reached()
+    await server.restart()
+    gate.open()
+    wire = await open_wire(server)
+    cut = await wire.subscribe(run.id, after=0)
+    assert (await settled(wire, cut, "failed"))["error"]["code"] == "worker_lost"
+    run = await retry(wire, cut)
+    [card] = await run.waiting()
+    assert gate.arrivals == 1
+    await answer(wire, card, "new")
+    return await noted(wire, run)
+
+
+async def test_the_step_after_a_subgraphs_last_question_is_not_run_again_after_a_crash(
+    serve, open_wire, work, review_and
+):
+    gate = Gate()
+    graph = review_and(work.node("act", gate=gate))
+    assert await crash_in(gate, serve, open_wire, graph) == ["draft", ["ask", "new"], "act"]
+
+
+async def test_a_subgraph_that_follows_a_question_is_not_run_again_after_a_crash(
+    serve, open_wire, work
+):
+    gate = Gate()
+    graph = steps(asks("ask"), ("deed", steps(work.node("act", gate=gate))))
+    assert (await crash_in(gate, serve, open_wire, graph))[-2:] == [["ask", "new"], "act"]
+
+
+async def test_a_question_that_its_subgraph_acted_on_is_not_asked_again(wired, work):
+    wire = await wired(steps(("review", steps(asks("ask"), work.node("act"))), work.node("z", 1)))
+    failed, [card] = await paused(wire)
+    await answer(wire, card, "yes")
+    assert await noted(wire, await retry(wire, failed)) == [["ask", "yes"], "act", "z"]
+    assert work.ran == ["act", "z", "z"]
+
+
+async def test_asking_again_asks_all_of_a_steps_questions_and_repeats_nothing_else(wired, work):
+    first = dict([work.node("beside"), asks("plain"), ("review", steps(asks("inner")))])
+    builder = StateGraph(Notes).add_node(*work.node("act", 1)).add_edge([*first], "act")
+    for name, node in first.items():
+        builder.add_node(name, node).add_edge(START, name)
+    wire = await wired(builder)
+    failed, asked = await paused(wire)
+    await wire.ask("resume", answers={card["approval_id"]: "old" for card in asked})
+    run = await retry(wire, failed)
+    await wire.ask("resume", answers={card["approval_id"]: "new" for card in await run.waiting()})
+    assert await noted(wire, run) == ["beside", ["plain", "new"], ["inner", "new"], "act"]
+    assert work.ran == ["beside", "act", "act"]
+
+
+async def test_a_subgraph_that_asks_again_keeps_what_it_stores_as_deltas(wired, work):
+    class Deltas(TypedDict):
+        notes: Annotated[list, DeltaChannel(lambda had, new: [*had, *chain.from_iterable(new)])]
+
+    review = StateGraph(Deltas).add_sequence([work.node("draft"), asks("ask")])
+    wire = await wired(
+        steps(("review", review.add_edge(START, "draft").compile()), work.node("act", 1))
+    )
     failed, [card] = await paused(wire)
     await answer(wire, card, "old")
     run = await retry(wire, failed)
     await answer(wire, (await run.waiting())[0], "new")
-    assert await noted(wire, run) == [["ask", "new"], "act"]
+    assert await noted(wire, run) == ["draft", ["ask", "new"], "act"]
 
 
 async def test_a_retry_stops_again_at_the_breakpoint_before_the_failed_step(wired, work, depth):
@@ -183,7 +284,7 @@ async def test_a_retry_stops_again_at_the_breakpoint_before_the_failed_step(wire
     assert await noted(wire, run) == ["a", "b"]
 
 
-async def test_a_second_retry_of_one_run_does_not_use_the_first_retrys_answer(wired, work, depth):
+async def test_a_run_is_retried_once_so_no_answer_is_used_twice(wired, work, depth):
     wire = await wired(nested(steps(asks("ask"), work.node("act", 2)), depth))
     failed, [card] = await paused(wire)
     await answer(wire, card, "old")
@@ -191,9 +292,11 @@ async def test_a_second_retry_of_one_run_does_not_use_the_first_retrys_answer(wi
     await answer(wire, (await first.waiting())[0], "older")
     await settled(wire, first, "failed")
 
-    second = await retry(wire, failed)
-    await answer(wire, (await second.waiting())[0], "new")
+    nack = await wire.refused("retry", from_run_id=failed.id)
+    assert (nack["code"], first.id in nack["message"]) == ("conflict", True)
 
+    second = await retry(wire, first)
+    await answer(wire, (await second.waiting())[0], "new")
     assert await noted(wire, second) == [["ask", "new"], "act"]
 
 

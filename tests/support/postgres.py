@@ -89,6 +89,10 @@ class Postgres:
         """Drop a database when the next is made, by which time its servers have stopped."""
         self._discarded.append(url.rpartition("/")[2])
 
+    def program(self, name):
+        """The path of `pg_dump`, say, of the server's own version."""
+        return self._binaries / name
+
     def _execute(self, statement):
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(statement)

@@ -21,6 +21,7 @@ from runwire.commands.gateway import Gateway
 from runwire.commands.starting import with_input
 from runwire.commands.updates import checked_update, show_update
 from runwire.graphs import inputs
+from runwire.graphs.rewinding import rewind
 from runwire.graphs.state import outline, thread_state
 from runwire.runs.change import Change
 from runwire.store import approvals, branches, checkpoints, log, runs, threads
@@ -63,7 +64,7 @@ async def retry(gateway: Gateway, user: User, command: commands.Retry) -> Starte
         async with thread_state(
             served, source.thread_id, source.cut_checkpoint_id, request
         ) as state:
-            await state.rewind(asked)
+            await rewind(state, asked)
         placement = replace(after, checkpoint_id=state.trail.head)
         return _Branch(source.thread_id, {**request, "retry": True}, placement, state.trail.saved)
 

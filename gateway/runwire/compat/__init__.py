@@ -1,10 +1,9 @@
-"""The LangGraph server API, under `/langgraph`, translated onto Runwire's commands and its log."""
+"""The LangGraph server API, under `/langgraph`, translated onto Runwire's commands and its log.
 
-from runwire.compat import assistants, events, runs, states, threads, unsupported
+`endpoints` speaks HTTP. A request for a run becomes a command in `launching` or `resuming`, and
+`streams` turns the log back into what the clients expect. Nothing here is stored or executed.
+"""
 
-# In order: the last answers whatever the others don't.
-routes = [
-    route
-    for module in (assistants, threads, states, runs, events, unsupported)
-    for route in module.routes
-]
+from runwire.compat.endpoints import routes
+
+__all__ = ["routes"]

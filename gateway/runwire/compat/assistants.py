@@ -1,19 +1,9 @@
-"""Assistants: one for each graph, and read-only."""
+"""An assistant is a graph, known by its name or by a UUID made from that."""
 
-from collections.abc import Mapping
-from importlib.metadata import version
-from typing import Any
 from uuid import UUID, uuid5
 
 from runwire.commands.gateway import Gateway
-from runwire.compat import bodies
-from runwire.compat.routing import Call, Routes
 from runwire.graphs.catalog import Served
-from runwire.graphs.state import thread_state
-from runwire.transports.requests import reply
-from runwire.values import jsonable, timestamp
-
-routes = Routes()
 
 _IDS = UUID("0b5c1f0e-6f6d-4c53-9a52-72756e776972")
 
@@ -26,92 +16,3 @@ def served_as(gateway: Gateway, name_or_id: str) -> Served:
     graphs = gateway.catalog.graphs
     by_id = (name for name in graphs if assistant_id(name) == name_or_id)
     return gateway.catalog.get(name_or_id if name_or_id in graphs else next(by_id, name_or_id))
-
-
-def contains(whole: Any, part: Any) -> bool:
-    """Whether a value passes a search's filter, which may leave out keys and items."""
-    if isinstance(part, Mapping):
-        return isinstance(whole, Mapping) and all(
-            key in whole and contains(whole[key], value) for key, value in part.items()
-        )
-    if isinstance(part, list):
-        return isinstance(whole, list) and all(any(contains(w, p) for w in whole) for p in part)
-    return bool(whole == part)
-
-
-@routes.on("GET", "/info")
-async def _info(call: Call) -> dict[str, Any]:
-    return {
-        "version": version("runwire"),
-        "langgraph_py_version": version("langgraph"),
-        "flags": {"assistants": True, "crons": False, "langsmith": False},
-        "metadata": {"server": "runwire"},
-    }
-
-
-@routes.on("POST", "/assistants/search")
-async def _search(call: Call) -> Any:
-    wanted = await call.body(bodies.AssistantSearch)
-    found, end = _matching(call, wanted), wanted.offset + wanted.limit
-    response = reply(found[wanted.offset : end])
-    if len(found) > end:
-        response.headers["X-Pagination-Next"] = str(end)
-    return response
-
-
-@routes.on("POST", "/assistants/count")
-async def _count(call: Call) -> int:
-    return len(_matching(call, await call.body(bodies.AssistantSearch)))
-
-
-@routes.on("GET", "/assistants/{assistant_id}")
-async def _get(call: Call) -> dict[str, Any]:
-    return _assistant(_named(call))
-
-
-@routes.on("GET", "/assistants/{assistant_id}/graph")
-async def _drawing(call: Call) -> Any:
-    xray = call.query(bodies.Drawing).xray
-    async with thread_state(_named(call), "", None, None) as state:
-        return jsonable((await state.graph.aget_graph(xray=xray)).to_json())
-
-
-@routes.on("GET", "/assistants/{assistant_id}/schemas")
-async def _schemas(call: Call) -> dict[str, Any]:
-    served = _named(call)
-    return {
-        "graph_id": served.name,
-        "input_schema": {"type": "object", **served.shape.inputs},
-        "output_schema": {"type": "object", **served.shape.outputs},
-        **dict.fromkeys(("state_schema", "config_schema", "context_schema")),
-    }
-
-
-def _named(call: Call) -> Served:
-    return served_as(call.gateway, str(call.path.assistant_id))
-
-
-def _matching(call: Call, wanted: bodies.AssistantSearch) -> list[dict[str, Any]]:
-    found = [
-        each
-        for each in map(_assistant, call.gateway.catalog.graphs.values())
-        if wanted.graph_id in (None, each["graph_id"])
-        and wanted.called.lower() in each["name"].lower()
-        and contains(each["metadata"], wanted.metadata)
-    ]
-    return sorted(found, key=lambda each: each[wanted.sort_by], reverse=wanted.sort_order == "desc")
-
-
-def _assistant(served: Served) -> dict[str, Any]:
-    return {
-        "assistant_id": assistant_id(served.name),
-        "graph_id": served.name,
-        "name": served.name,
-        "description": served.source.description,
-        "config": {},
-        "context": {},
-        "metadata": {"created_by": "system"},
-        "version": 1,
-        "created_at": timestamp(0),
-        "updated_at": timestamp(0),
-    }

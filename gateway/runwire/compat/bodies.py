@@ -283,7 +283,7 @@ class _Response(Body):
 
 class Responding(Body):
     unsupported = ("goto",)
-    inert = ("namespace", "config", "metadata")
+    inert = ("namespace", "config", "metadata", "strict_resume")
 
     interrupt_id: Name | None = None
     response: Any = None

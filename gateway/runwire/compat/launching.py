@@ -1,6 +1,5 @@
 """From a request for a run to the command that it means."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -9,16 +8,14 @@ from sqlalchemy import Connection
 
 from runwire.access import permissions
 from runwire.access.identity import User
-from runwire.commands import answering, branching, invoking, stopping, threads, updates
+from runwire.commands import invoking, stopping, threads, updates
 from runwire.commands.gateway import Gateway
 from runwire.commands.heads import Head, read_head
 from runwire.commands.starting import graph_of
-from runwire.compat import bodies, interrupts, legs
+from runwire.compat import bodies, legs, resuming
 from runwire.compat.assistants import served_as
 from runwire.compat.bodies import Unsupported
 from runwire.compat.legs import Leg
-from runwire.store import approvals, runs
-from runwire.store.rows import Approval, Run
 from runwire_protocol import Refusal, commands
 
 _RAW_MODES = {
@@ -63,102 +60,45 @@ async def _launch(
     head, leg = await gateway.database.read(read)
     graph_of(gateway, head.thread, graph)
     steering, given = body.command, _without_placeholders(body.input)
-    if given and (steering.answers or steering.goto or steering.update):
-        raise Refusal("invalid", "input: give either this or `command`.")
+    if steering.answers or steering.goto or steering.update:
+        if given:
+            raise Refusal("invalid", "input: give either this or `command`.")
+        given = None  # Agent Chat UI sends an empty one.
+    at = None if body.starts_at == head.checkpoint_id else body.starts_at
+    goes_on = at is None and given is None and not steering.goto
+    waiting = leg if goes_on and leg and leg.run.status == "waiting" else None
+    if waiting:
+        _require_its_breakpoints(waiting, body)
     if steering.answers:
-        return await answer(
+        return await resuming.answer(
             gateway, user, thread_id, steering.resume, steering.update, body.starts_at
         )
-    at = None if body.starts_at == head.checkpoint_id else body.starts_at
-    start = _start(graph, body, {} if given is None else given)
-    call = invoking.Invocation(thread_id, start, at, body.config.recursion_limit)
-    waits = at is None and leg is not None and leg.run.status == "waiting"
-    if steering.update and waits and not steering.goto:
+    if steering.update and waiting:
         edit = commands.UpdateState(thread_id=thread_id, values=steering.update)
         await updates.update_state(gateway, user, edit)
-        assert leg is not None
-        return await _last_leg(gateway, leg.run)
+        return await legs.last(gateway, waiting.run)
+    start = _start(graph, body, {} if given is None else given)
+    call = invoking.Invocation(thread_id, start, at, body.config.recursion_limit)
     if steering.goto or steering.update:
         targets = [(target.node, target.input) for target in steering.goto]
         started = await invoking.go_to(gateway, user, call, targets, steering.update)
     elif given is not None:
         started = await invoking.begin(gateway, user, call)
-    elif at is None and leg and (continued := await _continue(gateway, user, head, leg)):
+    elif at is None and leg and (continued := await resuming.go_on(gateway, user, head, leg)):
         return continued
     else:
         started = await invoking.carry_on(gateway, user, call)
-    return await _find(gateway, user, thread_id, started["run_id"])
+    return await legs.find(gateway, user, thread_id, started["run_id"])
 
 
-async def answer(
-    gateway: Gateway,
-    user: User,
-    thread_id: str,
-    resume: Any,
-    update: dict[str, Any] | None,
-    checkpoint_id: str | None = None,
-    *,
-    by_id: bool = False,
-) -> Leg:
-    """Decide the approvals that `resume` names or, if it is a bare answer, the one that is open."""
-
-    def read(sql: Connection) -> list[Approval]:
-        thread = read_head(sql, user, thread_id).thread
-        return approvals.of_thread(sql, thread.id, thread.created_at)
-
-    asked = await gateway.database.read(read)
-    if by_id or interrupts.names_any(asked, resume):
-        pairs = interrupts.paired(asked, resume)
-    else:
-        pairs = [(_meant(gateway, user, asked, checkpoint_id), resume)]
-    answers = {each.id: interrupts.plain(each, value) for each, value in pairs}
-    first = next(each for each in asked if each.id in answers)
-    if first.decision is None:  # As in LangGraph, going on passes a breakpoint.
-        answers = {each.id: None for each in _breakpoints(asked)} | answers
-    command = commands.Resume.parse({"answers": answers, "update": update})
-    await answering.resume(gateway, user, command)
-    return await _find(gateway, user, thread_id, f"{first.run_id}.{first.id}")
-
-
-def _meant(
-    gateway: Gateway, user: User, asked: Sequence[Approval], checkpoint_id: str | None
-) -> Approval:
-    """The approval that a bare answer is for. A checkpoint, if given, must be where it asks."""
-    here = [
-        each
-        for each in asked
-        if each.decision is None and checkpoint_id in (None, each.place["root_checkpoint_id"])
-    ]
-    here = [each for each in here if not interrupts.is_breakpoint(each)] or here
-    if not here:
-        raise Refusal("conflict", "command.resume: no interrupt is waiting for this answer.")
-    permissions.require_decider(user, here[0], gateway.catalog.exposure(here[0].graph).policy)
-    if len(here) > 1 or (here[0].required_scope and checkpoint_id is None):
-        why = "several interrupts are open" if len(here) > 1 else "this approval is guarded"
-        raise Refusal("conflict", f"command.resume: {why}, so send {{interrupt id: answer}}.")
-    return here[0]
-
-
-async def _continue(gateway: Gateway, user: User, head: Head, leg: Leg) -> Leg | None:
-    """What no input means for a thread whose last run has not simply finished."""
-    run = leg.run
-    if run.status == "waiting" and (stops := _breakpoints(leg.approvals)):
-        answers = dict.fromkeys(each.id for each in stops)
-        await answering.resume(gateway, user, commands.Resume(answers=answers))
-        return await _find(gateway, user, run.thread_id, f"{run.id}.{stops[0].id}")
-    permissions.own(user, head.thread, "thread")
-    if run.status == "waiting":
-        return leg  # LangGraph would only ask again, and its stream already ends with that.
-    if leg.opener and not leg.opener.delivery and leg.live:
-        return leg  # A state write has already let the run go on.
-    if run.status == "failed" and run.id == head.thread.head_run_id:
-        started = await branching.retry(gateway, user, commands.Retry(from_run_id=run.id))
-        return await _find(gateway, user, run.thread_id, started["run_id"])
-    return None
-
-
-def _breakpoints(asked: Sequence[Approval]) -> list[Approval]:
-    return [each for each in asked if each.decision is None and interrupts.is_breakpoint(each)]
+def _require_its_breakpoints(leg: Leg, body: bodies.NewRun) -> None:
+    """A run keeps those that it began with, so it would pass a new one without a word."""
+    for option, asked, kept in (
+        ("interrupt_before", body.interrupt_before, leg.request["interrupt_before"]),
+        ("interrupt_after", body.interrupt_after, leg.request["interrupt_after"]),
+    ):
+        if kept != "*" and not {*(asked or ())} <= {*(kept or ())}:
+            raise Unsupported(f"{option} that the waiting run was started without")
 
 
 def _start(graph: str, body: bodies.NewRun, given: Any) -> commands.Start:
@@ -192,15 +132,3 @@ def _without_placeholders(given: Any) -> Any:
     if isinstance(given, dict) and isinstance(given.get("messages"), list):
         return {**given, "messages": [each for each in given["messages"] if not made_up(each)]}
     return given
-
-
-async def _find(gateway: Gateway, user: User, thread_id: str, leg_id: str) -> Leg:
-    return await gateway.database.read(
-        partial(legs.find, user=user, thread_id=thread_id, leg_id=leg_id)
-    )
-
-
-async def _last_leg(gateway: Gateway, run: Run) -> Leg:
-    return await gateway.database.read(
-        lambda sql: legs.of_run(sql, runs.get(sql, run.id) or run)[-1]
-    )

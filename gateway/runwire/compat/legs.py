@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 
 from runwire.access import permissions
 from runwire.access.identity import User
+from runwire.commands.gateway import Gateway
 from runwire.compat.assistants import assistant_id
 from runwire.store import approvals, runs
 from runwire.store.rows import Approval, Request, Run
@@ -113,14 +114,23 @@ def _follows_edit(leg: Leg) -> bool:
     return asked_again or leg.run.status not in ("waiting", "cancelling", "cancelled")
 
 
-def find(sql: Connection, user: User, thread_id: str, leg_id: str) -> Leg:
+async def find(gateway: Gateway, user: User, thread_id: str, leg_id: str) -> Leg:
     run_id, dot, approval_id = leg_id.partition(".")
-    run = permissions.readable(user, runs.get(sql, run_id), "run")
-    asked = approvals.of_run(sql, run)
-    opener = next((each for each in asked if each.id == approval_id and each.decision), None)
-    if run.thread_id != thread_id or (dot and opener is None):
-        raise Refusal("not_found", "There is no such run.")
-    return Leg(run, runs.request(sql, run), asked, opener)
+
+    def read(sql: Connection) -> Leg:
+        run = permissions.readable(user, runs.get(sql, run_id), "run")
+        asked = approvals.of_run(sql, run)
+        opener = next((each for each in asked if each.id == approval_id and each.decision), None)
+        if run.thread_id != thread_id or (dot and opener is None):
+            raise Refusal("not_found", "There is no such run.")
+        return Leg(run, runs.request(sql, run), asked, opener)
+
+    return await gateway.database.read(read)
+
+
+async def last(gateway: Gateway, run: Run) -> Leg:
+    """The run's newest leg, as it stands now."""
+    return await gateway.database.read(lambda sql: of_run(sql, runs.get(sql, run.id) or run)[-1])
 
 
 def current(sql: Connection, thread_id: str) -> Leg | None:

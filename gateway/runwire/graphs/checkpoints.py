@@ -17,6 +17,7 @@ from typing import Any, Self, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import (
+    CONFIG_KEY_RESUMING,
     ERROR,
     ERROR_SOURCE_NODE,
     INTERRUPT,
@@ -33,6 +34,7 @@ from langgraph.checkpoint.base import (
     PendingWrite,
 )
 
+from runwire.graphs import memory
 from runwire.graphs.persistence import Persistence
 from runwire.store.database import Unavailable
 
@@ -50,8 +52,6 @@ class Trail:
     """Where a run stands among its thread's checkpoints. A leg extends this with its lease."""
 
     head: str | None
-    pinned: bool = True
-    """Whether `head` passes for the thread's latest checkpoint, whatever else is stored."""
     forget_answers: bool = False
     """Whether unfinished tasks lose the answers that they were given, and so ask again."""
     saved: list[str] = field(default_factory=list)
@@ -64,7 +64,7 @@ class Trail:
 
     async def advance(self, checkpoint: Checkpoint, metadata: CheckpointMetadata) -> None:
         """The root graph has a new checkpoint."""
-        self.head, self.pinned = checkpoint["id"], True
+        self.head = checkpoint["id"]
         self.saved.append(checkpoint["id"])
 
     async def outage(self) -> None:
@@ -98,13 +98,7 @@ class TrailSaver(BaseCheckpointSaver[Any]):
         return self._saver.get_next_version(current, channel)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        address = _address(config)
-        where = address["configurable"]
-        if self._trail.pinned and not where["checkpoint_ns"] and not where.get("checkpoint_id"):
-            if self._trail.head is None:
-                return None
-            where["checkpoint_id"] = self._trail.head
-        saved = await self._patiently(lambda: self._saver.aget_tuple(address))
+        saved = await self._patiently(lambda: self._find(config))
         if saved is None:
             return None
         writes = saved.pending_writes or []
@@ -123,6 +117,8 @@ class TrailSaver(BaseCheckpointSaver[Any]):
     ) -> RunnableConfig:
         address = _address(config)
         nested = bool(address["configurable"]["checkpoint_ns"])
+        if nested and self._trail.head:  # A copy would keep the parents of its original.
+            metadata = {**metadata, "parents": metadata["parents"] | {"": self._trail.head}}
         await self._trail.before_write(nested=nested)
         stored = await self._patiently(
             lambda: self._saver.aput(address, checkpoint, metadata, new_versions)
@@ -171,6 +167,23 @@ class TrailSaver(BaseCheckpointSaver[Any]):
 
     def get_delta_channel_history(self, **query: Any) -> Mapping[str, DeltaChannelHistory]:
         return self._from_thread(self.aget_delta_channel_history(**query))
+
+    async def _find(self, config: RunnableConfig) -> CheckpointTuple | None:
+        address, head = _address(config), self._trail.head
+        where = address["configurable"]
+        if "checkpoint_id" in where:
+            return await self._saver.aget_tuple(address)
+        if memory.has_memory(where["checkpoint_ns"]):
+            saved = await memory.recall(self._saver, address, head)
+            if saved and memory.made_during(saved) != head:
+                # A leg's first step would otherwise resume that earlier call and drop its input.
+                config["configurable"].pop(CONFIG_KEY_RESUMING, None)
+            return saved
+        if not where["checkpoint_ns"]:
+            if head is None:
+                return None
+            where["checkpoint_id"] = head
+        return await self._saver.aget_tuple(address)
 
     def _from_thread(self, work: Coroutine[Any, Any, _T]) -> _T:
         if asyncio._get_running_loop() is self._loop:

@@ -11,7 +11,6 @@ from langgraph.types import PregelTask, StateSnapshot
 
 from runwire.graphs import content
 from runwire.graphs.source import Graph
-from runwire.store.rows import Approval
 
 
 @dataclass(frozen=True)
@@ -51,23 +50,6 @@ class Level:
     def calls(self) -> list[ToolCall]:
         """Tool calls that have no result yet."""
         return content.unanswered_calls(self.messages)
-
-    def acts_on(self, approval: Approval) -> bool:
-        """Whether the step that is due here carries out what a person approved.
-
-        That is the step that asked, the tool calls that were approved, or, since a node often only
-        asks and leaves the deed to the next one, the step after a plain node's question.
-        """
-        place, decision = approval.place, approval.decision
-        if decision is None or decision["outcome"] != "answered" or place["ns"] != self.ns:
-            return False
-        if place["checkpoint_id"] == self.checkpoint_id:
-            return any(place["task_id"] in (None, task.id) for task in self.unfinished)
-        if place["call_ids"]:
-            return any(call["id"] in place["call_ids"] for call in self.calls)
-        declined = decision.get("verdicts") == ["rejected"]
-        follows = place["checkpoint_id"] == self.parent_id and place["task_id"] is not None
-        return follows and bool(self.unfinished) and not declined
 
 
 async def locate(graph: Graph, config: RunnableConfig) -> Sequence[Level]:

@@ -4,10 +4,8 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from copy import deepcopy
 from typing import Any
-from uuid import uuid4
 
 import structlog
-from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import TASKS
 from langgraph._internal._typing import MISSING
@@ -23,7 +21,7 @@ from runwire.graphs.catalog import Served
 from runwire.graphs.checkpoints import UPDATE_TASK, Trail
 from runwire.graphs.position import Level, locate
 from runwire.graphs.source import Graph
-from runwire.store.rows import Approval, Request
+from runwire.store.rows import Request
 from runwire.values import jsonable
 from runwire_protocol import Refusal, results
 
@@ -42,6 +40,10 @@ class ThreadState:
         self.trail = trail
         self._config = config
 
+    def at(self, ns: str, checkpoint_id: str | None = None) -> RunnableConfig:
+        where = {"checkpoint_ns": ns} | ({"checkpoint_id": checkpoint_id} if checkpoint_id else {})
+        return {**self._config, "configurable": self._config["configurable"] | where}
+
     async def read(self, *, subgraphs: bool = False) -> StateSnapshot:
         return await self.graph.aget_state(self._config, subgraphs=subgraphs)
 
@@ -50,7 +52,7 @@ class ThreadState:
     ) -> StateSnapshot | None:
         """A checkpoint as it was made. None if it is gone, or the graph's schema refuses it."""
         try:
-            state = await self.graph.aget_state(self._at("", checkpoint_id), subgraphs=subgraphs)
+            state = await self.graph.aget_state(self.at("", checkpoint_id), subgraphs=subgraphs)
         except ValidationError:
             return None
         return state if state.metadata is not None else None
@@ -59,8 +61,8 @@ class ThreadState:
         self, ns: str, *, at: str | None = None, before: str | None = None, limit: int = 1
     ) -> list[StateSnapshot]:
         """A subgraph's checkpoints, newest first. There are none if the graph has no such path."""
-        earlier = self._at(ns, before) if before else None
-        history = self.graph.aget_state_history(self._at(ns, at), before=earlier, limit=limit)
+        earlier = self.at(ns, before) if before else None
+        history = self.graph.aget_state_history(self.at(ns, at), before=earlier, limit=limit)
         try:
             return [state async for state in history]
         except ValueError:
@@ -84,7 +86,7 @@ class ThreadState:
         values = inputs.revived(values)
         _try(level.graph, level.state.values, values or {}, field)
         try:
-            made = await self.graph.aupdate_state(self._at(level.ns), values, as_node=as_node)
+            made = await self.graph.aupdate_state(self.at(level.ns), values, as_node=as_node)
         except Refusal:
             raise
         except InvalidUpdateError as error:
@@ -114,18 +116,6 @@ class ThreadState:
         if writes and not targets:  # No step will come to commit them.
             await self.graph.aupdate_state(self._config, None, as_node=END)
 
-    async def rewind(self, approvals: Sequence[Approval]) -> None:
-        """If the step that is due acts on an earlier step's approval, go back to the question."""
-        for level in await locate(self.graph, self._config):
-            for approval in filter(level.acts_on, approvals):
-                asked_at = approval.place["checkpoint_id"]
-                if asked_at != level.checkpoint_id:
-                    place = self._at(level.ns, asked_at)
-                    copy = await self.graph.aupdate_state(place, None, as_node="__copy__")
-                    if approval.card["kind"] == "tools" and (kept := _set_apart(level)):
-                        await store_update(self.graph, copy, "retry", {"messages": kept})
-                    break
-
     async def _level(self, ns: Sequence[str]) -> Level:
         """Find a subgraph that is under way. A segment may leave out its task id."""
         if not ns:
@@ -140,10 +130,6 @@ class ThreadState:
             trouble = "several subgraphs match" if found else "no such subgraph is under way"
             raise Refusal("invalid", f"ns: {trouble}; `get_state` gives each one's `ns`.")
         return found[0]
-
-    def _at(self, ns: str, checkpoint_id: str | None = None) -> RunnableConfig:
-        where = {"checkpoint_ns": ns} | ({"checkpoint_id": checkpoint_id} if checkpoint_id else {})
-        return {**self._config, "configurable": self._config["configurable"] | where}
 
 
 @asynccontextmanager
@@ -186,26 +172,6 @@ def outline(values: Any) -> list[dict[str, Any]]:
     return [
         {"id": m.id, "type": m.type, "text": content.text(m), "content": m.content}
         for m in content.messages(values)
-    ]
-
-
-def _set_apart(level: Level) -> list[BaseMessage]:
-    """Rewrite a half-finished batch as two: the calls with their results, and then those still due.
-
-    The middleware asks about every call of the last message, and would have them all made again.
-    """
-    at, batch = [(i, m) for i, m in enumerate(level.messages) if isinstance(m, AIMessage)][-1]
-    due = [call["id"] for call in level.calls]
-    made = [call for call in batch.tool_calls if call["id"] not in due]
-    if not made:
-        return []
-    said = batch.content
-    if isinstance(said, list):  # Some providers have their calls among the blocks as well.
-        said = [b for b in said if isinstance(b, str) or b.get("call_id", b.get("id")) not in due]
-    return [
-        batch.model_copy(update={"content": said, "tool_calls": made}),
-        *level.messages[at + 1 :],
-        AIMessage("", tool_calls=level.calls, id=str(uuid4())),
     ]
 
 

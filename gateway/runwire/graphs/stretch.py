@@ -13,6 +13,7 @@ from langgraph.types import Command
 
 from runwire.graphs import content, inputs, questions
 from runwire.graphs.catalog import Served
+from runwire.graphs.deeds import Deed, deeds_due
 from runwire.graphs.hooks import Hooks
 from runwire.graphs.leased import LeasedTrail, Log
 from runwire.graphs.ordering import CallOrder
@@ -45,8 +46,6 @@ class Assignment:
     request: Request
     approvals: Sequence[Approval]
     earlier: Snapshot | None
-    branching: bool
-    """Whether the thread has checkpoints newer than the one that the run starts from."""
 
 
 class Stretch:
@@ -97,15 +96,8 @@ class Stretch:
             async with self._served.open(self._config, self.trail) as graph:
                 if self.begun:
                     return await self._continue(graph)
-                config = self._config
-                if self._work.branching:
-                    # Here LangGraph must know of the branch: subgraphs with memory go back too.
-                    self.trail.pinned = False
-                    where = config["configurable"] | {"checkpoint_id": self.trail.head}
-                    config = {**config, "configurable": where}
-                return await self._execute(
-                    graph, inputs.revived(self._work.request["input"]), config
-                )
+                given = inputs.revived(self._work.request["input"])
+                return await self._execute(graph, given, self._config)
         except GraphDrained:
             return Drained()
         except (Exception, SystemExit) as error:
@@ -142,7 +134,8 @@ class Stretch:
         if self._work.leg.crashed:
             if leaves and not resume and all(task.interrupts for task in leaves):
                 return self._pause(levels, [])
-            if not all(self._safe_to_repeat(level) for level in levels):
+            deeds = await deeds_due(levels, (a for a in self._answered if a.delivery != "inbox"))
+            if not all(self._safe_to_repeat(level, deeds) for level in levels):
                 raise worker_lost("An action may or may not have been carried out.")
         self._order.plan(levels, self._answered, self.translator.tools)
         return await self._execute(graph, Command(resume=resume) if resume else None, self._config)
@@ -175,12 +168,11 @@ class Stretch:
             if call["id"] not in held
         ]
 
-    def _safe_to_repeat(self, level: Level) -> bool:
+    def _safe_to_repeat(self, level: Level, deeds: Sequence[Deed]) -> bool:
         policy = self._served.policy
         if all(policy.node(task.name).safe or is_middleware(task.name) for task in level.leaves):
             return True
-        acting = (a for a in self._answered if a.delivery != "inbox" and level.acts_on(a))
-        if any(not approval.place["call_ids"] for approval in acting):
+        if any(deed.includes(level) and not deed.approval.place["call_ids"] for deed in deeds):
             return False
         return all(policy.tool(call["name"]).safe for call in self._calls_under_way([level]))
 

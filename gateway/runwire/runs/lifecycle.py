@@ -12,7 +12,7 @@ from typing import Any, cast
 from runwire.graphs.questions import Question
 from runwire.graphs.stretch import Assignment
 from runwire.runs.change import Change
-from runwire.store import checkpoints, legs, log, runs
+from runwire.store import legs, log, runs
 from runwire.store.rows import Approval, Leg, Request, Run, Thread
 from runwire_protocol import Refusal, events
 
@@ -64,10 +64,7 @@ def claim(change: Change, leg: Leg, run: Run, thread: Thread, seconds: float) ->
     for approval in change.approvals(run):
         if approval.delivery == "inbox" and run.status == "running":
             approval.delivery = "taken"
-    base = run.base_checkpoint_id
-    branching = base == run.checkpoint_id and base is not None
-    branching = branching and base != checkpoints.newest(change.sql, thread.id)
-    return Assignment(run, leg, runs.request(change.sql, run), found, earlier, branching)
+    return Assignment(run, leg, runs.request(change.sql, run), found, earlier)
 
 
 def pause(change: Change, run: Run, questions: Sequence[Question]) -> None:

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
-from runwire.store.prepared import Prepared
 from runwire.store.rows import CheckpointRef, Run, selecting
 from runwire.store.tables import checkpoints
 
 _OF_THREAD = checkpoints.c.thread_id == bindparam("thread_id")
 _ALL = selecting(checkpoints, CheckpointRef).where(_OF_THREAD)
 _GET = _ALL.where(checkpoints.c.id == bindparam("id"))
-_NEWEST = Prepared(select(func.max(checkpoints.c.id)).where(_OF_THREAD))
 _COUNT = select(func.count()).where(_OF_THREAD)
 
 
@@ -23,11 +21,6 @@ def get(sql: Connection, thread_id: str, checkpoint_id: str) -> CheckpointRef | 
 def add(sql: Connection, refs: Sequence[CheckpointRef]) -> None:
     if refs:
         sql.execute(insert(checkpoints), [vars(ref) for ref in refs])
-
-
-def newest(sql: Connection, thread_id: str) -> str | None:
-    found: str | None = _NEWEST.scalar(sql, {"thread_id": thread_id})
-    return found
 
 
 def count(sql: Connection, thread_id: str) -> int:

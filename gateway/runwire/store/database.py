@@ -14,7 +14,7 @@ import structlog
 from sqlalchemy import URL, Connection, make_url
 from sqlalchemy.exc import ArgumentError
 
-from runwire.startup import StartupError
+from runwire.startup import StartupError, missing_extra
 from runwire_protocol import Refusal
 
 log = structlog.get_logger()
@@ -93,11 +93,8 @@ async def open_database(
         case backend if backend in _POSTGRES:
             try:
                 from runwire.store.postgres import open_postgres
-            except ImportError:
-                raise StartupError(
-                    "PostgreSQL needs the `postgres` extra. In Runwire's folder, run: "
-                    'pip install ".[postgres]"'
-                ) from None
+            except ImportError as error:
+                raise missing_extra("postgres", error) from None
             opening = open_postgres(address, direct, alone, patience)
         case other:
             raise StartupError(f"Runwire cannot keep its log in {other!r}. {_FORMS}")

@@ -5,13 +5,13 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from typing import Any
 
 import psycopg
 import structlog
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, text
 
 from runwire.startup import StartupError
+from runwire.store import keepalive
 from runwire.store.database import Database, T, Unavailable
 from runwire.store.migrations import migrate
 
@@ -21,13 +21,6 @@ _THREADS = 8
 _CHANNEL = "runwire"
 _MIGRATION_LOCK, _NODE_LOCK = 0x72756E01, 0x72756E02
 _NOTIFY = text(f"SELECT pg_notify('{_CHANNEL}', :payload)")
-# Without these, a server that vanishes holds a query for as long as TCP cares to wait.
-_TIMEOUTS: dict[str, Any] = {
-    "connect_timeout": 5,
-    "keepalives_idle": 5,
-    "keepalives_interval": 2,
-    "tcp_user_timeout": 10_000,
-}
 _AWAY = (
     psycopg.OperationalError,
     psycopg.InterfaceError,
@@ -94,14 +87,14 @@ class _Session:
     def __init__(self, url: URL, alone: bool) -> None:
         self.alone = alone
         self._address = url.set(drivername="postgresql").render_as_string(hide_password=False)
+        self._options = keepalive.on_client(url.query)
         self._connection: psycopg.AsyncConnection | None = None
 
     async def open(self) -> psycopg.AsyncConnection:
         connection = self._connection = await psycopg.AsyncConnection.connect(
-            self._address, autocommit=True, **_TIMEOUTS
+            self._address, autocommit=True, **self._options
         )
-        # The lock of a machine that vanished would otherwise be held for two hours.
-        await connection.execute("SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2")
+        await connection.execute(keepalive.ON_SERVER)
         function = "pg_try_advisory_lock" if self.alone else "pg_try_advisory_lock_shared"
         answer = await connection.execute(f"SELECT {function}({_NODE_LOCK})")
         if await answer.fetchone() != (True,):
@@ -159,11 +152,12 @@ def _opening(url: URL) -> Iterator[None]:
 
 def _engines(url: URL, *, pooled: bool, patience: float) -> tuple[Engine, Engine]:
     """One for reading and one for writing, over the same connections."""
+    options = keepalive.on_client(url.query)
     engine = create_engine(
         url.set(drivername="postgresql+psycopg"),
         pool_size=_THREADS + 1,  # One more, so that leases are renewed however busy the rest are.
         # A transaction pooler would send a prepared statement to a server that lacks it.
-        connect_args=_TIMEOUTS | ({"prepare_threshold": None} if pooled else {}),
+        connect_args=options | ({"prepare_threshold": None} if pooled else {}),
         hide_parameters=True,
     )
     reader, writer = engine.execution_options(isolation_level="AUTOCOMMIT"), engine
@@ -171,7 +165,7 @@ def _engines(url: URL, *, pooled: bool, patience: float) -> tuple[Engine, Engine
     limit = f"idle_in_transaction_session_timeout = {int(patience * 1000)}"
 
     def limit_session(connection: psycopg.Connection, _: object) -> None:
-        connection.execute(f"SET {limit}")
+        connection.execute(f"SET {limit}; {keepalive.ON_SERVER}")
         connection.commit()
 
     if pooled:  # There a session lasts for one transaction, and then serves someone else.

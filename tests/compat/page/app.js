@@ -52,6 +52,7 @@ function Chat() {
     texts: stream.messages.map(textOf),
     loading: stream.isLoading || stream.isThreadLoading,
     asks: stream.interrupts.map(({ value }) => value?.action_requests?.[0].args.to ?? "something"),
+    calls: stream.messages.flatMap((message) => message.tool_calls ?? []).map(({ args }) => args),
     error: stream.error?.message ?? null,
     note: stream.values.note ?? null,
     ui: stream.values.ui?.map(({ name, props }) => [name, props]) ?? [],

@@ -3,12 +3,9 @@
 To cover another API, write its entries in a module here and add them below.
 """
 
-from tests.security.entries import commands, routes
+from tests.security.entries import commands, langgraph, routes
 
-ENTRIES = [*commands.ENTRIES, *routes.ENTRIES]
-
-PREFIXES_WITHOUT_ENTRIES = ("/langgraph",)
-"""Routes that the completeness check leaves out."""
+ENTRIES = [*commands.ENTRIES, *routes.ENTRIES, *langgraph.ENTRIES]
 
 # A route is tried once. A command is tried on each transport that carries it.
 CASES = [

@@ -25,6 +25,8 @@ class Entry:
     refusals: dict[str, str] = field(default_factory=dict)
     """The code for each caller whose refusal is not the usual one."""
     socket_only: bool = False
+    own_thread: bool = False
+    """Whether each caller gets a new thread, whose state is theirs to read with the scope."""
 
     def __str__(self):
         return f"{self.name} {self.variant}".strip()

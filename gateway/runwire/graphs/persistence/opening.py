@@ -11,7 +11,7 @@ from langgraph.store.memory import InMemoryStore
 
 from runwire.graphs.persistence.backend import Persistence
 from runwire.settings import Settings
-from runwire.startup import StartupError
+from runwire.startup import StartupError, missing_extra
 
 _BACKENDS = {
     "memory": "memory",
@@ -22,18 +22,22 @@ _BACKENDS = {
 }
 
 
+def is_private(settings: Settings) -> bool:
+    """Whether checkpoints go where no other node can read them."""
+    return _backend(settings.checkpointer or settings.database) in ("memory", "sqlite")
+
+
 @asynccontextmanager
 async def open_persistence(settings: Settings) -> AsyncIterator[Persistence]:
     """Connect to the checkpointer that `settings` name, and set it up. Raises StartupError."""
     url = settings.checkpointer or settings.database
-    scheme = re.match(r"(\w+)(\+\w+)?://", url)
-    backend = _BACKENDS.get(scheme[1]) if scheme else None
+    backend = _backend(url)
     if backend is None:
         raise StartupError(
             f"The {'checkpointer' if settings.checkpointer else 'database'} URL is of no known "
             "kind. Checkpoints go to memory://, sqlite:///path, postgresql://… or mongodb://…"
         )
-    if backend in ("memory", "sqlite") and settings.role != "all":
+    if is_private(settings) and settings.role != "all":
         raise StartupError(
             f"The role {settings.role!r} shares its work with other processes, which cannot read "
             f"{backend} checkpoints. Use postgresql://… or mongodb://…, or the role 'all'."
@@ -43,11 +47,7 @@ async def open_persistence(settings: Settings) -> AsyncIterator[Persistence]:
         try:
             persistence = await stack.enter_async_context(_open(backend, url, settings))
         except ImportError as error:
-            raise StartupError(
-                f"Checkpoints there need Runwire's {backend!r} extra ({error}). Install it with "
-                f"`pip install '.[{backend}]'` in a clone of Runwire, or with "
-                f"`pip install 'runwire[{backend}] @ git+<URL of the repository>'`."
-            ) from None
+            raise missing_extra(backend, error) from None
         except Exception as error:
             cause = _without_password(" ".join(str(error).split()), url)
             raise StartupError(f"Cannot open the {backend} checkpointer: {cause}") from None
@@ -55,6 +55,11 @@ async def open_persistence(settings: Settings) -> AsyncIterator[Persistence]:
             # The store starts this task and has no way to close it but garbage collection.
             stack.callback(store._task.cancel)
         yield persistence
+
+
+def _backend(url: str) -> str | None:
+    scheme = re.match(r"(\w+)(\+\w+)?://", url)
+    return _BACKENDS.get(scheme[1]) if scheme else None
 
 
 def _open(backend: str, url: str, settings: Settings) -> AbstractAsyncContextManager[Persistence]:

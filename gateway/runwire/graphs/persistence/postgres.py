@@ -15,6 +15,7 @@ from psycopg_pool import AsyncConnectionPool
 
 from runwire.graphs.persistence.backend import Persistence
 from runwire.graphs.persistence.postgres_saver import PostgresSaver
+from runwire.store import keepalive
 
 _CONNECTIONS = 10
 _PATIENCE = 5
@@ -26,12 +27,15 @@ _TRY_SETUP_LOCK = "SELECT pg_try_advisory_xact_lock(hashtext('runwire checkpoint
 async def open_postgres(url: str, *, behind_pooler: bool) -> AsyncIterator[Persistence]:
     url = re.sub(r"^[\w+]+", "postgresql", url)
     options: dict[str, Any] = {
-        "connect_timeout": conninfo_to_dict(url).get("connect_timeout", _PATIENCE),
+        **keepalive.on_client(conninfo_to_dict(url)),
         "autocommit": True,
         "row_factory": dict_row,
         # A pooler may give each transaction another session, which has prepared nothing.
         "prepare_threshold": None if behind_pooler else 0,
     }
+
+    async def configure(connection: AsyncConnection[DictRow]) -> None:
+        await connection.execute(keepalive.ON_SERVER, prepare=False)
 
     async def check(connection: AsyncConnection[DictRow]) -> None:
         # An idle connection has nothing to read unless the server hung up: no round trip needed.
@@ -49,6 +53,7 @@ async def open_postgres(url: str, *, behind_pooler: bool) -> AsyncIterator[Persi
         timeout=_PATIENCE,
         # The pool's backoff has no ceiling. Once it gives up, the next request starts afresh.
         reconnect_timeout=_PATIENCE,
+        configure=None if behind_pooler else configure,
         check=check,
         open=False,
     )

@@ -1,0 +1,83 @@
+"""The order of measuring: all take turns in each round, so that a slow minute favours nobody."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.databases import KINDS
+from benchmarks.scenarios import (
+    cancel,
+    fan_out,
+    growth,
+    hop,
+    idle,
+    load,
+    long_thread,
+    reconnect,
+    replay,
+    soak,
+    stalled,
+)
+from benchmarks.stage import Stage
+from benchmarks.workloads import Figures, prefixed
+
+_PATIENCE = 900
+"""Seconds after which a scenario counts as stuck."""
+
+
+@dataclass(frozen=True)
+class Scenario:
+    measure: Callable[[Stage], Awaitable[Figures]]
+    once: bool = False
+    """It takes minutes, and its figures are already medians of many samples."""
+    databases: Collection[str] = KINDS
+
+
+SCENARIOS = {
+    "load": Scenario(load.measure),
+    "hop": Scenario(hop.measure, databases=["postgres"]),
+    "stalled": Scenario(stalled.measure),
+    "soak": Scenario(soak.measure, once=True),
+    # These share their nodes. The first needs memory that nothing has used and freed.
+    "idle": Scenario(idle.measure),
+    "fan_out": Scenario(fan_out.measure),
+    "replay": Scenario(replay.measure),
+    "cancel": Scenario(cancel.measure),
+    "reconnect": Scenario(reconnect.measure),
+    "growth": Scenario(growth.measure),
+    "long_thread": Scenario(long_thread.measure, once=True),
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    scenarios: Collection[str]
+    databases: Collection[str]
+    rounds: int
+    scale: float
+    peer: Path | None
+    """The peer's command, if it takes part."""
+
+
+async def measure(plan: Plan, record: Callable[[Figures], None]) -> None:
+    async def take(number: int, name: str, measuring: Awaitable[Figures]) -> None:
+        began = time.monotonic()
+        print(f"Round {number}: {name} ", end="", file=sys.stderr, flush=True)
+        async with asyncio.timeout(_PATIENCE):
+            record(prefixed(name, await measuring))
+        print(f"took {time.monotonic() - began:.0f} s", file=sys.stderr)
+
+    for number in range(1, plan.rounds + 1):
+        if plan.peer:
+            await take(number, "peer", load.measure_peer(plan.peer, plan.scale))
+        for database in plan.databases:
+            async with AsyncExitStack() as stack:
+                stage = Stage(database, plan.scale, stack)
+                for name, scenario in SCENARIOS.items():
+                    due = database in scenario.databases and (number == 1 or not scenario.once)
+                    if due and name in plan.scenarios:
+                        await take(number, f"{database}.{name}", scenario.measure(stage))

@@ -1,0 +1,1 @@
+"""Each module's `measure` takes a `Stage`, checks what it was sent, and returns figures."""

@@ -1,0 +1,34 @@
+"""What a scenario is given: a kind of database, a scale, and servers that are already warm."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from benchmarks.databases import fresh
+from benchmarks.gateway import Nodes, runwire
+from benchmarks.workloads import WARM_UP, drive, scaled
+
+
+class Stage:
+    """Lasts for one round on one kind of database."""
+
+    def __init__(self, database: str, scale: float, stack: AsyncExitStack) -> None:
+        self.database = database
+        self.scale = scale
+        self._stack = stack
+        self._shared: Nodes | None = None
+
+    def scaled(self, full: int, least: int = 1) -> int:
+        return scaled(full, self.scale, least)
+
+    @asynccontextmanager
+    async def own(self, roles: list[str] | None = None) -> AsyncIterator[Nodes]:
+        """New nodes on a new database, for figures that earlier load would change."""
+        with fresh(self.database) as database:
+            async with runwire(database, roles) as nodes:
+                await drive(nodes, WARM_UP.scaled(self.scale))
+                yield nodes
+
+    async def shared(self) -> Nodes:
+        """The round's nodes. Leave them with no run unfinished."""
+        self._shared = self._shared or await self._stack.enter_async_context(self.own())
+        return self._shared

@@ -1,0 +1,44 @@
+"""Keeping a subgraph's own memory on its thread's branch.
+
+A subgraph compiled with `checkpointer=True` has one namespace for the whole thread, and LangGraph
+goes on from the newest checkpoint there, whichever branch made it.
+"""
+
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+
+
+def has_memory(ns: str) -> bool:
+    """Any other subgraph has a task id in its namespace, and so belongs to one branch."""
+    return bool(ns) and ":" not in ns
+
+
+def made_during(saved: CheckpointTuple) -> str:
+    """The root's checkpoint whose step made this checkpoint of a subgraph."""
+    return saved.metadata["parents"][""]
+
+
+async def recall(
+    saver: BaseCheckpointSaver[Any], address: RunnableConfig, head: str | None
+) -> CheckpointTuple | None:
+    """The subgraph's newest checkpoint that was made during `head` or one of its ancestors."""
+    root = {"thread_id": address["configurable"]["thread_id"], "checkpoint_ns": ""}
+    line = [head] if head else []
+
+    async def on_branch(saved: CheckpointTuple) -> bool:
+        # Ids sort by time, so the line is followed no further back than it must be.
+        while line and line[-1] > made_during(saved):
+            step = await saver.aget_tuple({"configurable": root | {"checkpoint_id": line[-1]}})
+            parent = step.parent_config if step else None
+            line.append(parent["configurable"]["checkpoint_id"] if parent else "")
+        return made_during(saved) in line
+
+    newest = await saver.aget_tuple(address)
+    if newest is None or await on_branch(newest):
+        return newest
+    for saved in [each async for each in saver.alist(address)]:
+        if await on_branch(saved):
+            return saved
+    return None

@@ -1,0 +1,124 @@
+"""A backup of a server at work, restored after that server has gone on without it."""
+
+import sqlite3
+import subprocess
+from contextlib import closing
+from functools import partial
+
+from tests.recovery.scenes import APPROVE, REJECT, STORY, Cases, still_open
+from tests.support.turns import answers
+
+restored, straddling = Cases(), Cases()
+
+
+async def _play(play, node, cases, url, copy_url, *copying):
+    """The interludes are each step of the copying, and then the restoring."""
+    server = await node(database=url)
+
+    async def interlude():
+        if step := next(steps, None):
+            step()
+            return None
+        await server.kill()
+        return await node(database=copy_url)
+
+    steps = iter(copying)
+    await play(cases, server, interlude)
+
+
+async def test_sqlite_files_are_copied_in_order(node, play, sqlite_url, tmp_path):
+    folder = tmp_path / "copy"
+    folder.mkdir()
+
+    def copy(*names):
+        for name in names:
+            live, backup = sqlite3.connect(tmp_path / name), sqlite3.connect(folder / name)
+            with closing(live), closing(backup):
+                live.backup(backup)
+
+    first = partial(copy, "runwire.db")
+    then = partial(copy, "runwire.checkpoints.db", "runwire.store.db")
+    copy_url = f"sqlite:///{folder / 'runwire.db'}"
+    await _play(play, node, restored | straddling, sqlite_url, copy_url, first, then)
+
+
+async def test_postgres_is_dumped_at_one_instant(node, play, postgres, postgres_url, tmp_path):
+    copy_url, dump = postgres.create_database(), tmp_path / "dump"
+
+    def run(name, *arguments):
+        subprocess.run([postgres.program(name), *arguments], check=True)
+
+    first = partial(run, "pg_dump", "--format=custom", "--file", dump, postgres_url)
+    then = partial(run, "pg_restore", "--dbname", copy_url, dump)
+    await _play(play, node, restored, postgres_url, copy_url, first, then)
+
+
+async def _backed_up(scene):
+    await scene.wait()
+    await scene.wait()
+
+
+async def _restored(scene, run):
+    await scene.interlude()
+    return await scene.wire.subscribe(run.id, after=0)
+
+
+@restored
+async def a_finished_thread_and_long_term_memory_are_there(scene):
+    before = await scene.start("remembers", "Milk")
+    await scene.settled(before)
+    await _backed_up(scene)
+    await scene.settled(await scene.start("remembers", "Too late"))
+    assert (await _restored(scene, before)).events == before.events
+    assert (await scene.settled(await scene.start("remembers")))["answer"] == "Milk"
+
+
+@restored
+async def an_executing_run_is_recovered_as_after_a_crash(scene):
+    run = await scene.start("story", until="middle")
+    await _backed_up(scene)
+    scene.release("middle")
+    await scene.settled(run)
+    run = await _restored(scene, run)
+    await scene.settled(run)
+    assert (answers(run), scene.count("opening")) == (STORY, 1)
+
+
+@restored
+async def an_approval_is_open_again_and_a_cursor_beyond_the_log_gets_a_snapshot(scene):
+    before = await scene.start("careful", "pay")
+    [asked] = await before.waiting()
+    await _backed_up(scene)
+    await scene.answer(asked, APPROVE)
+    await scene.settled(before)
+    await scene.interlude()
+    run = await scene.wire.subscribe(before.id, after=before.seqs[-1])
+    assert (len(run.all("snapshot")), still_open(run)) == (1, [asked])
+    await scene.answer(asked, REJECT)
+    await run.completed()
+    assert scene.count("paid") == 1
+
+
+@straddling
+async def a_turn_between_the_copies_is_forgotten(scene):
+    await scene.settled(await scene.start("chat", "Kept"))
+    await scene.wait()
+    await scene.settled(await scene.start("chat", "Lost"))
+    await scene.wait()
+    await scene.interlude()
+    await scene.settled(await scene.start("chat", "Next"))
+    assert (await scene.history())[::2] == ["Kept", "Next"]
+
+
+@straddling
+async def an_approval_between_the_copies_does_not_outvote_the_new_answer(scene):
+    run = await scene.start("careful", "pay")
+    [asked] = await run.waiting()
+    await scene.wait()
+    await scene.answer(asked, APPROVE)
+    await scene.settled(run)
+    await scene.wait()
+    run = await _restored(scene, run)
+    await scene.answer(asked, REJECT)
+    await run.ended()
+    assert scene.count("paid") == 1

@@ -1,0 +1,93 @@
+"""Three nodes under load, through a rolling restart and through worse.
+
+The long form:  RUNWIRE_TESTS_CHAOS=long uv run pytest tests/recovery/test_chaos.py -k chaotic -rP
+`RUNWIRE_TESTS_SEED` changes the people's plans and the order of the faults.
+"""
+
+import asyncio
+import os
+import random
+import signal
+
+import aiohttp
+import pytest
+
+from tests.recovery.crowd import Crowd
+from tests.recovery.scenes import LEASE
+from tests.support.waiting import eventually
+
+SEED = int(os.environ.get("RUNWIRE_TESTS_SEED", "1"))
+RUNS, ROUNDS = (200, 4) if os.environ.get("RUNWIRE_TESTS_CHAOS") == "long" else (36, 1)
+
+
+@pytest.fixture
+async def patient_http(stack):
+    connector = aiohttp.TCPConnector(limit=0)
+    return await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
+
+
+async def _three(node, url, **settings):
+    servers = [await node(database=url, wait=False, **settings) for _ in range(3)]
+    await asyncio.gather(*(server.healthy() for server in servers))
+    return servers
+
+
+async def _under_way(crowd, tasks, count):
+    """Let more people in, spaced so that their runs are at every stage when the fault comes."""
+    for _ in range(count):
+        crowd.arrive(tasks)
+        await asyncio.sleep(0.08)
+    await eventually(lambda: len(crowd.people[-1].seen) > 3 or crowd.people[-1].finished)
+
+
+@pytest.mark.timeout(240)
+async def test_a_rolling_restart_fails_no_run_and_retracts_no_text(
+    node, postgres_url, patient_http, open_wire, points
+):
+    servers = await _three(node, postgres_url, lease=15)
+    crowd = Crowd(patient_http, servers, SEED, ["chat", "approve", "approve", "reject"])
+    async with asyncio.TaskGroup() as tasks:
+        for server in servers:
+            await _under_way(crowd, tasks, 15)
+            assert await server.stop() == 0
+            await server.start()
+
+    tally = await crowd.audit(await open_wire(servers[0]), points)
+    assert (tally["completed"], tally["retractions"]) == (len(crowd.people), 0)
+    assert tally["legs moved"] > 0
+
+
+@pytest.mark.timeout(240 * ROUNDS)
+async def test_in_a_chaotic_cluster_every_run_ends_once_and_nothing_happens_twice(
+    own_postgres, node, patient_http, open_wire, points
+):
+    servers = await _three(node, own_postgres.create_database())
+    dice = random.Random(SEED)
+
+    async def kill():
+        server = dice.choice(servers)
+        await server.kill()
+        await server.start()
+
+    async def freeze():
+        server = dice.choice(servers)
+        server.signal(signal.SIGSTOP)
+        await asyncio.sleep(2 * LEASE)
+        server.signal(signal.SIGCONT)
+
+    async def restart_the_database():
+        await asyncio.to_thread(own_postgres.stop, dice.choice(["fast", "immediate"]))
+        await asyncio.to_thread(own_postgres.start)
+
+    faults = [kill, freeze, restart_the_database] * ROUNDS
+    dice.shuffle(faults)
+    crowd = Crowd(patient_http, servers, SEED, ["chat", "approve", "approve", "reject", "cancel"])
+    async with asyncio.timeout(200 * ROUNDS), asyncio.TaskGroup() as tasks:
+        for done, fault in enumerate(faults, 1):
+            await _under_way(crowd, tasks, RUNS * done // len(faults) - len(crowd.people))
+            await fault()
+
+    tally = await crowd.audit(await open_wire(servers[0]), points)
+    print(f"seed {SEED}, {len(crowd.people)} runs, {len(faults)} faults: {dict(tally)}")
+    assert tally["legs moved"] > 0
+    assert [server.port for server in servers if "Traceback" in server.log] == []

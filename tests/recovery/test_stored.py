@@ -1,0 +1,49 @@
+"""Databases that earlier versions wrote still open, read the same, and go on."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.recovery.scenes import APPROVE
+from tests.recovery.stored.make import FILES, read_whole, server_in
+from tests.support.turns import settled, turn
+
+STORED = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/read.json"))
+
+
+def _as_known(now, then):
+    """Leave out the fields that have been added since."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: _as_known(now[key], then[key]) for key in then if key in now}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(_as_known, now, then))
+    return now
+
+
+@pytest.fixture(params=STORED, ids=lambda path: path.name)
+def read_then(request, tmp_path):
+    for file in FILES:
+        with closing(sqlite3.connect(tmp_path / file)) as database:
+            database.executescript((request.param / f"{file}.sql").read_text("utf-8"))
+    return json.loads((request.param / "read.json").read_text())
+
+
+async def test_a_stored_database_is_read_whole_and_goes_on(read_then, tmp_path, stack, open_wire):
+    server = server_in(tmp_path)
+    stack.push_async_callback(server.stop)
+    await server.start()
+    wire = await open_wire(server)
+    assert _as_known(await read_whole(wire), read_then) == read_then
+
+    [waiting] = read_then["waiting"]["runs"]
+    run = await wire.subscribe(waiting["run_id"], after=0)
+    [asked] = await run.waiting()
+    await wire.ask("resume", answers={asked["approval_id"]: APPROVE})
+    assert (await settled(wire, run))["answer"] == "You said: refunded A1"
+
+    await turn(wire, "More?", thread_id="branched")
+    messages = (await wire.ask("get_state", thread_id="branched"))["values"]["messages"]
+    assert [message["content"] for message in messages[::2]] == ["Coffee?", "More?"]
