@@ -1,4 +1,4 @@
-"""The README and the tutorial, followed as a reader would: their files, commands and output."""
+"""The manual's examples, followed as a reader would: their files, commands and output."""
 
 import asyncio
 import os
@@ -101,6 +101,18 @@ async def test_the_readmes_client_prints_the_demos_answer(reader):
 
     assert await reader.run("python client.py") == block("README.md", "Your order").strip()
     assert len([line for line in source.splitlines() if line]) <= 10
+
+
+@pytest.mark.parametrize(
+    ("page", "output"),
+    [("approvals", "completed"), ("stopping", "interrupt"), ("history", "['Where")],
+)
+async def test_a_topic_pages_example_prints_what_the_page_shows(reader, page, output):
+    page = f"docs/{page}.md"
+    await reader.serve("runwire serve --demo")
+    reader.save("example.py", block(page, "import asyncio"))
+
+    assert await reader.run("python example.py") == block(page, output)
 
 
 async def test_the_tutorial_from_first_step_to_last(reader):
