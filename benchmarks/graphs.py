@@ -30,7 +30,7 @@ class Counter(BaseChatModel):
         for number in range(tokens):
             await asyncio.sleep(pause / 1000)
             text = f"{number}@{time.monotonic_ns()} " if stamped else f"{number} "
-            yield ChatGenerationChunk(message=AIMessageChunk(text))
+            yield ChatGenerationChunk(message=AIMessageChunk(content=text))
 
 
 _MODEL = Counter()

@@ -63,8 +63,10 @@ async def peer(command: Path, folder: Path) -> AsyncIterator[Peer]:
     url = f"http://127.0.0.1:{(port := free_port())}"
     # By default it executes one run at a time.
     options = ["--no-browser", "--no-reload", "--n-jobs-per-worker", "200", "--port", str(port)]
+    # It closes a connection that has been idle for 5 s, perhaps just as we use it again.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
     async with (
         serving([str(command), "dev", *options], folder, f"{url}/ok", _OFFLINE) as process,
-        aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as http,
+        aiohttp.ClientSession(url, connector=connector) as http,
     ):
         yield Peer(http, process)

@@ -95,7 +95,8 @@ async def drive(contender: Contender, workload: Workload) -> Figures:
     first_tokens: list[float] = []
 
     async def run(_: int) -> None:
-        began, pieces = time.monotonic_ns(), []
+        began = time.monotonic_ns()
+        pieces: list[str] = []
         async for piece in contender.stream(workload.prompt):
             now = time.monotonic_ns()
             if not pieces:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -36,8 +36,8 @@ class Standing:
     @classmethod
     async def read(
         cls, gateway: Gateway, user: User, thread_id: str, naming: str | None = None
-    ) -> Self:
-        def read(sql: Connection) -> Self:
+    ) -> "Standing":
+        def read(sql: Connection) -> "Standing":
             # The queue is read first: a run that ends meanwhile is then busy, and not lost.
             queue = runs.queue(sql, thread_id)
             asked = [a for run in queue for a in approvals.of_run(sql, run) if not a.decision]
@@ -50,7 +50,7 @@ class Standing:
     @classmethod
     async def settled(
         cls, gateway: Gateway, user: User, thread_id: str, naming: str | None
-    ) -> Self:
+    ) -> "Standing":
         """Read a thread once a Stop has taken effect.
 
         `useStream` sends its cancel and reads the state at the same moment, and keeps what it

@@ -1,6 +1,7 @@
 """`GET /ws`: commands in, frames out."""
 
 import asyncio
+import time
 from contextlib import nullcontext
 from typing import Any
 
@@ -19,6 +20,9 @@ routes = web.RouteTableDef()
 
 # Room for any `auth`. Parsing megabytes of JSON holds the loop, which a stranger must not do.
 _MAX_ANONYMOUS_BYTES = 64 * 1024
+
+# Runs that are admitted together execute together, which costs each of them far less.
+_TURN_SECONDS = 0.02
 
 # What these do may reach the outbox before they return, and their `ack` must go first.
 _CAUSES_EVENTS = Starting | commands.Cancel | commands.Resume | commands.UpdateState
@@ -61,18 +65,23 @@ async def _write(socket: web.WebSocketResponse, connection: Connection) -> None:
 
 async def _read(socket: web.WebSocketResponse, connection: Connection) -> None:
     """Do commands one at a time, in order. A client that sends too fast is held up by TCP."""
-    outbox = connection.outbox
+    outbox, spent = connection.outbox, 0.0
     async for message in socket:
         if message.type is WSMsgType.ERROR or connection.close_code is not None:
             return
-        await _answer(connection, message)
-        await asyncio.sleep(0)  # Most commands never suspend, and others must have their turn.
+        began = time.monotonic()
+        accepted = await _answer(connection, message)
+        spent += time.monotonic() - began
+        # Most commands never suspend, and others must have their turn.
+        if spent > _TURN_SECONDS or not accepted:
+            spent = 0.0
+            await asyncio.sleep(0)
         if outbox.full and connection.close_code is None:
             outbox.emptied.clear()
             await outbox.emptied.wait()
 
 
-async def _answer(connection: Connection, message: WSMessage) -> None:
+async def _answer(connection: Connection, message: WSMessage) -> bool:
     gateway, outbox, command_id = connection.gateway, connection.outbox, None
     try:
         try:
@@ -91,6 +100,8 @@ async def _answer(connection: Connection, message: WSMessage) -> None:
             outbox.say("ack", await _do(connection, command), id=command_id)
     except Exception as error:
         outbox.say("nack", dispatch.as_refusal(error).nack(), id=command_id)
+        return False
+    return True
 
 
 async def _do(connection: Connection, command: commands.Command) -> Any:
