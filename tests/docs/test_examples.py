@@ -154,5 +154,9 @@ async def test_the_tutorials_chat_goes_on_after_two_ctrl_cs_at_the_server(reader
     await server.start()
 
     after = tidy(before.decode() + await rest_of(chat))
+    # These go to stderr, so in a pipe they land in the middle of the letter's line.
+    notes = "· Connection lost, reconnecting\n· Reconnected\n"
+    assert notes in after
+    after, shown = after.replace(notes, ""), shown.replace(notes, "")
     cut = after.splitlines()[1]
     assert after == re.sub(r"Dear Ada, your par\b", cut, shown)
