@@ -6,6 +6,7 @@ In every test a bystander streams throughout, and must still be served at the en
 import asyncio
 import io
 import json
+import time
 import zlib
 from contextlib import suppress
 from uuid import uuid4
@@ -23,6 +24,7 @@ from tests.security.tokens import SECRET, mint
 from tests.support.process import ServerProcess
 from tests.support.sse import ACCEPT
 from tests.support.waiting import PATIENCE, eventually
+from tests.support.wire import SseWire
 
 MEMORY_ALLOWANCE = 512 * MIB
 # The sizes and the depth are the defaults. Counts are lowered, to keep the tests quick.
@@ -146,6 +148,17 @@ async def test_a_message_just_below_the_limit_is_answered(server, connect, token
     ack = await wire.send_raw(text if hasattr(wire, "socket") else io.BytesIO(text.encode()), 1)
     snapshot = await (await wire.subscribe(ack["data"]["run_id"], 0)).completed()
     assert [len(message["text"]) for message in snapshot["messages"]] == [len(said), len("Noted")]
+
+
+async def test_large_commands_wait_their_turn_and_hold_up_nobody_else(server, connect, token):
+    greedy, other = await connect(server, token=token), await connect(server, token=mint("other"))
+    large = ping_of(LIMITS.max_command_bytes)
+    began = time.monotonic()
+    for _ in range(4):
+        payload = io.BytesIO(large.encode()) if isinstance(greedy, SseWire) else large
+        assert (await greedy.send_raw(payload, 1))["event"] == "ack"
+        assert await is_served(other)
+    assert time.monotonic() - began >= 2  # A second for each, after two.
 
 
 async def test_nesting_is_allowed_to_the_limit_and_no_deeper(server, connect, token):
@@ -275,6 +288,9 @@ async def test_a_request_that_waits_for_its_run_is_a_connection_too(server, open
 
     requests = [asyncio.create_task(chat()) for _ in range(LIMITS.max_connections + 1)]
     await asyncio.wait(requests, timeout=PATIENCE, return_when=asyncio.FIRST_COMPLETED)
+    async with wire.http.post(f"{server.url}/chat", json={"message": "Hi"}) as response:
+        assert response.status == 429
+    assert len((await wire.ask("list_runs"))["items"]) == 1
     await wire.ask("cancel", run_id=start["run_id"])
     assert sorted(await asyncio.gather(*requests)) == [200] * LIMITS.max_connections + [429]
 

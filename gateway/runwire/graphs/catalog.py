@@ -16,7 +16,7 @@ from runwire.access.policy import Policy
 from runwire.access.visibility import Exposure
 from runwire.graphs.checkpoints import Trail, TrailSaver
 from runwire.graphs.persistence import Persistence
-from runwire.graphs.shape import Shape, shape_of
+from runwire.graphs.shape import Shape, names_in, shape_of
 from runwire.graphs.source import Graph, GraphSource
 from runwire.settings import Settings
 from runwire.startup import StartupError
@@ -95,7 +95,8 @@ class Catalog:
         graphs = {}
         for name, source in sources.items():
             policy = settings.policy.get(name, Policy())
-            graphs[name] = Served(name, source, policy, await _shape(name, source), persistence)
+            shape = await _inspect(name, source, policy)
+            graphs[name] = Served(name, source, policy, shape, persistence)
         return cls(graphs, settings.default_graph)
 
     def get(self, name: str | None) -> Served:
@@ -124,9 +125,14 @@ class Catalog:
         return served.exposure if served else _NOTHING
 
 
-async def _shape(name: str, source: GraphSource) -> Shape:
+async def _inspect(name: str, source: GraphSource, policy: Policy) -> Shape:
     try:
         async with source.open({"configurable": {"graph_id": name}}) as graph:
+            nodes, tools = names_in(graph)
+            for node in sorted({*policy.nodes, *policy.hidden_nodes} - nodes):
+                log.warning("policy_name_not_found", graph=name, node=node)
+            for tool in sorted(policy.tools.keys() - tools):
+                log.warning("policy_name_not_found", graph=name, tool=tool)
             return shape_of(graph)
     except Exception as error:
         cause = str(error) if isinstance(error, StartupError) else f"{source.origin}: {error!r}"

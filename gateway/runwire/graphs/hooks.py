@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +46,7 @@ class Hooks(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self.stopped = False
+        self.model_started: Callable[[], None] | None = None
         self.interrupted: list[tuple[Interrupt, ToolRun]] = []
         """Each tool that an interrupt passed through, innermost first."""
         self.cut_calls: set[str] = set()
@@ -65,6 +66,8 @@ class Hooks(BaseCallbackHandler):
 
     def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
         self._check()
+        if self.model_started:
+            self.model_started()
         metadata = kwargs.get("metadata") or {}
         internal = "ls_structured_output_format" in (kwargs.get("options") or {}) or (
             metadata.get("langgraph_node") == "model" and _called_by_middleware()

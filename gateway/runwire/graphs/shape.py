@@ -55,6 +55,14 @@ def shape_of(graph: Graph) -> Shape:
     )
 
 
+def names_in(graph: Graph) -> tuple[set[str], set[str]]:
+    """The nodes and the tools that can be seen in a graph and its subgraphs, without running it."""
+    graphs = [graph, *(sub for _, sub in graph.get_subgraphs(recurse=True))]
+    nodes = [pair for each in graphs for pair in getattr(each, "nodes", {}).items()]
+    tools = {name for _, node in nodes for name in getattr(node.bound, "tools_by_name", ())}
+    return {name for name, _ in nodes}, tools
+
+
 def narrowed(schema: _Schema, keys: frozenset[str]) -> _Schema:
     """An object's schema with only some of its keys, and only the definitions that those use."""
     described = schema.get("properties", {})

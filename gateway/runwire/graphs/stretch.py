@@ -28,6 +28,7 @@ from runwire.graphs.outcomes import (
 )
 from runwire.graphs.position import Level, locate
 from runwire.graphs.repair import repair
+from runwire.graphs.shortcut import Shortcut
 from runwire.graphs.source import Graph
 from runwire.graphs.state import store_update
 from runwire.graphs.tasks import is_middleware, path
@@ -62,6 +63,7 @@ class Stretch:
         self.translator = Translator(
             log.append, served.policy, self._hooks, work.earlier, _rejected_calls(work.approvals)
         )
+        self._shortcut = Shortcut(self.translator.feed, lambda: log.crowded)
         self.trail = LeasedTrail(work.run.checkpoint_id, log, self.translator)
         self.trail.forget_answers = work.request.get("retry", False) and not any(
             approval.place["task_id"] for approval in work.approvals
@@ -83,7 +85,7 @@ class Stretch:
 
     def halt(self) -> None:
         """Stop sync nodes at their next token or tool."""
-        self._hooks.stopped = True
+        self._hooks.stopped = self._shortcut.closed = True
         self._order.close()
 
     def abandon(self) -> None:
@@ -198,7 +200,9 @@ class Stretch:
             stream = self._with_events(graph, given, config, options)
         else:
             stream = graph.astream(given, config, version="v2", **options)
-        feed, log = self.translator.feed, self._log
+        if raw.isdisjoint({"messages", "events"}):
+            self._hooks.model_started = self._shortcut.open
+        feed, log = self._shortcut.feed, self._log
         try:
             async with aclosing(stream) as parts:
                 async for part in parts:
@@ -213,6 +217,8 @@ class Stretch:
             if not is_invalid_resume(error):
                 raise
             self.translator.paused = True  # Its own validators refused the answer: ask again.
+        finally:
+            self._shortcut.closed = True
         self.trail.forget_answers = False
         return await self._conclude(graph)
 

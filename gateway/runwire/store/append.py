@@ -27,11 +27,15 @@ class Batch:
 
 _Row = tuple[Any, ...]
 
+# SQLite's RETURNING costs as much again as the update, and nobody can write in between.
+_FIND_SQLITE = """
+    SELECT run.key, lease, batch, seq
+    FROM json_each(?) AS wanted JOIN runwire_runs AS run ON run.key = wanted.value
+"""
 _ADVANCE_SQLITE = """
     UPDATE runwire_runs
     SET seq = seq + ?4, size = size + ?5, batch = ?3, checkpoint_id = coalesce(?6, checkpoint_id)
-    WHERE key = ?1 AND lease = ?2 AND batch < ?3
-    RETURNING key, seq
+    WHERE key = ?1 AND lease = ?2
 """
 _ADVANCE_POSTGRES = """
     UPDATE runwire_runs AS run
@@ -86,10 +90,14 @@ def _advance(sql: Connection, batches: Sequence[Batch]) -> dict[int, int]:
         (b.run.key, b.run.lease, b.number, len(b.events), b.size, _last(b.checkpoint_ids))
         for b in batches
     ]
-    execute = driver(sql).execute
-    if sql.dialect.name == "sqlite":
-        return dict(pair for row in rows for pair in execute(_ADVANCE_SQLITE, row))
-    return dict(execute(_ADVANCE_POSTGRES, _columns(rows)).fetchall())
+    raw = driver(sql)
+    if sql.dialect.name != "sqlite":
+        return dict(raw.execute(_ADVANCE_POSTGRES, _columns(rows)).fetchall())
+    found = raw.execute(_FIND_SQLITE, [str([row[0] for row in rows])])
+    held = {(key, lease): (batch, seq) for key, lease, batch, seq in found}
+    rows = [row for row in rows if row[:2] in held and held[row[:2]][0] < row[2]]
+    raw.executemany(_ADVANCE_SQLITE, rows)
+    return {row[0]: held[row[:2]][1] + row[3] for row in rows}
 
 
 def _insert(sql: Connection, statements: dict[str, str], rows: Sequence[_Row]) -> None:

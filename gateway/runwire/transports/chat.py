@@ -42,6 +42,7 @@ async def _eventsource_chat(request: web.Request) -> web.StreamResponse:
             not ticket.run_id or given.setdefault("run_id", ticket.run_id) != ticket.run_id
         ):
             raise Refusal("forbidden", "A ticket starts only the run_id that it was made for.")
+        gateway.quotas.require_connection(user)
         run_id, after = (await start(gateway, user, commands.Start.parse(given)))["run_id"], 0
     run = await gateway.readable_run(user, run_id)
     return await named.stream(request, user, run, after, append_only=True)
@@ -49,11 +50,13 @@ async def _eventsource_chat(request: web.Request) -> web.StreamResponse:
 
 @routes.post("/chat")
 async def _chat(request: web.Request) -> web.StreamResponse:
-    user, given = await caller(request), await body_object(request)
+    user = await caller(request)
+    given = await body_object(request, user)
     if "message" not in given and "input" not in given:
         rest = [key for key in given if key not in commands.Start.model_fields]
         if rest:
             given["input"] = {key: given.pop(key) for key in rest}
+    request.app[GATEWAY].quotas.require_connection(user)
     started = await start(request.app[GATEWAY], user, commands.Start.parse(given))
     return await _outcome(request, user, started["run_id"], after=0)
 
@@ -61,9 +64,10 @@ async def _chat(request: web.Request) -> web.StreamResponse:
 @routes.post("/resume")
 async def _resume(request: web.Request) -> web.StreamResponse:
     gateway, user = request.app[GATEWAY], await caller(request)
-    given = commands.ResumeOne.parse(await body_object(request))
+    given = commands.ResumeOne.parse(await body_object(request, user))
     approval_id = given.approval_id or await _only_approval(gateway, user, str(given.thread_id))
     command = commands.Resume(answers={approval_id: given.resume}, update=given.update)
+    gateway.quotas.require_connection(user)
     run_id = (await resume(gateway, user, command))["run_id"]
     run = await gateway.database.read(partial(runs.get, run_id=run_id))
     if run and not permissions.can_read(user, run.owner):

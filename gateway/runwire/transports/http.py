@@ -27,7 +27,7 @@ async def _command(request: web.Request) -> web.Response:
         # A stranger's body is not read; a known caller's is, so that any `nack` has its `id`.
         user = await credentials.authenticate(gateway, bearer_token(request))
         try:
-            said = await body(request)
+            said = await body(request, user)
             command_id = dispatch.command_id(said)
         finally:
             gateway.quotas.spend(user, request.protocol)
@@ -57,7 +57,8 @@ async def _history(request: web.Request) -> web.Response:
 
 @routes.post("/tickets")
 async def _ticket(request: web.Request) -> web.Response:
-    user, wanted = await caller(request), commands.TicketRequest.parse(await body_object(request))
+    user = await caller(request)
+    wanted = commands.TicketRequest.parse(await body_object(request, user))
     return reply(await credentials.issue_ticket(request.app[GATEWAY], user, wanted.run_id))
 
 

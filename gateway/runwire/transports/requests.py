@@ -35,9 +35,9 @@ async def caller(request: web.Request) -> User:
     return user
 
 
-async def body(request: web.Request) -> Any:
+async def body(request: web.Request, user: User) -> Any:
     """The request's JSON. No body at all reads as an empty object."""
-    settings = request.app[GATEWAY].settings
+    settings, quotas = request.app[GATEWAY].settings, request.app[GATEWAY].quotas
     limit = settings.max_command_bytes
     if (request.content_length or 0) > limit:
         raise TooLarge(limit)
@@ -48,13 +48,14 @@ async def body(request: web.Request) -> Any:
             read += piece
             if len(read) > limit:
                 raise TooLarge(limit)
+            await quotas.pace(user, request.protocol, len(piece))
     except web.RequestPayloadError:
         raise Refusal("invalid", "The body is not encoded as its headers say.") from None
     return values.within_depth(values.parse(bytes(read) or b"{}"), settings.max_command_depth)
 
 
-async def body_object(request: web.Request) -> dict[str, Any]:
-    given = await body(request)
+async def body_object(request: web.Request, user: User) -> dict[str, Any]:
+    given = await body(request, user)
     if not isinstance(given, dict):
         raise Refusal("invalid", "The body must be a JSON object.")
     return given

@@ -82,6 +82,7 @@ async def _read(socket: web.WebSocketResponse, connection: Connection) -> None:
 
 
 async def _answer(connection: Connection, message: WSMessage) -> bool:
+    """Return whether the command was accepted."""
     gateway, outbox, command_id = connection.gateway, connection.outbox, None
     try:
         try:
@@ -89,6 +90,7 @@ async def _answer(connection: Connection, message: WSMessage) -> bool:
                 raise Refusal("invalid", "Send commands as text frames, not binary ones.")
             if connection.user is None and len(message.data) > _MAX_ANONYMOUS_BYTES:
                 raise Refusal("unauthenticated", "Send `auth` first.")
+            await gateway.quotas.pace(connection.user, connection, len(message.data))
             said = values.parse(message.data)
             command_id = dispatch.command_id(said)
         finally:

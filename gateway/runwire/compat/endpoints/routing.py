@@ -41,7 +41,7 @@ class Call:
         return self.path.thread_id
 
     async def body(self, kind: type[_Body]) -> _Body:
-        return kind.read(await body_object(self.request))
+        return kind.read(await body_object(self.request, self.user))
 
     def query(self, kind: type[_Body]) -> _Body:
         """Read the query string. The Python SDK writes a parameter that is None as empty."""

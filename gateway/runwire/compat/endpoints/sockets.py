@@ -91,6 +91,7 @@ class _Socket:
             try:
                 if said.type is not WSMsgType.TEXT:
                     raise Refusal("invalid", "Send commands as text frames, not binary ones.")
+                await gateway.quotas.pace(self._call.user, self._connection, len(said.data))
                 given = values.parse(said.data)
                 number = command_id(given)
             finally:
