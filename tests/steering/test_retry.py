@@ -245,10 +245,10 @@ async def test_a_question_that_its_subgraph_acted_on_is_not_asked_again(wired, w
 
 async def test_asking_again_asks_all_of_a_steps_questions_and_repeats_nothing_else(wired, work):
     first = dict([work.node("beside"), asks("plain"), ("review", steps(asks("inner")))])
-    builder = StateGraph(Notes).add_node(*work.node("act", 1)).add_edge([*first], "act")
+    builder = StateGraph(Notes).add_node(*work.node("act", 1))
     for name, node in first.items():
         builder.add_node(name, node).add_edge(START, name)
-    wire = await wired(builder)
+    wire = await wired(builder.add_edge([*first], "act"))
     failed, asked = await paused(wire)
     await wire.ask("resume", answers={card["approval_id"]: "old" for card in asked})
     run = await retry(wire, failed)

@@ -53,6 +53,8 @@ class Hooks(BaseCallbackHandler):
         """Calls that were cancelled, which the `tools` stream reports as failures."""
         self.model_errors: list[BaseException] = []
         self._running: dict[UUID, ToolRun] = {}
+        self._tasks: dict[UUID, asyncio.Task[Any]] = {}
+        self._thread = threading.get_ident()
         self._started: dict[str, ToolRun] = {}
         self._starting = threading.Condition()
         self._unusual_calls: dict[int, ModelCall] = {}
@@ -96,6 +98,8 @@ class Hooks(BaseCallbackHandler):
         with self._starting:
             self._running[run_id] = self._started[run.call_id] = run
             self._starting.notify_all()
+        if threading.get_ident() == self._thread and (task := asyncio.current_task()):
+            self._tasks[run_id] = task
         self._check()
 
     def tool_run(self, call_id: str) -> ToolRun | None:
@@ -108,11 +112,19 @@ class Hooks(BaseCallbackHandler):
             self._starting.wait_for(lambda: call_id in self._started, timeout=0.5)
             return self._started.pop(call_id, None)
 
+    def cancel_tools(self) -> None:
+        """When one of a `ToolNode`'s calls raises, the others go on after the graph has failed."""
+        for task in self._tasks.values():
+            if task is not asyncio.current_task():
+                task.cancel()
+
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
         self._running.pop(run_id, None)
+        self._tasks.pop(run_id, None)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         run = self._running.pop(run_id, None)
+        self._tasks.pop(run_id, None)
         if run and isinstance(error, GraphInterrupt):
             self.interrupted += [(interrupt, run) for interrupt in error.args[0]]
         elif run and isinstance(error, asyncio.CancelledError):

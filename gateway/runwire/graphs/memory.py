@@ -23,9 +23,10 @@ def made_during(saved: CheckpointTuple) -> str:
 async def recall(
     saver: BaseCheckpointSaver[Any], address: RunnableConfig, head: str | None
 ) -> CheckpointTuple | None:
-    """The subgraph's newest checkpoint that was made during `head` or one of its ancestors."""
+    """The subgraph's newest checkpoint that was made at `head` or by a step that led to it."""
     root = {"thread_id": address["configurable"]["thread_id"], "checkpoint_ns": ""}
     line = [head] if head else []
+    executed = {head}  # An edit or new input leaves a checkpoint without taking its step.
 
     async def on_branch(saved: CheckpointTuple) -> bool:
         # Ids sort by time, so the line is followed no further back than it must be.
@@ -33,7 +34,9 @@ async def recall(
             step = await saver.aget_tuple({"configurable": root | {"checkpoint_id": line[-1]}})
             parent = step.parent_config if step else None
             line.append(parent["configurable"]["checkpoint_id"] if parent else "")
-        return made_during(saved) in line
+            if step and step.metadata["source"] == "loop":
+                executed.add(line[-1])
+        return made_during(saved) in executed
 
     newest = await saver.aget_tuple(address)
     if newest is None or await on_branch(newest):

@@ -1,6 +1,6 @@
 """Taking a graph from where its run stands to the next pause or end."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
@@ -98,11 +98,15 @@ class Stretch:
             async with self._served.open(self._config, self.trail) as graph:
                 if self.begun:
                     return await self._continue(graph)
-                given = inputs.revived(self._work.request["input"])
-                return await self._execute(graph, given, self._config)
+                given, config = inputs.revived(self._work.request["input"]), self._config
+                if given is None:  # Time travel: only a named checkpoint has its step run afresh.
+                    where = config["configurable"] | {"checkpoint_id": self.trail.head}
+                    config = {**config, "configurable": where}
+                return await self._execute(graph, given, config)
         except GraphDrained:
             return Drained()
         except (Exception, SystemExit) as error:
+            self._hooks.cancel_tools()
             return failure(error, from_model=any(e is error for e in self._hooks.model_errors))
 
     async def mend(self) -> None:
@@ -133,6 +137,8 @@ class Stretch:
         leaves = [task for level in levels for task in level.leaves]
         pending = {interrupt.id for task in leaves for interrupt in task.interrupts}
         resume = {question: answers[question] for question in pending & answers.keys()}
+        if any(_overtaken(approval, levels[0], pending) for approval in self._answered):
+            raise worker_lost("An action may or may not have been carried out.")
         if self._work.leg.crashed:
             if leaves and not resume and all(task.interrupts for task in leaves):
                 return self._pause(levels, [])
@@ -276,6 +282,17 @@ class Stretch:
         wanted = [key for key in keys if key != "messages" and key in self.trail.channels]
         values = (await graph.aget_state(self._config)).values if wanted else {}
         return {key: jsonable(values[key]) for key in wanted if key in values}
+
+
+def _overtaken(approval: Approval, root: Level, pending: Collection[str]) -> bool:
+    """Whether the checkpoint has an answer that the run never gave, as after a restored backup."""
+    place = approval.place
+    return (
+        approval.delivery == "inbox"
+        and place["task_id"] is not None
+        and place["root_checkpoint_id"] == root.checkpoint_id
+        and place["question"] not in pending
+    )
 
 
 def _rejected_calls(approvals: Sequence[Approval]) -> set[str]:

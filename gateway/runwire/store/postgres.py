@@ -70,7 +70,8 @@ class Postgres(Database):
                 return query(sql)
         except (exc.DBAPIError, psycopg.Error) as error:
             cause = getattr(error, "orig", error)
-            if not isinstance(cause, _AWAY):
+            # psycopg's own InternalError: a pooler passed on the server's last words as a result.
+            if not isinstance(cause, _AWAY) and type(cause) is not psycopg.InternalError:
                 raise
             if cause.sqlstate is None:
                 self._unreachable_at = time.monotonic()

@@ -21,6 +21,14 @@ _POLICY = (
 
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer"}
 
+# Python's own table differs from version to version.
+_TYPES = {
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+    ".woff2": "font/woff2",
+}
+
 _NOT_BUILT = """\
 Runwire is running, but it was installed without its console, which needs npm to be built.
 
@@ -57,7 +65,8 @@ async def _asset(request: web.Request) -> web.FileResponse:
     path = _BUILT / "assets" / request.match_info["name"]
     if not path.is_file():
         raise web.HTTPNotFound
-    return web.FileResponse(path, headers=_HEADERS | forever)
+    kind = {"Content-Type": _TYPES[path.suffix]}
+    return web.FileResponse(path, headers=_HEADERS | forever | kind)
 
 
 def _page(name: str) -> web.Response:
