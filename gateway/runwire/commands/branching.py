@@ -117,7 +117,9 @@ async def replay(gateway: Gateway, user: User, command: commands.Replay) -> Star
             past = await state.read_past(command.checkpoint_id)
             if past is None:
                 raise Refusal("not_found", "The checkpointer no longer has this checkpoint.")
-            await (state.update(update, "update", command.as_node) if edits else state.branch())
+            await state.branch()
+            if edits:
+                await state.update(update, "update", command.as_node)
         placement = Placement(None, state.trail.head)
         if source is not None:
             # From a run's very end, this follows it. From within, it is that turn over again.

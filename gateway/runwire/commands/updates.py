@@ -35,6 +35,8 @@ async def update_state(gateway: Gateway, user: User, command: commands.UpdateSta
     served = gateway.catalog.get(head.thread.graph)
     base = command.checkpoint_id or head.checkpoint_id
     async with thread_state(served, head.thread.id, base, head.request) as state:
+        if base != head.checkpoint_id:
+            await state.branch()
         made = await state.update(values, "values", command.as_node, command.ns)
 
     def record(change: Change) -> None:

@@ -113,7 +113,7 @@ async def _just_ran(root: Graph, state: StateSnapshot) -> Sequence[str]:
         names = [task.name for task in parent.tasks]
         if state.metadata["source"] != "update":
             return names
-        if names != list(state.next):
+        if set(names) != set(state.next):
             break
         state = parent
     return []

@@ -19,6 +19,7 @@ from pydantic import BaseModel, ValidationError
 from runwire.graphs import content, inputs
 from runwire.graphs.catalog import Served
 from runwire.graphs.checkpoints import UPDATE_TASK, Trail
+from runwire.graphs.editing import Editor
 from runwire.graphs.position import Level, locate
 from runwire.graphs.source import Graph
 from runwire.store.rows import Request
@@ -79,14 +80,18 @@ class ThreadState:
         as_node: str | None,
         ns: Sequence[str] = (),
     ) -> str:
-        """Change the state as if `as_node` had returned `values`. Return the new checkpoint."""
+        """Apply `values`, as the result of `as_node` if there is one. Return the new checkpoint."""
         level = await self._level(ns)
         if as_node not in (None, "__end__", *level.graph.nodes):
             raise Refusal("invalid", f"as_node: there is no node {as_node!r} there.")
         values = inputs.revived(values)
-        _try(level.graph, level.state.values, values or {}, field)
+        assert isinstance(self.graph.checkpointer, BaseCheckpointSaver)
+        at = self.at(level.ns, level.checkpoint_id if level.state.metadata is not None else None)
+        editor = Editor(level.graph, self.graph.checkpointer, at)
+        await editor.keep_progress()
+        _try(level.graph, (await editor.read()).values, values or {}, field)
         try:
-            made = await self.graph.aupdate_state(self.at(level.ns), values, as_node=as_node)
+            await editor.apply(values, as_node)
         except Refusal:
             raise
         except InvalidUpdateError as error:
@@ -94,7 +99,7 @@ class ThreadState:
         except Exception as error:  # The graph's own routing runs on the new state.
             log.warning("update_refused", exc_info=error)
             raise Refusal("invalid", f"{field}: the graph cannot go on from these.") from None
-        return str(made["configurable"]["checkpoint_id"])
+        return str(editor.checkpoint_id)
 
     async def branch(self) -> None:
         """Move to a copy of this checkpoint, from which everything that is due runs afresh."""
