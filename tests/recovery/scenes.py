@@ -61,8 +61,8 @@ class Scene:
             await self.reached(until, arrivals + 1)
         return run
 
-    async def answer(self, approval, value):
-        await self.wire.ask("resume", answers={approval["approval_id"]: value})
+    async def answer(self, approval, value, **more):
+        await self.wire.ask("resume", answers={approval["approval_id"]: value}, **more)
 
     def hold(self, point):
         """Return how often the point was passed before."""

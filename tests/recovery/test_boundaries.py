@@ -58,7 +58,7 @@ async def _cut(scene, point, graph, message, client, **fields):
     return run
 
 
-def _answering(scene, answer):
+def _answering(scene, answer, **more):
     """A client that gives every question the same answer, until the run ends."""
 
     async def client(run):
@@ -69,7 +69,7 @@ def _answering(scene, answer):
 
         while (asked := await run.until(due, "a question or the end")) is not True:
             answered += asked
-            await scene.answer(*asked, answer(*asked))
+            await scene.answer(*asked, answer(*asked), **more)
 
     return client
 
@@ -116,6 +116,17 @@ async def an_approved_payment(point, scene):
         assert cards(run) in ([("pay", "unknown")], [("pay", "done")])
         assert scene.count("paid") <= 1
     await scene.takes_another_turn()
+
+
+@scripts
+async def a_payment_approved_with_a_note(point, scene):
+    note = {"messages": [{"role": "user", "content": "Be quick."}]}
+    client = _answering(scene, lambda _: APPROVE, update=note)
+    run = await _cut(scene, point, "careful", "pay", client)
+    await scene.settled(run, run.snapshot["status"])
+    history = await scene.history()
+    assert history[:3] == ["pay", "Be quick.", "One moment."]
+    assert history.count("Be quick.") == 1
 
 
 @scripts

@@ -73,7 +73,7 @@ async def _checked(
     if checked and approval.decision is None:
         served = gateway.catalog.get(approval.graph)
         async with thread_state(served, head.thread.id, head.checkpoint_id, head.request) as state:
-            await state.check_update(checked, "update")
+            await state.check_answers_update(checked)
     return checked
 
 

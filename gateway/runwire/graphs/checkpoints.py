@@ -33,6 +33,7 @@ from langgraph.checkpoint.base import (
     DeltaChannelHistory,
     PendingWrite,
 )
+from langgraph.types import Overwrite
 
 from runwire.graphs import memory
 from runwire.graphs.persistence import Persistence
@@ -107,6 +108,11 @@ class TrailSaver(BaseCheckpointSaver[Any]):
         saved = saved._replace(pending_writes=self._with_updates(writes))
         self._trail.loaded(saved)
         return saved
+
+    async def updates(self, config: RunnableConfig) -> list[PendingWrite]:
+        """The updates that are attached to a checkpoint, as they were stored."""
+        saved = await self._patiently(lambda: self._find(config))
+        return _updates(saved.pending_writes or []) if saved else []
 
     async def aput(
         self,
@@ -200,13 +206,13 @@ class TrailSaver(BaseCheckpointSaver[Any]):
 
     def _with_updates(self, writes: list[PendingWrite]) -> list[PendingWrite]:
         """Present stored updates as LangGraph's own. Of two values for one key, the later wins."""
-        updates = sorted((w for w in writes if w[0].startswith(UPDATE_TASK)), key=lambda w: w[0])
+        updates = _updates(writes)
         if not updates:
             return writes
-        latest = {
-            channel if channel in self._single else position: (NULL_TASK_ID, channel, value)
-            for position, (_, channel, value) in enumerate(updates)
-        }
+        latest: dict[str | int, PendingWrite] = {}
+        for position, (_, channel, value) in enumerate(updates):
+            replaces = channel in self._single or isinstance(value, Overwrite)
+            latest[channel if replaces else position] = (NULL_TASK_ID, channel, value)
         return [*(w for w in writes if not w[0].startswith(UPDATE_TASK)), *latest.values()]
 
     async def _without_answers(
@@ -234,6 +240,10 @@ def finished_tasks(writes: Sequence[PendingWrite]) -> dict[str, list[tuple[str, 
         if channel not in _CONTROL and task_id != NULL_TASK_ID:
             finished.setdefault(task_id, []).append((channel, value))
     return finished
+
+
+def _updates(writes: Sequence[PendingWrite]) -> list[PendingWrite]:
+    return sorted((w for w in writes if w[0].startswith(UPDATE_TASK)), key=lambda w: w[0])
 
 
 def _address(config: RunnableConfig) -> RunnableConfig:

@@ -13,13 +13,14 @@ from langgraph.channels import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import END, START
 from langgraph.errors import InvalidUpdateError
-from langgraph.types import Send, StateSnapshot
+from langgraph.types import Overwrite, Send, StateSnapshot
 from pydantic import BaseModel, ValidationError
 
 from runwire.graphs import content, inputs
 from runwire.graphs.catalog import Served
-from runwire.graphs.checkpoints import UPDATE_TASK, Trail
+from runwire.graphs.checkpoints import UPDATE_TASK, Trail, TrailSaver
 from runwire.graphs.editing import Editor
+from runwire.graphs.pairing import check_pairing, paired
 from runwire.graphs.position import Level, locate
 from runwire.graphs.source import Graph
 from runwire.store.rows import Request
@@ -73,6 +74,11 @@ class ThreadState:
         """Try an update on a copy of the state. Stored unchecked, it could wedge the thread."""
         _try(self.graph, (await self.read()).values, inputs.revived(update), field)
 
+    async def check_answers_update(self, update: Mapping[str, Any]) -> None:
+        """As `check_update`, for one that goes in while the step that is due stays due."""
+        await self.check_update(update, "update")
+        check_pairing(self.graph, await self.read(), inputs.revived(update), "update", None)
+
     async def update(
         self,
         values: Mapping[str, Any] | None,
@@ -89,7 +95,11 @@ class ThreadState:
         at = self.at(level.ns, level.checkpoint_id if level.state.metadata is not None else None)
         editor = Editor(level.graph, self.graph.checkpointer, at)
         await editor.keep_progress()
-        _try(level.graph, (await editor.read()).values, values or {}, field)
+        if values:
+            state = await editor.read()
+            _try(level.graph, state.values, values, field)
+            check_pairing(level.graph, state, values, field, as_node)
+            values = paired(level.graph, state, values)
         try:
             await editor.apply(values, as_node)
         except Refusal:
@@ -152,6 +162,21 @@ async def store_update(
     """Attach an update to a checkpoint, to be applied before its step. One name is stored once."""
     assert isinstance(graph.checkpointer, BaseCheckpointSaver)
     await graph.checkpointer.aput_writes(checkpoint, list(update.items()), UPDATE_TASK + name)
+
+
+async def store_answers_update(
+    graph: Graph, checkpoint: RunnableConfig, name: str, update: Mapping[str, Any]
+) -> None:
+    """`store_update` for what came with an answer. Those of one checkpoint go in order of name."""
+    assert isinstance(graph.checkpointer, TrailSaver)
+    if "messages" in update:
+        stored = await graph.checkpointer.updates(checkpoint)
+        if any(task_id == UPDATE_TASK + name for task_id, _, _ in stored):
+            return
+        # A channel ignores what follows an `Overwrite` in one step, so that takes another.
+        whole = any(key == "messages" and isinstance(v, Overwrite) for _, key, v in stored)
+        update = paired(graph, await graph.aget_state(checkpoint), update, whole=whole)
+    await store_update(graph, checkpoint, name, update)
 
 
 def describe(state: StateSnapshot, *, live: bool) -> results.State:

@@ -29,7 +29,7 @@ from runwire.graphs.outcomes import (
 from runwire.graphs.position import Level, locate
 from runwire.graphs.repair import repair
 from runwire.graphs.source import Graph
-from runwire.graphs.state import store_update
+from runwire.graphs.state import store_answers_update
 from runwire.graphs.tasks import is_middleware, path
 from runwire.graphs.translator import MODES, Translator
 from runwire.store.rows import Approval, Leg, Request, Run
@@ -148,8 +148,8 @@ class Stretch:
             if approval.decision and approval.answer and "update" in approval.answer
             if approval.place["root_checkpoint_id"] == root.checkpoint_id
         ]
-        for name, update in due:
-            await store_update(graph, root.state.config, name, inputs.revived(update))
+        for name, update in sorted(due, key=lambda each: each[0]):
+            await store_answers_update(graph, root.state.config, name, inputs.revived(update))
         return bool(due)
 
     def _calls_under_way(self, levels: Sequence[Level]) -> list[ToolCall]:
