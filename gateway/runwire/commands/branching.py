@@ -32,7 +32,7 @@ from runwire_protocol.snapshot import MessageItem
 
 
 @dataclass(frozen=True)
-class _Branch:
+class Branch:
     """A run that is ready to be admitted."""
 
     thread_id: str
@@ -53,20 +53,20 @@ async def retry(gateway: Gateway, user: User, command: commands.Retry) -> Starte
         require_no_leg(runs.queue(sql, source.thread_id))
         return source, runs.request(sql, source), approvals.of_run(sql, source)
 
-    async def prepare() -> _Branch:
+    async def prepare() -> Branch:
         source, request, asked = await gateway.database.read(read)
         served = gateway.catalog.get(source.graph)
         request.pop("message", None)
         after = Placement(source.id, source.base_checkpoint_id, source.turn_run_id)
         if source.cut_checkpoint_id is None:  # It failed before its input was saved.
-            return _Branch(source.thread_id, request, after)
+            return Branch(source.thread_id, request, after)
         request.pop("input", None)
         async with thread_state(
             served, source.thread_id, source.cut_checkpoint_id, request
         ) as state:
             await rewind(state, asked)
         placement = replace(after, checkpoint_id=state.trail.head)
-        return _Branch(source.thread_id, {**request, "retry": True}, placement, state.trail.saved)
+        return Branch(source.thread_id, {**request, "retry": True}, placement, state.trail.saved)
 
     return await _branch(gateway, user, command, prepare)
 
@@ -78,7 +78,7 @@ async def fork(gateway: Gateway, user: User, command: commands.Fork) -> Started:
         turn = turn_of(sql, source)
         return turn, runs.request(sql, turn)
 
-    async def prepare() -> _Branch:
+    async def prepare() -> Branch:
         turn, request = await gateway.database.read(read)
         if not turn.placed or "input" not in request:
             raise Refusal("conflict", "This run never began a turn. Send its message with `start`.")
@@ -86,12 +86,24 @@ async def fork(gateway: Gateway, user: User, command: commands.Fork) -> Started:
         if command.message is not None:
             given = inputs.with_message(served, request["input"], command.message)
             request = with_input(request, served, user, given)
-        return _Branch(turn.thread_id, request, beside(turn))
+        return Branch(turn.thread_id, request, beside(turn))
 
     return await _branch(gateway, user, command, prepare)
 
 
 async def replay(gateway: Gateway, user: User, command: commands.Replay) -> Started:
+    return await _branch(gateway, user, command, partial(branch_at, gateway, user, command))
+
+
+async def branch_at(
+    gateway: Gateway,
+    user: User,
+    command: commands.Replay,
+    *,
+    field: str = "update",
+    executes: bool = True,
+) -> Branch:
+    """Write a branch's first checkpoints, and find its place in the transcript."""
     edits = command.update is not None or command.as_node is not None
 
     def read(sql: Connection) -> tuple[Thread, Run | None, Request | None, list[MessageItem]]:
@@ -108,32 +120,45 @@ async def replay(gateway: Gateway, user: User, command: commands.Replay) -> Star
         _require_unguarded(gateway, user, source, passed)
         return thread, source, runs.request(sql, source), log.snapshot(sql, source)["messages"]
 
-    async def prepare() -> _Branch:
-        thread, source, earlier, said = await gateway.database.read(read)
-        update = await checked_update(gateway, user, thread, command.update) if edits else None
-        request = _without_input(earlier, user)
-        served = gateway.catalog.get(thread.graph)
-        async with thread_state(served, thread.id, command.checkpoint_id, request) as state:
-            past = await state.read_past(command.checkpoint_id)
-            if past is None:
-                raise Refusal("not_found", "The checkpointer no longer has this checkpoint.")
-            await state.branch()
-            if edits:
-                await state.update(update, "update", command.as_node)
-        placement = Placement(None, state.trail.head)
-        if source is not None:
-            # From a run's very end, this follows it. From within, it is that turn over again.
-            follows = source.ended_at is not None and source.checkpoint_id == command.checkpoint_id
-            parent = source.id if follows else source.parent_run_id
-            placement = Placement(parent, state.trail.head, source.turn_run_id)
-            if follows:
-                request.pop("message", None)
-                said = []
-        in_state = {message["id"] for message in outline(past.values)}
-        carried = [m for m in said if "node" in m and m["message_id"] in in_state]
-        return _Branch(thread.id, request, placement, state.trail.saved, carried, update)
+    thread, source, earlier, said = await gateway.database.read(read)
+    update = await checked_update(gateway, user, thread, command.update, field) if edits else None
+    request = _without_input(earlier, user)
+    served = gateway.catalog.get(thread.graph)
+    async with thread_state(served, thread.id, command.checkpoint_id, request) as state:
+        past = await state.read_past(command.checkpoint_id)
+        if past is None:
+            raise Refusal("not_found", "The checkpointer no longer has this checkpoint.")
+        await state.branch()
+        # Unlike `past`, the copy lacks an update that came with an answer at this checkpoint.
+        in_state = {message["id"] for message in outline((await state.read()).values)}
+        if edits:
+            await state.update(update, field, command.as_node)
+    placement = Placement(None, state.trail.head)
+    if source is not None:
+        # From a run's very end, this follows it. From within, it is that turn over again.
+        follows = source.ended_at is not None and source.checkpoint_id == command.checkpoint_id
+        parent = source.id if follows else source.parent_run_id
+        placement = Placement(parent, state.trail.head, source.turn_run_id)
+        input_dropped = not executes and past.next == ("__start__",)
+        if follows or input_dropped:
+            request.pop("message", None)
+            said = []
+    carried = [m for m in said if "node" in m and m["message_id"] in in_state]
+    return Branch(thread.id, request, placement, state.trail.saved, carried, update)
 
-    return await _branch(gateway, user, command, prepare)
+
+def admit_branch(change: Change, admission: Admission, thread: Thread, branch: Branch) -> Run:
+    """Make the branch's run the thread's head, in place of any that waits."""
+    queue = change.queue(thread)
+    admission.supersede(change, queue)
+    request: Request = {**branch.request, "caller": admission.caller}
+    run = admission.admit(change, thread, request, queue, branch.placement)
+    refs = [CheckpointRef(thread.id, each, run.id) for each in branch.new_checkpoints]
+    checkpoints.add(change.sql, refs)
+    for message in branch.carried:
+        change.log(run, "message", {k: v for k, v in message.items() if k in _CARRIED_FIELDS})
+    show_update(change, run, branch.update)
+    return run
 
 
 def _require_unretried(sql: Connection, gateway: Gateway, user: User, failed: Run) -> None:
@@ -180,25 +205,16 @@ async def _branch(
     gateway: Gateway,
     user: User,
     command: commands.Retry | commands.Fork | commands.Replay,
-    prepare: Callable[[], Awaitable[_Branch]],
+    prepare: Callable[[], Awaitable[Branch]],
 ) -> Started:
     admission = Admission(gateway, user, command)
 
-    def admit(branch: _Branch, change: Change) -> Started:
+    def admit(branch: Branch, change: Change) -> Started:
         thread = permissions.own(user, change.thread(branch.thread_id), "thread")
-        queue = change.queue(thread)
-        require_no_leg(queue)
+        require_no_leg(change.queue(thread))
         if isinstance(command, commands.Retry) and (failed := change.run(command.from_run_id)):
             _require_unretried(change.sql, gateway, user, failed)  # Again, now under the lock.
-        admission.supersede(change, queue)
-        request: Request = {**branch.request, "caller": admission.caller}
-        run = admission.admit(change, thread, request, queue, branch.placement)
-        refs = [CheckpointRef(thread.id, each, run.id) for each in branch.new_checkpoints]
-        checkpoints.add(change.sql, refs)
-        for message in branch.carried:
-            change.log(run, "message", {k: v for k, v in message.items() if k in _CARRIED_FIELDS})
-        show_update(change, run, branch.update)
-        return started(run)
+        return started(admit_branch(change, admission, thread, branch))
 
     async def attempt() -> Started:
         # Preparing writes checkpoints, which a repeat of the command must not do.

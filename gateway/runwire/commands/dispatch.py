@@ -10,12 +10,12 @@ from runwire.access.identity import User
 from runwire.commands import (
     answering,
     branching,
+    editing,
     history,
     listing,
     reading,
     starting,
     stopping,
-    updates,
 )
 from runwire.commands.gateway import Gateway
 from runwire_protocol import Refusal, commands, results
@@ -35,7 +35,7 @@ _HANDLERS: Mapping[type[commands.Command], Callable[[Gateway, User, Any], Awaita
     commands.Retry: branching.retry,
     commands.Fork: branching.fork,
     commands.Replay: branching.replay,
-    commands.UpdateState: updates.update_state,
+    commands.UpdateState: editing.update_state,
     commands.DeleteThread: stopping.delete_thread,
     commands.GetRun: reading.get_run,
     commands.GetThread: reading.get_thread,

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from runwire.access import permissions
 from runwire.access.identity import User
-from runwire.commands import invoking, stopping, threads, updates
+from runwire.commands import editing, invoking, stopping, threads
 from runwire.commands.gateway import Gateway
 from runwire.commands.heads import Head, read_head
 from runwire.commands.starting import graph_of
@@ -75,7 +75,7 @@ async def _launch(
         )
     if steering.update and waiting:
         edit = commands.UpdateState(thread_id=thread_id, values=steering.update)
-        await updates.update_state(gateway, user, edit)
+        await editing.update_state(gateway, user, edit)
         return await legs.last(gateway, waiting.run)
     start = _start(graph, body, {} if given is None else given)
     call = invoking.Invocation(thread_id, start, at, body.config.recursion_limit)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from runwire.commands.updates import update_state
+from runwire.commands.editing import update_state
 from runwire.compat import bodies
 from runwire.compat.endpoints.routing import Call, Routes
 from runwire.compat.shapes import checkpoint_of, state_of
