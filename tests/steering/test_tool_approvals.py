@@ -3,10 +3,12 @@
 import asyncio
 
 import pytest
+from langchain.tools import ToolRuntime, tool
+from pydantic import BaseModel
 
 from tests.steering.graphs import EMAIL, LOOKUP, REFUND, nested
 from tests.steering.moves import APPROVE, REJECT, cards, decisions, edit, paused, said
-from tests.support.model import ScriptedModel
+from tests.support.model import Call, ScriptedModel
 from tests.support.turns import settled
 
 RESPOND = {"type": "respond", "message": "I paid it by hand."}
@@ -101,6 +103,34 @@ async def test_an_edit_of_one_call_is_checked_against_the_tools_arguments(wired,
     _, asked = await paused(wire)
     nack = await wire.refused("resume", answers=decisions(asked, refund=edit("refund", amount="x")))
     assert list(nack["fields"]) == ["edited_action.args.amount"]
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+async def test_an_edit_in_a_batch_is_checked_against_its_own_tools_arguments(wired, shop, depth):
+    class Line(BaseModel):
+        count: int
+
+    @tool
+    def order(lines: list[Line], runtime: ToolRuntime):
+        """Buy things."""
+        shop.done.append(("order", lines[0].count))
+
+    shop.tools.append(order)
+    model = ScriptedModel([REFUND, Call("order", {"lines": []})], "Done.")
+    wire = await wired(nested(shop.agent(model, "batched", order=True), depth))
+    run, asked = await paused(wire)
+
+    bad = {"refund": edit("refund", amount="lots"), "order": edit("order", lines=[{}])}
+    nack = await wire.refused("resume", answers=decisions(asked, **bad))
+
+    assert (nack["code"], list(nack["fields"])) == (
+        "invalid_answer",
+        ["decisions.0.edited_action.args.amount", "decisions.1.edited_action.args.lines.0.count"],
+    )
+    good = {"refund": edit("refund", amount=3), "order": edit("order", lines=[{"count": 2}])}
+    await wire.ask("resume", answers=decisions(asked, **good))
+    await settled(wire, run)
+    assert sorted(shop.done) == [("order", 2), ("refund", 3)]
 
 
 async def test_of_answers_sent_together_all_are_taken_or_none(wired, shop):

@@ -15,6 +15,7 @@ from langgraph.types import Interrupt, PregelTask, StateSnapshot
 from pydantic import TypeAdapter, ValidationError
 
 from runwire.access.policy import NodePolicy, Policy
+from runwire.graphs.arguments import arguments_schema
 from runwire.graphs.position import Level
 from runwire.graphs.source import Graph
 from runwire.graphs.tasks import is_middleware, path
@@ -135,6 +136,7 @@ def _from_interrupt(
             actions, configs
         ):
             kind, calls = "tools", list(_reviewed(actions, level.calls))
+            _add_schemas(level.graph, actions, configs)
         case {"type": "tool_approval", "tool_call_id": str(id_), "name": str(name), "args": dict()}:
             kind, calls = "tools", [ToolCall(id=id_, name=name, args=value["args"])]
             value["allowed_decisions"] = _allowed_decisions(schema)
@@ -217,6 +219,16 @@ def _is_review(actions: Sequence[Any], configs: Sequence[Any]) -> bool:
         and all(isinstance(each, dict) and isinstance(each.get("name"), str) for each in actions)
         and all(isinstance(each, dict) and "allowed_decisions" in each for each in configs)
     )
+
+
+def _add_schemas(
+    graph: Graph, actions: Sequence[Mapping[str, Any]], configs: Sequence[dict[str, Any]]
+) -> None:
+    """The batched middleware does not say what arguments an edit may give."""
+    for action, config in zip(actions, configs, strict=True):
+        wanted = "edit" in config["allowed_decisions"] and "args_schema" not in config
+        if wanted and (schema := arguments_schema(graph, action["name"])):
+            config["args_schema"] = schema
 
 
 def _reviewed(actions: Sequence[Mapping[str, Any]], due: Sequence[ToolCall]) -> Iterator[ToolCall]:
