@@ -7,8 +7,8 @@ from runwire import NodePolicy, Policy, ToolPolicy, User
 from runwire.cli.config import load_settings
 from runwire.demo import GRAPHS, POLICIES
 from runwire.startup import StartupError
-from tests.steering.graphs import EMAIL, REFUND, Notes, asks, nested, notes, steps
-from tests.steering.moves import APPROVE, answer, cards, decisions, noted, paused
+from tests.steering.graphs import EMAIL, LOOKUP, REFUND, Notes, asks, nested, notes, steps
+from tests.steering.moves import APPROVE, answer, cards, decisions, noted, paused, said
 from tests.support.graphs import chain, chat_node
 from tests.support.model import ScriptedModel, Think
 from tests.support.turns import answers, settled, turn
@@ -111,6 +111,19 @@ async def test_a_safe_tool_that_is_stopped_is_cancelled_and_not_unknown(wired, s
     await wire.ask("cancel", run_id=run.id)
     await settled(wire, run, "cancelled")
     assert cards(run) == {"refund": "unknown", "email": "cancelled"}
+
+
+async def test_the_model_is_told_that_a_stopped_safe_tool_may_have_taken_effect(wired, shop):
+    gate = shop.gates["lookup"] = Gate()
+    policy = Policy(tools={name: ToolPolicy(safe=True) for name in ("lookup", "email")})
+    wire = await wired(shop.agent(ScriptedModel([LOOKUP, EMAIL]), "per_call"), policy)
+    run = await wire.start(message="Hi")
+    await gate.reached()
+    await wire.ask("cancel", run_id=run.id)
+    await settled(wire, run, "cancelled")
+    (_, cut), (_, unapproved) = (await said(wire, run))[-2:]
+    assert "unknown whether the call took effect, but it is safe to repeat" in cut
+    assert "was not carried out" in unapproved
 
 
 async def test_the_recursion_limit_ends_a_loop_and_frees_the_thread(wired):

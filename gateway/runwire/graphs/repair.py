@@ -15,6 +15,10 @@ from runwire.graphs.state import store_update
 from runwire.graphs.translator import Translator
 
 _NOT_RUN = "The run was stopped, and this call was not carried out."
+_CUT_BUT_SAFE = (
+    "The run was stopped during this call. It is unknown whether the call took effect, "
+    "but it is safe to repeat."
+)
 _TOLD = {
     "unknown": (
         "The run was stopped during this call. It is unknown whether the call took effect, "
@@ -67,7 +71,8 @@ async def _conclude(
 
 def _result(call: ToolCall, shown: Translator) -> ToolMessage:
     call_id = str(call["id"])
-    told = _TOLD.get(shown.tools.status(call_id) or "", _NOT_RUN)
+    otherwise = _CUT_BUT_SAFE if call_id in shown.tools.cut else _NOT_RUN
+    told = _TOLD.get(shown.tools.status(call_id) or "", otherwise)
     result = ToolMessage(told, tool_call_id=call_id, name=call["name"], status="error")
     return shown.tools.results.get(call_id, result)
 

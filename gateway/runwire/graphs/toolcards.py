@@ -25,6 +25,8 @@ class ToolCards:
     ) -> None:
         self.results: dict[str, ToolMessage] = {}
         """Results that the state may not have yet, because their node is still running."""
+        self.cut: set[str] = set()
+        """The calls that may have been running when the run ended."""
         self._emit = emit
         self._policy = policy
         self._rejected = rejected
@@ -107,6 +109,7 @@ class ToolCards:
     def close(self, unsure: Iterable[str] = ()) -> None:
         """The run ends. `unsure` are calls that may have begun, though the log does not say so."""
         begun = [*unsure, *(each for each in self._open() if self.status(each) == "running")]
+        self.cut.update(begun)
         for call_id in begun:
             if self.status(call_id) in (None, *_OPEN):
                 safe = self._policy.tool(self._name(call_id)).safe
