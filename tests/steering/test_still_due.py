@@ -1,4 +1,4 @@
-"""An edit that speaks for no node leaves due what was due."""
+"""An edit that names no node loses nothing that was due."""
 
 import pytest
 from langgraph.graph import START, StateGraph
@@ -99,13 +99,22 @@ async def test_the_sends_of_an_edge_follow_the_edit_and_those_of_a_goto_stay(wir
     assert [topic for _, topic in await noted(wire, run)] == ["owls", "dogs", "hogs", "frogs"]
 
 
-@pytest.mark.parametrize(("as_node", "ran"), [(None, "cats"), ("route", "dogs")])
-async def test_an_edge_chooses_again_only_for_an_edit_in_its_nodes_name(wired, as_node, ran):
-    wire = await wired(routed(notes("cats"), notes("dogs"), edge=lambda state: state["topic"]))
+@pytest.mark.parametrize(
+    ("goto", "as_node", "ran"),
+    [
+        ((), None, ["dogs"]),
+        ((), "route", ["dogs"]),
+        ("owls", None, ["cats", "owls"]),
+        ("owls", "route", ["dogs"]),
+    ],
+)
+async def test_an_edge_chooses_again_unless_that_would_lose_a_goto(wired, goto, as_node, ran):
+    nodes = map(notes, ["cats", "dogs", "owls"])
+    wire = await wired(routed(*nodes, goto=goto, edge=lambda state: state["topic"]))
     run, _ = await paused(wire, input={"topic": "cats"}, interrupt_before=["cats", "dogs"])
     await wire.ask("update_state", thread_id=run.thread_id, values=DOGS, as_node=as_node)
     await answer_all(wire, run)
-    assert await noted(wire, run) == [ran]
+    assert await noted(wire, run) == ran
 
 
 async def test_what_parallel_nodes_led_to_stays_due_and_still_joins(wired):

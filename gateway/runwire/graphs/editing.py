@@ -1,11 +1,12 @@
 """Writing a checkpoint that holds a person's edit.
 
 LangGraph's own update speaks for a node, and works out what is due from that node's edges. That
-loses whatever a `Command(goto=...)` or another node had made due. So an edit that speaks for no
-node goes in as *input*, which passes through the reducers and ends no step.
+loses whatever a `Command(goto=...)` or another node had made due. Where it would, an edit that
+names no node goes in as *input*, which passes through the reducers and ends no step.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from typing import Any
 
@@ -25,6 +26,7 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
     DeltaChannelHistory,
 )
+from langgraph.constants import START
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import PregelTask, Send, StateSnapshot
 
@@ -63,7 +65,8 @@ class Editor:
                 await self._write({channel: value}, INPUT)
 
     async def apply(self, values: _Values | None, as_node: str | None) -> None:
-        """Apply `values`. Without `as_node`, what was due stays due."""
+        """Apply `values`. Without `as_node`, nothing that was due is lost."""
+        as_node = as_node or await self._sole_router()
         if as_node or not self.checkpoint_id or not isinstance(self._graph, CompiledStateGraph):
             await self._write(values, as_node)
             return
@@ -73,6 +76,17 @@ class Editor:
             if task_id := next((id_ for id_, same in due.items() if same == work), None):
                 del due[task_id]
                 await self._saver.aput_writes(self._through(self._saver), writes, task_id)
+
+    async def _sole_router(self) -> str | None:
+        """The node whose conditional edges alone chose what is due, and so may choose again."""
+        if self._finished or not isinstance(self._graph, CompiledStateGraph):
+            return None
+        due = _triggers(await self._channels())
+        if due and not await self._sends() and len(routers := await self._routers()) == 1:
+            with suppress(Exception):  # Then this state is not one that the edge has routed.
+                if routers != [START] and _triggers(await self._rehearse(None, routers[0])) == due:
+                    return routers[0]
+        return None
 
     async def _resent(self, values: _Values | None) -> dict[str, Any]:
         """Writes that make an edge's `Send`s again, since each holds a copy of the old state."""
@@ -87,7 +101,7 @@ class Editor:
             if len(sends) > len(others) == len(sends) - len(before.get(TASKS, ())):
                 after = await self._rehearse(values, node)
                 sends = [*others, *after.get(TASKS, ())]
-                triggers |= {k: None for k in after.keys() - before if k.startswith("branch:to:")}
+                triggers |= dict.fromkeys(_triggers(after) - _triggers(before))
         return {TASKS: sends, **triggers}
 
     async def _routers(self) -> list[str]:
@@ -104,9 +118,12 @@ class Editor:
                 break
         return sorted(name for name in names if self._graph.builder.branches.get(name))
 
-    async def _sends(self) -> list[Send]:
+    async def _channels(self) -> _Values:
         saved = await self._saver.aget_tuple(self._through(self._saver))
-        return list(saved.checkpoint["channel_values"].get(TASKS, ())) if saved else []
+        return saved.checkpoint["channel_values"] if saved else {}
+
+    async def _sends(self) -> list[Send]:
+        return list((await self._channels()).get(TASKS, ()))
 
     async def _due(self) -> dict[str, object]:
         """What each task is to do. A task's id changes with the checkpoint, and this doesn't."""
@@ -183,6 +200,10 @@ class _Rehearsal(_Edit):
     ) -> RunnableConfig:
         self.channels = checkpoint["channel_values"]
         return config
+
+
+def _triggers(channels: _Values) -> set[str]:
+    return {name for name in channels if name.startswith("branch:to:")}
 
 
 def _parcel(send: Send) -> object:
