@@ -52,6 +52,23 @@ async def test_a_conversation_replays_as_it_was_or_with_its_last_message_edited(
     assert [message.text for message in model.histories[-1]] == ["Bye"]
 
 
+async def test_a_failed_run_is_shown_as_failed_and_an_input_without_the_last_answer(
+    serve, open_console
+):
+    model = ScriptedModel("It has **shipped**.", OSError())
+    console = await open_console((await serve({"chat": chat_graph(model)})).url)
+    for status in ("completed", "failed"):
+        await console.say("Hi")
+        await console.reaches(status)
+
+    await console.go("History")
+
+    failed, completed = (console.page.locator(".history-run").nth(index) for index in (0, 1))
+    await expect(failed).to_contain_text(re.compile("Failed.*Repaired after the failure"))
+    await expect(failed).not_to_contain_text("shipped")
+    await expect(completed).to_contain_text(re.compile("Completed.*It has shipped"))
+
+
 async def test_a_runs_events_are_listed_from_the_first(serve, open_console, open_wire):
     server = await serve({"chat": chat_graph(ScriptedModel(echo))})
     run = await (await open_wire(server)).start(message="Hi", modes=["values"])

@@ -47,7 +47,7 @@ async def test_support_refunds_what_the_form_says(wire, form, reply):
     run = await wire.start(message="Refund order A1001")
     approval = await answer(wire, run, **form)
     assert (approval["kind"], approval["value"]["form_type"]) == ("form", "refund")
-    assert (approval["action"], approval["target"]) == ("Refund", "Order A***")
+    assert (approval["action"], approval["target"]) == ("Refund", "Order A1001")
     assert (await run.completed())["answer"].startswith(reply)
 
 

@@ -58,11 +58,12 @@ async def test_a_run_cut_mid_answer_continues_and_so_does_its_queue(serve, conne
 async def test_a_thread_whose_graph_is_no_longer_served_can_be_read_and_freed(serve, open_wire):
     server = await serve({"old": chain(("ask", lambda state: interrupt("Well?")))})
     waiting = await (await open_wire(server)).start(message="Hi", thread_id="t")
-    await waiting.waiting()
+    [asked] = await waiting.waiting()
 
     await server.restart({"new": chat_graph(ScriptedModel("Hello."))})
     wire = await open_wire(server)
     run = await wire.subscribe(waiting.id, after=0)
+    assert "old" in (await wire.refused("resume", answers={asked["approval_id"]: 1}))["message"]
     await wire.ask("cancel", run_id=run.id)
     await settled(wire, run, "cancelled")
 

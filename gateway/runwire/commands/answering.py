@@ -34,6 +34,8 @@ async def resume(gateway: Gateway, user: User, command: commands.Resume) -> Reco
         return named[0]
 
     first = await gateway.database.read(find)
+    if first.decision is None and not gateway.database.shared:
+        gateway.catalog.get(first.graph)  # Refuses if it is not served, as no other node can.
     update = await _checked(gateway, user, first, command.update) if command.update else None
 
     def decide(change: Change) -> Recorded:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -121,12 +122,17 @@ def script(messages: Sequence[BaseMessage]) -> AIMessage:
     )
 
 
+def excuse(error: Exception, request: object) -> str:
+    """The model repeats what it is told, so it learns that the tool failed, and the log why."""
+    logging.getLogger(__name__).warning("tool_failed", exc_info=error)
+    return "The order system did not answer."
+
+
 graph = create_agent(
     chat_model(script),
     [lookup_order, refund_order],
     system_prompt=f"You are the support agent of an outdoor shop. Be brief.\n\n{RETURNS}",
-    # The model repeats what it is told, so it learns that the tool failed and not why.
-    middleware=[ToolErrorMiddleware(lambda error, request: "The order system did not answer.")],
+    middleware=[ToolErrorMiddleware(excuse)],
 )
 
 policy = Policy(
@@ -140,7 +146,7 @@ policy = Policy(
             summary="Refunding order {order_id:mask}",
             failure="The refund did not go through",
             action="Refund",
-            target="Order {order_id:mask}",
+            target="Order {order_id}",
             reversible=False,
         ),
     }

@@ -8,6 +8,11 @@ export function shortId(id: string): string {
   return id.slice(-8);
 }
 
+/** Drops the commonest of Markdown's marks, which are only noise in one line of plain text. */
+export function unmarked(text: string): string {
+  return text.replace(/(?<=\s|^)\*\*(?=\w)|(?<=\w)\*\*(?!\*)|`|^#+ /gm, "");
+}
+
 export function count(amount: number, noun: string): string {
   return `${amount} ${noun}${amount === 1 ? "" : "s"}`;
 }

@@ -16,7 +16,7 @@ export function Stakes({ approval }: { approval: Approval }) {
 }
 
 function Reversible({ reversible }: { reversible: boolean | undefined }) {
-  if (reversible === undefined) return <span className="muted">Not stated</span>;
+  if (reversible === undefined) return "Not known";
   return reversible ? "Yes" : <strong className="warning">No</strong>;
 }
 

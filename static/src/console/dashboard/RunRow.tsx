@@ -4,7 +4,7 @@ import { useClient, useRun } from "runwire/react";
 import { titleOf } from "../approvals/question";
 import { progressWords } from "../chat/Activity";
 import { askedIn } from "../chat/asked";
-import { shortId } from "../format";
+import { shortId, unmarked } from "../format";
 import { StatusBadge } from "../parts/Badge";
 import { Refused } from "../parts/Refused";
 import { Time } from "../parts/Time";
@@ -13,8 +13,6 @@ import { href } from "../route";
 import { useAction } from "../use-action";
 
 const PREVIEW_LENGTH = 160;
-/** The commonest of Markdown's marks, which are only noise in one line of plain text. */
-const MARKUP = /(?<=\s|^)\*\*(?=\w)|(?<=\w)\*\*(?!\*)|`|^#+ /gm;
 
 export const RunRow = memo(function RunRow({ run }: { run: Protocol.RunSummary }) {
   const client = useClient();
@@ -64,7 +62,7 @@ function Preview({ run }: { run: Protocol.RunSummary }) {
         {(snapshot && askedIn(snapshot)?.slice(0, PREVIEW_LENGTH)) || `Run ${shortId(run.run_id)}`}
       </a>
       <p className={`run-preview ${streaming ? "streaming" : ""}`}>
-        <span>{excerpt.replace(MARKUP, "")}</span>
+        <span>{unmarked(excerpt)}</span>
       </p>
     </>
   );

@@ -1,7 +1,7 @@
 import { useCallback } from "react";
-import type { Protocol } from "runwire";
+import type { Protocol, RunStatus } from "runwire";
 import { useClient } from "runwire/react";
-import { isRecord } from "../format";
+import { isRecord, unmarked } from "../format";
 import { Facts, Json } from "../parts/Details";
 import { Disclosure } from "../parts/Disclosure";
 import { Refused } from "../parts/Refused";
@@ -15,17 +15,21 @@ interface Props {
   threadId: string;
   owner: string | undefined;
   checkpoint: Protocol.Checkpoint;
+  /** Of the run that made it. */
+  status: RunStatus | undefined;
 }
 
 export function CheckpointView(props: Props) {
   const { checkpoint_id, parent_checkpoint_id, created_at, step, source, last_message } =
     props.checkpoint;
   const { readState } = usePermissions(props.owner);
+  // An input's checkpoint holds the state from before that input.
+  const said = source === "input" ? "" : textOf(last_message?.content);
   const summary = (
     <>
       <span className="checkpoint-words">
-        <strong>{titleOf(props.checkpoint)}</strong>
-        <span className="muted">{textOf(last_message?.content).slice(0, EXCERPT_LENGTH)}</span>
+        <strong>{titleOf(props.checkpoint, props.status)}</strong>
+        <span className="muted">{unmarked(said.slice(0, EXCERPT_LENGTH))}</span>
       </span>
       <small>
         Step {step} · <time dateTime={created_at}>{new Date(created_at).toLocaleTimeString()}</time>
@@ -77,8 +81,12 @@ function State({ threadId, owner, checkpoint: { checkpoint_id } }: Props) {
   );
 }
 
-function titleOf({ source, next }: Protocol.Checkpoint): string {
+function titleOf({ source, next }: Protocol.Checkpoint, status: RunStatus | undefined): string {
   if (source === "input") return "Input received";
+  if (source === "update" && next.length === 0) {
+    if (status === "failed") return "Repaired after the failure";
+    if (status === "cancelled") return "Repaired after the stop";
+  }
   const place = next.length > 0 ? `Before ${[...new Set(next)].join(", ")}` : "Finished";
   return source === "update" ? `${place}, edited` : place;
 }

@@ -1,9 +1,10 @@
 import "./history.css";
 
 import { useCallback, useState } from "react";
-import type { Protocol } from "runwire";
+import type { Protocol, RunStatus } from "runwire";
 import { useClient, useWatch } from "runwire/react";
 import { count, shortId } from "../format";
+import { StatusBadge } from "../parts/Badge";
 import { Refused } from "../parts/Refused";
 import { readPages, useQuery } from "../use-query";
 import { CheckpointView } from "./CheckpointView";
@@ -28,6 +29,18 @@ export function History({ threadId, owner }: { threadId: string; owner: string |
     [client, threadId, pages],
   );
   const { data, refusal } = useQuery(read, runs);
+  // A run has several checkpoints, so as many pages of runs cover those that are shown.
+  const listing = useQuery(
+    useCallback(
+      () =>
+        readPages(pages, (cursor) =>
+          client.command("list_runs", { thread_id: threadId, limit: PAGE, cursor }),
+        ),
+      [client, threadId, pages],
+    ),
+    runs,
+  );
+  const statuses = new Map(listing.data?.items.map((run) => [run.run_id, run.status]));
 
   return (
     <div className="scroller">
@@ -36,7 +49,7 @@ export function History({ threadId, owner }: { threadId: string; owner: string |
         {data?.items.length === 0 && (
           <p className="placeholder">This thread has no checkpoints yet.</p>
         )}
-        {byRun(data?.items ?? []).map(({ runId, checkpoints }) => (
+        {byRun(data?.items ?? [], statuses).map(({ runId, status, checkpoints }) => (
           <div key={checkpoints.at(-1)?.checkpoint_id} className="history-run">
             <div className="section-bar">
               <h2>
@@ -48,6 +61,7 @@ export function History({ threadId, owner }: { threadId: string; owner: string |
                   "Outside any run"
                 )}
               </h2>
+              {status && <StatusBadge status={status} />}
               <p className="muted">{count(checkpoints.length, "checkpoint")}</p>
             </div>
             <ol className="timeline">
@@ -57,6 +71,7 @@ export function History({ threadId, owner }: { threadId: string; owner: string |
                   threadId={threadId}
                   owner={owner}
                   checkpoint={checkpoint}
+                  status={status}
                 />
               ))}
             </ol>
@@ -74,12 +89,12 @@ export function History({ threadId, owner }: { threadId: string; owner: string |
 }
 
 /** Gathers neighbouring checkpoints of one run. */
-function byRun(checkpoints: Protocol.Checkpoint[]) {
+function byRun(checkpoints: Protocol.Checkpoint[], statuses: Map<string, RunStatus>) {
   const groups: { runId: string | null; checkpoints: Protocol.Checkpoint[] }[] = [];
   for (const checkpoint of checkpoints) {
     const last = groups.at(-1);
     if (last?.runId === checkpoint.run_id) last.checkpoints.push(checkpoint);
     else groups.push({ runId: checkpoint.run_id, checkpoints: [checkpoint] });
   }
-  return groups;
+  return groups.map((group) => ({ ...group, status: statuses.get(group.runId ?? "") }));
 }
