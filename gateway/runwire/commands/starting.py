@@ -99,7 +99,9 @@ def make_way(
         return None
     if if_busy == "reject":
         raise Refusal("thread_busy", f"This thread has an unfinished run, {queue[0].id}.")
+    # A run that an earlier message has already cut keeps the place which that message gave it.
+    cut = next((run for run in queue if run.status != "cancelling"), queue[0])
     admission.supersede(change, queue)
-    if if_busy == "rollback" and queue[0].placed:
-        return beside(turn_of(change.sql, queue[0]))
+    if if_busy == "rollback" and cut.placed:
+        return beside(turn_of(change.sql, cut))
     return None

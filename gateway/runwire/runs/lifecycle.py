@@ -180,8 +180,10 @@ def end(change: Change, run: Run, event: str, data: Mapping[str, Any]) -> None:
     change.end(run, event, data)
     if len(front) > 1:
         following = next(iter(change.queue(change.thread_of(run))), None)
-        if following and following.status == "queued" and not legs.get(change.sql, following):
-            legs.add(change.sql, Leg(following.key, change.now))
+        if following and following.status != "waiting" and not legs.get(change.sql, following):
+            # One that already had its place may have been cancelled before its turn came.
+            repair = following.status == "cancelling"
+            legs.add(change.sql, Leg(following.key, change.now, repair=repair))
             change.touch(following)
 
 
