@@ -1,4 +1,4 @@
-"""Python values as strict JSON, and JSON from clients as Python values."""
+"""Python values as strict JSON."""
 
 import base64
 import dataclasses
@@ -16,8 +16,6 @@ from uuid import UUID
 
 import orjson
 from pydantic import BaseModel
-
-from runwire_protocol import Refusal
 
 _MAX_DEPTH = 220  # orjson stops at 255, and an envelope or a snapshot adds a few levels.
 _MAX_SAFE_INTEGER = 2**53
@@ -90,26 +88,3 @@ def timestamp(seconds: float) -> str:
 def digest(value: object) -> str:
     """A fingerprint of JSON data, whatever the order of its keys."""
     return sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
-
-
-def parse(body: bytes | str) -> Any:
-    """Parse a client's JSON, or raise `invalid`."""
-    try:
-        return orjson.loads(body)
-    except orjson.JSONDecodeError as error:
-        raise Refusal("invalid", f"This is not valid JSON: {error}.") from None
-
-
-def within_depth(value: Any, max_depth: int) -> Any:
-    """Return parsed JSON, or raise `invalid` if it is nested too deep."""
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(max_depth):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
-            return value
-    raise Refusal("invalid", f"The JSON is nested more than {max_depth} deep.")

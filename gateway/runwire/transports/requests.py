@@ -6,11 +6,11 @@ import orjson
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
-from runwire import values
 from runwire.access.identity import User
 from runwire.commands import credentials
 from runwire.commands.dispatch import as_refusal
 from runwire.commands.gateway import Gateway
+from runwire.transports import parsing
 from runwire_protocol import Refusal
 from runwire_protocol.errors import HTTP_STATUS
 
@@ -51,7 +51,7 @@ async def body(request: web.Request, user: User) -> Any:
             await quotas.pace(user, request.protocol, len(piece))
     except web.RequestPayloadError:
         raise Refusal("invalid", "The body is not encoded as its headers say.") from None
-    return values.within_depth(values.parse(bytes(read) or b"{}"), settings.max_command_depth)
+    return parsing.within_depth(parsing.parse(bytes(read) or b"{}"), settings.max_command_depth)
 
 
 async def body_object(request: web.Request, user: User) -> dict[str, Any]:

@@ -7,16 +7,16 @@ from itertools import count
 from typing import Any
 
 import orjson
-from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
+from aiohttp import WSCloseCode, WSMsgType, web
 
-from runwire import values
-from runwire.commands.dispatch import as_refusal, command_id
+from runwire.commands.dispatch import as_refusal
 from runwire.compat import bodies
 from runwire.compat.bodies import Unsupported
 from runwire.compat.endpoints.events import EVENTS, do, subscribe
 from runwire.compat.endpoints.routing import BEARER_PROTOCOL, Call, Routes
 from runwire.compat.endpoints.streaming import feed, items
 from runwire.transports.connection import Connection
+from runwire.transports.sockets import CommandId, Socket
 from runwire_protocol import Refusal
 
 routes = Routes()
@@ -32,75 +32,44 @@ _ERRORS = {
 
 @routes.on("GET", EVENTS)
 async def _socket(call: Call) -> web.WebSocketResponse:
-    settings = call.gateway.settings
-    socket = web.WebSocketResponse(
-        protocols=[BEARER_PROTOCOL],
-        compress=False,
-        max_msg_size=settings.max_command_bytes + 1,
-        heartbeat=settings.stall_timeout,
-    )
     with Connection(call.request, "websocket", 0) as connection:
         connection.admit(call.user)
-        await socket.prepare(call.request)
-        await _Socket(call, socket, connection).run()
-    return socket
+        return await _Socket(call, connection).serve(call.request)
 
 
-class _Socket:
-    """Does a socket's commands in order, and owns a task for each of its subscriptions."""
+class _Socket(Socket):
+    """Owns a task for each of its subscriptions."""
 
-    def __init__(self, call: Call, socket: web.WebSocketResponse, connection: Connection) -> None:
+    def __init__(self, call: Call, connection: Connection) -> None:
+        super().__init__(connection, protocols=[BEARER_PROTOCOL])
         self._call = call
-        self._socket = socket
-        self._connection = connection
-        self._outbox = connection.outbox
         self._subscriptions: dict[str, asyncio.Task[None]] = {}
         self._numbers = count(1)
 
-    async def run(self) -> None:
-        writer = asyncio.create_task(self._write())
+    async def serve(self, request: web.Request) -> web.WebSocketResponse:
         try:
-            async for said in self._socket:
-                if said.type is WSMsgType.ERROR or self._connection.close_code is not None:
-                    break
-                self._outbox.put(orjson.dumps(await self._answer(said)))
-                await asyncio.sleep(0)  # A command may never suspend, and others need their turn.
-                if self._outbox.full and self._connection.close_code is None:
-                    self._outbox.emptied.clear()
-                    await self._outbox.emptied.wait()
+            return await super().serve(request)
         finally:
             for task in self._subscriptions.values():
                 task.cancel()
-            if self._connection.close_code is None:
-                writer.cancel()
-            await asyncio.wait([writer, *self._subscriptions.values()])
+            await asyncio.gather(*self._subscriptions.values(), return_exceptions=True)
 
-    async def _write(self) -> None:
-        async def send(lines: bytes) -> None:
-            for item in items(lines):
-                await self._socket.send_frame(item, WSMsgType.TEXT)
+    async def answer(self, command_id: CommandId, said: Any) -> None:
+        result = await self._do(bodies.Envelope.parse(said))
+        self._say({"type": "success", "id": command_id, "result": result})
 
-        await self._connection.pump(send)
-        self._connection.close(WSCloseCode.INTERNAL_ERROR)
-        self._outbox.emptied.set()
-        await self._socket.close(code=self._connection.close_code or WSCloseCode.OK)
+    def refuse(self, command_id: CommandId, refusal: Refusal) -> None:
+        code = _ERRORS.get(refusal.code, "invalid_argument")
+        if isinstance(refusal, Unsupported):
+            code = "not_supported"
+        self._say({"type": "error", "id": command_id, "error": code, "message": refusal.message})
 
-    async def _answer(self, said: WSMessage) -> dict[str, Any]:
-        gateway, number = self._call.gateway, None
-        try:
-            try:
-                if said.type is not WSMsgType.TEXT:
-                    raise Refusal("invalid", "Send commands as text frames, not binary ones.")
-                await gateway.quotas.pace(self._call.user, self._connection, len(said.data))
-                given = values.parse(said.data)
-                number = command_id(given)
-            finally:
-                gateway.quotas.spend(self._call.user, self._connection)
-            given = values.within_depth(given, gateway.settings.max_command_depth)
-            result = await self._do(bodies.Envelope.parse(given))
-        except Exception as error:
-            return _error(number, as_refusal(error))
-        return {"type": "success", "id": number, "result": result}
+    async def send(self, lines: bytes) -> None:
+        for item in items(lines):
+            await self.response.send_frame(item, WSMsgType.TEXT)
+
+    def _say(self, reply: dict[str, Any]) -> None:
+        self.connection.outbox.put(orjson.dumps(reply))
 
     async def _do(self, command: bodies.Envelope) -> dict[str, Any]:
         if command.method == "subscription.subscribe":
@@ -122,11 +91,11 @@ class _Socket:
     async def _follow(self, found: AsyncGenerator[dict[str, Any], None]) -> None:
         try:
             async with aclosing(found):
-                await feed(self._outbox, (_frame(event) async for event in found))
+                await feed(self.connection.outbox, (_frame(event) async for event in found))
         except Exception as error:
             # The client subscribes again when it reconnects, and is then told what is wrong.
-            self._outbox.put(orjson.dumps(_error(None, as_refusal(error))))
-            self._connection.close(WSCloseCode.INTERNAL_ERROR)
+            self.refuse(None, as_refusal(error))
+            self.connection.close(WSCloseCode.INTERNAL_ERROR)
 
 
 def _frame(event: dict[str, Any]) -> bytes:
@@ -137,10 +106,3 @@ def _frame(event: dict[str, Any]) -> bytes:
     if event["method"] not in ("lifecycle", "input.requested"):
         del event["seq"]
     return orjson.dumps(event)
-
-
-def _error(number: object, refusal: Refusal) -> dict[str, Any]:
-    code = _ERRORS.get(refusal.code, "invalid_argument")
-    if isinstance(refusal, Unsupported):
-        code = "not_supported"
-    return {"type": "error", "id": number, "error": code, "message": refusal.message}
