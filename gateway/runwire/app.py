@@ -94,8 +94,7 @@ def _sources(graphs: Mapping[str, object]) -> dict[str, GraphSource]:
 async def _node(
     sources: Mapping[str, GraphSource], auth: Authenticate | None, settings: Settings
 ) -> AsyncIterator[tuple[Gateway, Scheduler]]:
-    if not structlog.is_configured():
-        logs.default()
+    logs.default()
     # Sync nodes run in the default executor, whose usual handful of threads would queue them.
     threads = ThreadPoolExecutor(2 * settings.max_legs + 32, "runwire-node")
     asyncio.get_running_loop().set_default_executor(threads)

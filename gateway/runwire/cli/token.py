@@ -8,7 +8,6 @@ import jwt
 from runwire.access.identity import is_identity
 from runwire.access.jwt import auth_from
 from runwire.cli.config import load_settings
-from runwire.startup import StartupError
 
 
 @click.command()
@@ -32,11 +31,8 @@ def token(subject: str, scopes: tuple[str, ...], expires_in: int) -> None:
     """Print a token for the user SUBJECT, signed with RUNWIRE_JWT_SECRET."""
     if not is_identity(subject):
         raise click.BadParameter("must be 1 to 200 printable characters", param_hint="SUBJECT")
-    try:
-        settings = load_settings()
-        auth_from(settings)  # Mint nothing from settings that the server would refuse.
-    except StartupError as error:
-        raise click.ClickException(str(error)) from None
+    settings = load_settings()
+    auth_from(settings)  # Mint nothing from settings that the server would refuse.
     if settings.jwt_secret is None:
         raise click.ClickException(
             "There is no secret to sign with. Set RUNWIRE_JWT_SECRET to the server's secret. "

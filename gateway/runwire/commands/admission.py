@@ -68,7 +68,7 @@ class Admission:
             raise Refusal("conflict", "This run_id belongs to a run that was deleted.")
         if (run.owner, run.digest) != (self._user.identity, self._digest):
             raise Refusal("conflict", "This run_id was taken by a different request.")
-        return Started(run_id=run.id, thread_id=run.thread_id)
+        return started(run)
 
     def admit(
         self,

@@ -64,7 +64,7 @@ class Following:
                 subscription.view = self._gateway.view(user, run)
             except Refusal as refusal:
                 self.unsubscribe(run_id)
-                self._outbox.say("nack", refusal.nack(), id=None, run_id=run_id)
+                self._outbox.refuse_run(run_id, refusal)
         for watch_id, watch in list(self._watches.items()):
             watch.close()
             self._open_watch(user, watch_id, watch.wanted)

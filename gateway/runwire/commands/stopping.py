@@ -18,7 +18,7 @@ _STOP_SECONDS = 10
 async def cancel(gateway: Gateway, user: User, command: commands.Cancel) -> Stopping:
     def stop(change: Change) -> Stopping:
         run = permissions.removable(user, change.run(command.run_id), "run")
-        lifecycle.cancel(change, run, _requested_by(user))
+        lifecycle.cancel(change, run, requested_by(user))
         return Stopping(status=run.status)
 
     return await gateway.journal.change(stop)
@@ -33,7 +33,7 @@ async def delete_thread(gateway: Gateway, user: User, command: commands.DeleteTh
         if not queue:
             deletion.begin(change, thread)
         for run in reversed(queue):
-            lifecycle.cancel(change, run, _requested_by(user))
+            lifecycle.cancel(change, run, requested_by(user))
         return next(iter(queue), None)
 
     deadline = asyncio.get_running_loop().time() + _STOP_SECONDS
@@ -47,5 +47,5 @@ async def delete_thread(gateway: Gateway, user: User, command: commands.DeleteTh
     return Empty()
 
 
-def _requested_by(user: User) -> events.Cancelled:
+def requested_by(user: User) -> events.Cancelled:
     return events.Cancelled(reason="requested", by=user.identity)

@@ -10,10 +10,11 @@ from runwire.access.identity import User
 from runwire.commands.admission import turn_of
 from runwire.commands.gateway import Gateway
 from runwire.commands.starting import graph_of, open_thread
+from runwire.commands.stopping import requested_by
 from runwire.runs import lifecycle
 from runwire.runs.change import Change
 from runwire.store.rows import Thread
-from runwire_protocol import Refusal, events
+from runwire_protocol import Refusal
 
 
 async def create_thread(
@@ -61,6 +62,6 @@ async def roll_back(gateway: Gateway, user: User, run_id: str) -> None:
         thread = change.thread_of(run)
         if run.ended_at is None and thread.head_run_id == run.id:
             thread.head_run_id = turn_of(change.sql, run).parent_run_id
-        lifecycle.cancel(change, run, events.Cancelled(reason="requested", by=user.identity))
+        lifecycle.cancel(change, run, requested_by(user))
 
     await gateway.journal.change(undo)

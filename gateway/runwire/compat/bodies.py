@@ -52,7 +52,6 @@ Mode = Literal[
     "events",
 ]
 Modes = Annotated[list[Mode], BeforeValidator(_listed)]
-Names = Annotated[list[Name], BeforeValidator(_listed)]
 Update = Annotated[Object, BeforeValidator(_paired)]
 ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
 Order = Literal["asc", "desc"]

@@ -8,6 +8,7 @@ from typing import Protocol
 import orjson
 
 from runwire.store.database import Unavailable
+from runwire_protocol import Refusal
 
 _PING = b'{"event":"ping","data":{}}'
 
@@ -53,6 +54,10 @@ class Outbox:
     def say(self, event: str, data: object, **beside: object) -> None:
         """Queue an unlogged event."""
         self.put(orjson.dumps({"event": event, **beside, "data": data}))
+
+    def refuse_run(self, run_id: str, refusal: Refusal) -> None:
+        """Say that a run cannot be followed, or no longer. That answers no command."""
+        self.say("nack", refusal.nack(), id=None, run_id=run_id)
 
     def defer(self, feed: Feed) -> None:
         self._behind[feed] = None

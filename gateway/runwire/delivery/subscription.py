@@ -89,8 +89,7 @@ class Subscription:
         if self._closed:
             return
         if run is None or run.deleted:
-            refusal = Refusal("not_found", "There is no such run.")
-            self._outbox.say("nack", refusal.nack(), id=None, run_id=self.run.id)
+            self._outbox.refuse_run(self.run.id, Refusal("not_found", "There is no such run."))
             self._end()
             return
         self._send(missed)

@@ -1,10 +1,11 @@
-"""Waiting for a run to reach a status, for callers that want no events."""
+"""Waiting for runs to change, for callers that want no events."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
-from runwire.delivery.hub import Notice, of_run
+from runwire.delivery.hub import Hub, Notice, of_run
 from runwire.delivery.subscription import Source
 from runwire.store import runs
 from runwire.store.rows import Run
@@ -12,20 +13,34 @@ from runwire_protocol import RunStatus
 
 
 class _Bell(asyncio.Event):
+    def __init__(self, thread_id: str | None) -> None:
+        super().__init__()
+        self._thread_id = thread_id
+
     def notice(self, notice: Notice) -> None:
-        self.set()
+        if self._thread_id in (None, notice.run.thread_id):
+            self.set()
+
+
+@contextmanager
+def listening(
+    hub: Hub, audience: Hashable, thread_id: str | None = None
+) -> Iterator[asyncio.Event]:
+    """An event that each notice sets, or each of one thread. Clear it before every read."""
+    bell = _Bell(thread_id)
+    hub.listeners.join(audience, bell)
+    try:
+        yield bell
+    finally:
+        hub.listeners.leave(audience, bell)
 
 
 async def until(source: Source, run_id: str, statuses: Collection[RunStatus]) -> Run | None:
     """Return the run once it has one of these statuses, or None if there is no such run."""
-    bell = _Bell()
-    source.hub.listeners.join(of_run(run_id), bell)
-    try:
+    with listening(source.hub, of_run(run_id)) as bell:
         while True:
             bell.clear()
             run = await source.database.read(partial(runs.get, run_id=run_id))
             if run is None or run.status in statuses:
                 return run
             await bell.wait()
-    finally:
-        source.hub.listeners.leave(of_run(run_id), bell)

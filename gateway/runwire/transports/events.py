@@ -31,7 +31,7 @@ async def _events(request: web.Request) -> web.StreamResponse:
             except Refusal as refusal:
                 if refusal.retryable:
                     raise
-                connection.outbox.say("nack", refusal.nack(), id=None, run_id=run_id)
+                connection.outbox.refuse_run(run_id, refusal)
         if watch:
             connection.following.watch(user, watch)
         response = await sse.open_stream(request)

@@ -15,11 +15,10 @@ from runwire_protocol import Refusal, commands
 CONTENT_TYPE = "text/event-stream"
 RETRY = b"retry: 1000\n"
 
-_HEADERS = {
-    hdrs.CONTENT_TYPE: CONTENT_TYPE,
-    hdrs.CACHE_CONTROL: "no-cache, no-transform",
-    "X-Accel-Buffering": "no",
-}
+UNBUFFERED = {hdrs.CACHE_CONTROL: "no-cache, no-transform", "X-Accel-Buffering": "no"}
+"""Headers that have a proxy pass each write on at once."""
+
+_HEADERS = {hdrs.CONTENT_TYPE: CONTENT_TYPE, **UNBUFFERED}
 
 
 def accepted(request: web.Request) -> bool:

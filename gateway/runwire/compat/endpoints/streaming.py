@@ -15,7 +15,6 @@ from runwire.transports.connection import RECONNECT, Connection
 from runwire_protocol import Refusal
 
 _HANG_UP_SECONDS = 0.05
-_HEADERS = {hdrs.CACHE_CONTROL: "no-cache, no-transform", "X-Accel-Buffering": "no"}
 # An outbox holds one item to a line, and its own: a ping, or a warning that the token expires.
 _BREAK = b"\r"
 _ITS_OWN = b'{"event":"'
@@ -134,7 +133,7 @@ class Stream:
                 await asyncio.sleep(_HANG_UP_SECONDS)
             outbox.close()
 
-        response = web.StreamResponse(headers={**_HEADERS, **headers})
+        response = web.StreamResponse(headers={**sse.UNBUFFERED, **headers})
         await response.prepare(request)
         tasks = [asyncio.create_task(work()) for work in ((fill, watch) if eager else (fill,))]
         try:

@@ -1,6 +1,5 @@
 """Following a thread from leg to leg."""
 
-import asyncio
 from collections.abc import AsyncGenerator
 
 from sqlalchemy import Connection
@@ -10,18 +9,9 @@ from runwire.commands.gateway import Gateway
 from runwire.commands.heads import read_head
 from runwire.compat import legs
 from runwire.compat.legs import Leg
-from runwire.delivery.hub import Notice, of_owner
+from runwire.delivery.hub import of_owner
+from runwire.delivery.waiting import listening
 from runwire.store.rows import Thread
-
-
-class _Bell(asyncio.Event):
-    def __init__(self, thread_id: str) -> None:
-        super().__init__()
-        self._thread_id = thread_id
-
-    def notice(self, notice: Notice) -> None:
-        if notice.run.thread_id == self._thread_id:
-            self.set()
 
 
 async def read_legs(
@@ -35,9 +25,7 @@ async def read_legs(
         read_head(sql, user, thread.id)
         return legs.following(sql, thread.id, after)
 
-    bell, listeners = _Bell(thread.id), gateway.source.hub.listeners
-    listeners.join(of_owner(thread.owner), bell)
-    try:
+    with listening(gateway.source.hub, of_owner(thread.owner), thread.id) as bell:
         while True:
             bell.clear()
             if leg := await gateway.database.read(read):
@@ -45,5 +33,3 @@ async def read_legs(
                 after = leg
             else:
                 await bell.wait()
-    finally:
-        listeners.leave(of_owner(thread.owner), bell)
