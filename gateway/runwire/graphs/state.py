@@ -13,12 +13,14 @@ from langgraph.channels import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import END, START
 from langgraph.errors import InvalidUpdateError
-from langgraph.types import Send, StateSnapshot
+from langgraph.types import Overwrite, Send, StateSnapshot
 from pydantic import BaseModel, ValidationError
 
 from runwire.graphs import content, inputs
 from runwire.graphs.catalog import Served
-from runwire.graphs.checkpoints import UPDATE_TASK, Trail
+from runwire.graphs.checkpoints import UPDATE_TASK, Trail, TrailSaver
+from runwire.graphs.editing import Editor
+from runwire.graphs.pairing import check_pairing, paired
 from runwire.graphs.position import Level, locate
 from runwire.graphs.source import Graph
 from runwire.store.rows import Request
@@ -72,6 +74,11 @@ class ThreadState:
         """Try an update on a copy of the state. Stored unchecked, it could wedge the thread."""
         _try(self.graph, (await self.read()).values, inputs.revived(update), field)
 
+    async def check_answers_update(self, update: Mapping[str, Any]) -> None:
+        """As `check_update`, for one that goes in while the step that is due stays due."""
+        await self.check_update(update, "update")
+        check_pairing(self.graph, await self.read(), inputs.revived(update), "update", None)
+
     async def update(
         self,
         values: Mapping[str, Any] | None,
@@ -79,14 +86,22 @@ class ThreadState:
         as_node: str | None,
         ns: Sequence[str] = (),
     ) -> str:
-        """Change the state as if `as_node` had returned `values`. Return the new checkpoint."""
+        """Apply `values`, as the result of `as_node` if there is one. Return the new checkpoint."""
         level = await self._level(ns)
         if as_node not in (None, "__end__", *level.graph.nodes):
             raise Refusal("invalid", f"as_node: there is no node {as_node!r} there.")
         values = inputs.revived(values)
-        _try(level.graph, level.state.values, values or {}, field)
+        assert isinstance(self.graph.checkpointer, BaseCheckpointSaver)
+        at = self.at(level.ns, level.checkpoint_id if level.state.metadata is not None else None)
+        editor = Editor(level.graph, self.graph.checkpointer, at)
+        await editor.keep_progress()
+        if values:
+            state = await editor.read()
+            _try(level.graph, state.values, values, field)
+            check_pairing(level.graph, state, values, field, as_node)
+            values = paired(level.graph, state, values)
         try:
-            made = await self.graph.aupdate_state(self.at(level.ns), values, as_node=as_node)
+            await editor.apply(values, as_node)
         except Refusal:
             raise
         except InvalidUpdateError as error:
@@ -94,7 +109,7 @@ class ThreadState:
         except Exception as error:  # The graph's own routing runs on the new state.
             log.warning("update_refused", exc_info=error)
             raise Refusal("invalid", f"{field}: the graph cannot go on from these.") from None
-        return str(made["configurable"]["checkpoint_id"])
+        return str(editor.checkpoint_id)
 
     async def branch(self) -> None:
         """Move to a copy of this checkpoint, from which everything that is due runs afresh."""
@@ -147,6 +162,21 @@ async def store_update(
     """Attach an update to a checkpoint, to be applied before its step. One name is stored once."""
     assert isinstance(graph.checkpointer, BaseCheckpointSaver)
     await graph.checkpointer.aput_writes(checkpoint, list(update.items()), UPDATE_TASK + name)
+
+
+async def store_answers_update(
+    graph: Graph, checkpoint: RunnableConfig, name: str, update: Mapping[str, Any]
+) -> None:
+    """`store_update` for what came with an answer. Those of one checkpoint go in order of name."""
+    assert isinstance(graph.checkpointer, TrailSaver)
+    if "messages" in update:
+        stored = await graph.checkpointer.updates(checkpoint)
+        if any(task_id == UPDATE_TASK + name for task_id, _, _ in stored):
+            return
+        # A channel ignores what follows an `Overwrite` in one step, so that takes another.
+        whole = any(key == "messages" and isinstance(v, Overwrite) for _, key, v in stored)
+        update = paired(graph, await graph.aget_state(checkpoint), update, whole=whole)
+    await store_update(graph, checkpoint, name, update)
 
 
 def describe(state: StateSnapshot, *, live: bool) -> results.State:
