@@ -67,6 +67,12 @@ async def test_sqlite_checkpoints_get_files_of_their_own_beside_the_database(fol
     assert made == {"runwire.checkpoints.db", "runwire.store.db"}
 
 
+async def test_a_tilde_is_the_home_folder_for_checkpoints_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    await open_and_close(database="sqlite:///~/r.db")
+    assert (tmp_path / "r.checkpoints.db").exists()
+
+
 async def test_a_file_that_is_no_database_is_named_and_left_alone(folder):
     (folder / "notes.db").write_text("my notes " * 100)
     with pytest.raises(StartupError, match=r"notes\.db: file is not a database"):

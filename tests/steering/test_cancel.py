@@ -113,6 +113,24 @@ async def test_a_tool_that_raises_leaves_a_history_that_is_accepted(wired, provi
     await shop.gates["email"].abandoned()
 
 
+async def test_a_run_whose_factory_hangs_can_be_stopped(serve, open_wire, monkeypatch):
+    monkeypatch.setattr("runwire.graphs.stretch._FACTORY_SECONDS", 0.1)
+    gates = []
+
+    async def factory():
+        for gate in gates:
+            await gate.wait()
+        return chat_graph(ScriptedModel("Hello."))
+
+    wire = await open_wire(await serve({"graph": factory}))
+    gates.append(Gate())
+    run = await wire.start(message="Hi")
+    await gates[0].reached()
+    await stop(wire, run)
+    gates.clear()
+    assert (await turn(wire, thread_id=run.thread_id)).text == "Hello."
+
+
 async def test_a_time_limit_is_repaired_like_a_stop(wired, provider, shop):
     api = await provider(REFUND, "Hello again.")
     gate = shop.gates["refund"] = Gate()

@@ -1,9 +1,8 @@
 """`retry`, `fork` and `replay`: new runs that begin from an earlier point of a thread."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 from sqlalchemy import Connection
 
@@ -18,14 +17,16 @@ from runwire.commands.admission import (
     turn_of,
 )
 from runwire.commands.gateway import Gateway
+from runwire.commands.points import asked_in_turn
+from runwire.commands.prelude import Prelude, said_by_then
 from runwire.commands.starting import with_input
-from runwire.commands.updates import checked_update, show_update
+from runwire.commands.updates import checked_update
 from runwire.graphs import inputs
 from runwire.graphs.rewinding import rewind
-from runwire.graphs.state import outline, thread_state
+from runwire.graphs.state import thread_state
 from runwire.runs.change import Change
 from runwire.store import approvals, branches, checkpoints, log, runs, threads
-from runwire.store.rows import Approval, CheckpointRef, Request, Run, Thread
+from runwire.store.rows import Approval, Request, Run, Thread
 from runwire_protocol import Refusal, commands
 from runwire_protocol.results import Started
 from runwire_protocol.snapshot import MessageItem
@@ -38,10 +39,7 @@ class Branch:
     thread_id: str
     request: Request
     placement: Placement
-    new_checkpoints: Sequence[str] = ()
-    carried: Sequence[MessageItem] = ()
-    """What the turn had already said at the checkpoint."""
-    update: dict[str, Any] | None = None
+    prelude: Prelude = field(default_factory=Prelude)
 
 
 async def retry(gateway: Gateway, user: User, command: commands.Retry) -> Started:
@@ -66,7 +64,8 @@ async def retry(gateway: Gateway, user: User, command: commands.Retry) -> Starte
         ) as state:
             await rewind(state, asked)
         placement = replace(after, checkpoint_id=state.trail.head)
-        return Branch(source.thread_id, {**request, "retry": True}, placement, state.trail.saved)
+        request["retry"] = True
+        return Branch(source.thread_id, request, placement, Prelude(state.trail.saved))
 
     return await _branch(gateway, user, command, prepare)
 
@@ -100,7 +99,7 @@ async def branch_at(
     user: User,
     command: commands.Replay,
     *,
-    field: str = "update",
+    named: str = "update",
     executes: bool = True,
 ) -> Branch:
     """Write a branch's first checkpoints, and find its place in the transcript."""
@@ -116,12 +115,12 @@ async def branch_at(
         source = runs.get(sql, ref.run_id) if ref.run_id else None
         if source is None:
             return thread, None, None, []
-        passed = [a for a in _asked_in_turn(sql, source) if a.place["root_checkpoint_id"] < ref.id]
+        passed = [a for a in asked_in_turn(sql, source) if a.place["root_checkpoint_id"] < ref.id]
         _require_unguarded(gateway, user, source, passed)
         return thread, source, runs.request(sql, source), log.snapshot(sql, source)["messages"]
 
     thread, source, earlier, said = await gateway.database.read(read)
-    update = await checked_update(gateway, user, thread, command.update, field) if edits else None
+    update = await checked_update(gateway, user, thread, command.update, named) if edits else None
     request = _without_input(earlier, user)
     served = gateway.catalog.get(thread.graph)
     async with thread_state(served, thread.id, command.checkpoint_id, request) as state:
@@ -130,9 +129,9 @@ async def branch_at(
             raise Refusal("not_found", "The checkpointer no longer has this checkpoint.")
         await state.branch()
         # Unlike `past`, the copy lacks an update that came with an answer at this checkpoint.
-        in_state = {message["id"] for message in outline((await state.read()).values)}
+        said = said_by_then(said, (await state.read()).values)
         if edits:
-            await state.update(update, field, command.as_node)
+            await state.update(update, named, command.as_node)
     placement = Placement(None, state.trail.head)
     if source is not None:
         # From a run's very end, this follows it. From within, it is that turn over again.
@@ -143,8 +142,7 @@ async def branch_at(
         if follows or input_dropped:
             request.pop("message", None)
             said = []
-    carried = [m for m in said if "node" in m and m["message_id"] in in_state]
-    return Branch(thread.id, request, placement, state.trail.saved, carried, update)
+    return Branch(thread.id, request, placement, Prelude(state.trail.saved, said, update))
 
 
 def admit_branch(change: Change, admission: Admission, thread: Thread, branch: Branch) -> Run:
@@ -153,11 +151,7 @@ def admit_branch(change: Change, admission: Admission, thread: Thread, branch: B
     admission.supersede(change, queue)
     request: Request = {**branch.request, "caller": admission.caller}
     run = admission.admit(change, thread, request, queue, branch.placement)
-    refs = [CheckpointRef(thread.id, each, run.id) for each in branch.new_checkpoints]
-    checkpoints.add(change.sql, refs)
-    for message in branch.carried:
-        change.log(run, "message", {k: v for k, v in message.items() if k in _CARRIED_FIELDS})
-    show_update(change, run, branch.update)
+    branch.prelude.record(change, run)
     return run
 
 
@@ -167,16 +161,8 @@ def _require_unretried(sql: Connection, gateway: Gateway, user: User, failed: Ru
     following = branches.children(sql, failed.thread_id, [failed.id])[failed.id]
     for run in runs.get_many(sql, following):
         if run.turn_run_id == failed.turn_run_id and runs.request(sql, run).get("retry"):
-            _require_unguarded(gateway, user, failed, _asked_in_turn(sql, failed))
+            _require_unguarded(gateway, user, failed, asked_in_turn(sql, failed))
             raise Refusal("conflict", f"This run was retried as {run.id}. Retry or fork that one.")
-
-
-def _asked_in_turn(sql: Connection, run: Run) -> list[Approval]:
-    """A retry or a replay stands on the approvals of the runs before it in its turn."""
-    asked = approvals.of_thread(sql, run.thread_id, turn_of(sql, run).created_at)
-    askers = runs.get_many(sql, {approval.run_id for approval in asked})
-    in_turn = {each.id for each in askers if each.turn_run_id == run.turn_run_id}
-    return [approval for approval in asked if approval.run_id in in_turn]
 
 
 def _require_unguarded(gateway: Gateway, user: User, run: Run, passed: list[Approval]) -> None:
@@ -223,6 +209,3 @@ async def _branch(
         return await gateway.journal.change(partial(admit, await prepare()))
 
     return await admission.once(attempt)
-
-
-_CARRIED_FIELDS = {"message_id", "node", "role", "text", "blocks", "ns"}

@@ -65,7 +65,7 @@ async def _on_a_branch(
         as_node=command.as_node,
     )
     admission = Admission(gateway, user, replay)
-    branch = await branch_at(gateway, user, replay, field="values", executes=False)
+    branch = await branch_at(gateway, user, replay, named="values", executes=False)
 
     def record(change: Change) -> list[Run]:
         thread, _ = _still_at(change, user, head)
@@ -83,7 +83,7 @@ async def _on_a_branch(
 def _end(change: Change, run: Run, branch: Branch) -> None:
     parent = {"parent_run_id": run.parent_run_id} if run.parent_run_id else {}
     change.move(run, "running", **parent)
-    answers = [message["text"] for message in branch.carried if message["role"] == "assistant"]
+    answers = [each["text"] for each in branch.prelude.carried if each["role"] == "assistant"]
     done = {"ok": True, "thread_id": run.thread_id, "answer": answers[-1] if answers else ""}
     lifecycle.end(change, run, "done", {**done, "checkpoint_id": run.checkpoint_id})
 

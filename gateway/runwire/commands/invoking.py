@@ -4,7 +4,7 @@ Unlike with `start`, a run that only waits for an answer is no obstacle: it is s
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -15,22 +15,22 @@ from runwire.access.identity import User
 from runwire.commands.admission import Admission, Placement, started
 from runwire.commands.gateway import Gateway
 from runwire.commands.points import Point, find_point, require_allowed
+from runwire.commands.prelude import Prelude, said_by_then
 from runwire.commands.starting import graph_of, make_way, request_for, with_input
-from runwire.commands.updates import checked_update, show_update
+from runwire.commands.updates import checked_update
 from runwire.delivery.waiting import until
 from runwire.graphs import inputs
 from runwire.graphs.catalog import Served
 from runwire.graphs.position import locate
-from runwire.graphs.state import ThreadState, outline, thread_state
+from runwire.graphs.state import ThreadState, thread_state
 from runwire.runs import lifecycle
 from runwire.runs.change import Change
-from runwire.store import checkpoints, log, runs
-from runwire.store.rows import CheckpointRef, Request, Run
+from runwire.store import log, runs
+from runwire.store.rows import Request, Run
 from runwire_protocol import ENDED, Refusal, commands
 from runwire_protocol.results import Started
 
 _END = "__end__"
-_CARRIED_FIELDS = {"message_id", "node", "role", "text", "blocks", "ns"}
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,7 @@ class Invocation:
 class _Plan:
     request: Request
     placement: Placement | None = None
-    new_checkpoints: Sequence[str] = ()
-    carried: Sequence[dict[str, Any]] = ()
-    update: dict[str, Any] | None = None
+    prelude: Prelude = field(default_factory=Prelude)
 
 
 async def begin(gateway: Gateway, user: User, call: Invocation) -> Started:
@@ -79,23 +77,19 @@ async def carry_on(gateway: Gateway, user: User, call: Invocation) -> Started:
     base, source = point.checkpoint_id, point.source
     async with thread_state(served, call.thread_id, base, request) as state:
         await require_allowed(gateway, user, point, state)
-        in_state = {message["id"] for message in outline((await state.read()).values)}
+        said = said_by_then(point.messages, (await state.read()).values)
         graph = state.graph
         stops = graph.interrupt_before_nodes or graph.interrupt_after_nodes
         if stops and served.policy.required_scopes and not point.is_head:
             await state.branch()  # Given None, LangGraph would pass a guarded breakpoint.
         elif not point.is_head:
             request["input"] = None
-    plan = _Plan(request, Placement(point.source_id, state.trail.head), state.trail.saved)
+    plan = _Plan(request, Placement(point.source_id, state.trail.head), Prelude(state.trail.saved))
     if source and point.request and not point.ends_turn:
         if "message" in point.request:
             request["message"] = point.request["message"]
-        said = [m for m in point.messages if "node" in m and m["message_id"] in in_state]
-        plan = replace(
-            plan,
-            placement=Placement(source.parent_run_id, state.trail.head, source.turn_run_id),
-            carried=[{k: v for k, v in m.items() if k in _CARRIED_FIELDS} for m in said],
-        )
+        again = Placement(source.parent_run_id, state.trail.head, source.turn_run_id)
+        plan = _Plan(request, again, Prelude(state.trail.saved, said))
     return await _admit(gateway, user, call, point, plan)
 
 
@@ -128,7 +122,7 @@ async def go_to(
     async with thread_state(served, thread.id, point.checkpoint_id, request) as state:
         await state.redirect(targets, update)
     placement = Placement(point.source_id, state.trail.head)
-    plan = _Plan(request, placement, state.trail.saved, update=update)
+    plan = _Plan(request, placement, Prelude(state.trail.saved, update=update))
     return await _admit(gateway, user, call, point, plan)
 
 
@@ -160,11 +154,7 @@ async def _admit(
         else:
             placement = make_way(change, admission, queue, if_busy)
         run = admission.admit(change, thread, plan.request, queue, placement)
-        refs = [CheckpointRef(thread.id, each, run.id) for each in plan.new_checkpoints]
-        checkpoints.add(change.sql, refs)
-        for message in plan.carried:
-            change.log(run, "message", message)
-        show_update(change, run, plan.update)
+        plan.prelude.record(change, run)
         return started(run)
 
     return await admission.once(lambda: gateway.journal.change(admit))

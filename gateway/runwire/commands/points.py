@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from runwire.access import permissions
 from runwire.access.identity import User
+from runwire.commands.admission import turn_of
 from runwire.commands.gateway import Gateway
 from runwire.commands.heads import read_head
 from runwire.graphs.state import ThreadState
@@ -54,7 +55,7 @@ async def find_point(
         source = runs.get(sql, source_id) if source_id else None
         if source is None:
             return Point(thread, at, is_head)
-        asked, said = _asked_in_turn(sql, thread, source), log.snapshot(sql, source)["messages"]
+        asked, said = asked_in_turn(sql, source), log.snapshot(sql, source)["messages"]
         return Point(thread, at, is_head, source, runs.request(sql, source), asked, said)
 
     return await gateway.database.read(read)
@@ -74,10 +75,11 @@ async def require_allowed(gateway: Gateway, user: User, point: Point, state: Thr
     )
 
 
-def _asked_in_turn(sql: Connection, thread: Thread, source: Run) -> list[Approval]:
-    asked = approvals.of_thread(sql, thread.id, thread.created_at)
+def asked_in_turn(sql: Connection, run: Run) -> list[Approval]:
+    """A retry or a replay stands on the approvals of the runs before it in its turn."""
+    asked = approvals.of_thread(sql, run.thread_id, turn_of(sql, run).created_at)
     askers = runs.get_many(sql, {approval.run_id for approval in asked})
-    in_turn = {run.id for run in askers if run.turn_run_id == source.turn_run_id}
+    in_turn = {each.id for each in askers if each.turn_run_id == run.turn_run_id}
     return [approval for approval in asked if approval.run_id in in_turn]
 
 

@@ -34,7 +34,7 @@ async def recall(
             step = await saver.aget_tuple({"configurable": root | {"checkpoint_id": line[-1]}})
             parent = step.parent_config if step else None
             line.append(parent["configurable"]["checkpoint_id"] if parent else "")
-            if step and step.metadata["source"] == "loop":
+            if step and _ends_a_step(step):
                 executed.add(line[-1])
         return made_during(saved) in executed
 
@@ -45,3 +45,9 @@ async def recall(
         if await on_branch(saved):
             return saved
     return None
+
+
+def _ends_a_step(saved: CheckpointTuple) -> bool:
+    """An update that a run made is the repair of a step that was cut short."""
+    source = saved.metadata["source"]
+    return source == "loop" or (source == "update" and "run_id" in saved.metadata)

@@ -1,5 +1,6 @@
 """Taking a graph from where its run stands to the next pause or end."""
 
+import asyncio
 from collections.abc import Collection, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -36,6 +37,9 @@ from runwire.graphs.translator import MODES, Translator
 from runwire.store.rows import Approval, Leg, Request, Run
 from runwire.values import jsonable
 from runwire_protocol import Snapshot
+
+_FACTORY_SECONDS = 30
+"""How long a repair waits for its graph. A factory that hangs may be why the run was stopped."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,11 @@ class Stretch:
         """Close what is open on screen, and repair the thread's state to match."""
         self.trail = LeasedTrail(self.trail.head, self._log, self.translator)
         given = content.messages(self._work.request.get("input"))
-        async with self._served.open(self._config, self.trail) as graph:
+        async with (
+            asyncio.timeout(_FACTORY_SECONDS) as opening,
+            self._served.open(self._config, self.trail) as graph,
+        ):
+            opening.reschedule(None)  # The repair itself must wait out a database that is away.
             levels = await locate(graph, self._config)
             unsure = self._calls_under_way(levels) if self._work.leg.crashed else []
             self.translator.close("failed", [str(call["id"]) for call in unsure])

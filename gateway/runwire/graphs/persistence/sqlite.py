@@ -85,4 +85,4 @@ def _path(url: str) -> Path:
     name = make_url(url).database
     if not name or name == ":memory:":
         raise ValueError("the URL names no file. Write sqlite:///path, or use memory://")
-    return Path(name).resolve()
+    return Path(name).expanduser().resolve()
