@@ -126,8 +126,9 @@ class Executor:
     async def _store(self, outcome: Outcome) -> None:
         trace_id = secrets.token_hex(16)
         if isinstance(outcome, Failed):
-            cause = outcome.__cause__ or outcome
-            log.error("run_failed", code=outcome.code, trace_id=trace_id, exc_info=cause)
+            cause = outcome.__cause__
+            why = {"exc_info": cause} if cause else {"reason": str(outcome)}
+            log.error("run_failed", code=outcome.code, trace_id=trace_id, **why)
         ending = partial(self._end, await self._journal.take(self.writer), outcome, trace_id)
         while True:
             with suppress(Unavailable):

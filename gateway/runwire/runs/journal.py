@@ -24,6 +24,8 @@ log = structlog.get_logger()
 _T = TypeVar("_T")
 
 _GATHER_SECONDS = 0.002
+_CROWD, _CROWD_SECONDS = 32, 0.015
+"""When this many runs shared a commit, the node is busy, and fewer rows repay a longer wait."""
 RETRY_SECONDS = 0.25
 
 
@@ -38,6 +40,7 @@ class Journal:
         self._scheduled: dict[Writer, None] = {}
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
+        self._gather = _GATHER_SECONDS
 
     async def change(self, work: Callable[[Change], _T]) -> _T:
         """Run `work` in a transaction. If it raises, nothing is stored or sent."""
@@ -63,7 +66,7 @@ class Journal:
         if now:
             self._due.set()
         elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._due.set)
+            self._timer = asyncio.get_running_loop().call_later(self._gather, self._due.set)
 
     async def take(self, writer: Writer) -> Batch:
         """Take a writer's last events, to be stored with the change that ends its leg."""
@@ -83,6 +86,7 @@ class Journal:
                 self._timer.cancel()
                 self._timer = None
             writers, self._scheduled = list(self._scheduled), {}
+            self._gather = _GATHER_SECONDS if len(writers) < _CROWD else _CROWD_SECONDS
             if writers:
                 await self._commit(writers)
 

@@ -78,6 +78,8 @@ def _connect(path: Path, stack: ExitStack) -> Connection:
             sql.exec_driver_sql("PRAGMA journal_mode=WAL")
             # A commit survives the process's death, without waiting for the disk.
             sql.exec_driver_sql("PRAGMA synchronous=NORMAL")
+            # Runs rewrite the same few pages, so copying the WAL less often copies far less.
+            sql.exec_driver_sql("PRAGMA wal_autocheckpoint=4000")
             # The driver would otherwise commit each statement of a migration by itself.
             sql.exec_driver_sql("BEGIN")
             migrate(sql)
