@@ -160,7 +160,9 @@ def _cancel(got: Figures) -> Iterator[Row]:
 def _long_thread(got: Figures) -> Iterator[Row]:
     for command in ("get_thread", "get_history"):
         measure = f"A page of `{command}` at {got['turns']:,.0f} turns, against {long_thread.SHORT}"
-        yield _against(measure, got[f"{command}.long_ms"], got[f"{command}.short_ms"], "ms")
+        row = _against(measure, got[f"{command}.long_ms"], got[f"{command}.short_ms"], "ms")
+        # Each checkpoint holds all of a thread's messages, so history has no such target.
+        yield row if command == "get_thread" else Row(row.measure, row.cells)
 
 
 ROWS: dict[str, Callable[[Figures], Iterator[Row]]] = {

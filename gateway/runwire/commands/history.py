@@ -1,5 +1,6 @@
 """`get_history` and `get_state`: reading a thread's checkpoints."""
 
+import asyncio
 from functools import partial
 
 from sqlalchemy import Connection
@@ -40,6 +41,7 @@ async def get_history(
     view = View(user, head.thread.owner, served.exposure)
     async with thread_state(served, head.thread.id, head.checkpoint_id, head.request) as state:
         for ref in page:
+            await asyncio.sleep(0)  # A long thread's state takes tens of milliseconds to read.
             past = await state.read_past(ref.id)
             if past is None or past.metadata is None:
                 continue

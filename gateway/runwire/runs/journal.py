@@ -24,8 +24,8 @@ log = structlog.get_logger()
 _T = TypeVar("_T")
 
 _GATHER_SECONDS = 0.002
-_CROWD, _CROWD_SECONDS = 32, 0.015
-"""When this many runs shared a commit, the node is busy, and fewer rows repay a longer wait."""
+_BUSY_LEGS, _BUSY_SECONDS = 24, 0.015
+"""A busy node gathers for about one frame of a screen, which saves most of its commits."""
 RETRY_SECONDS = 0.25
 
 
@@ -33,6 +33,8 @@ class Journal:
     """Legs' events are committed in groups. A change of state is a transaction of its own."""
 
     def __init__(self, database: Database, hub: Hub, bus: Bus, metrics: Metrics) -> None:
+        self.legs = 0
+        """How many this node is executing."""
         self._database = database
         self._hub = hub
         self._bus = bus
@@ -40,7 +42,6 @@ class Journal:
         self._scheduled: dict[Writer, None] = {}
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
-        self._gather = _GATHER_SECONDS
 
     async def change(self, work: Callable[[Change], _T]) -> _T:
         """Run `work` in a transaction. If it raises, nothing is stored or sent."""
@@ -66,7 +67,8 @@ class Journal:
         if now:
             self._due.set()
         elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(self._gather, self._due.set)
+            wait = _GATHER_SECONDS if self.legs < _BUSY_LEGS else _BUSY_SECONDS
+            self._timer = asyncio.get_running_loop().call_later(wait, self._due.set)
 
     async def take(self, writer: Writer) -> Batch:
         """Take a writer's last events, to be stored with the change that ends its leg."""
@@ -86,7 +88,6 @@ class Journal:
                 self._timer.cancel()
                 self._timer = None
             writers, self._scheduled = list(self._scheduled), {}
-            self._gather = _GATHER_SECONDS if len(writers) < _CROWD else _CROWD_SECONDS
             if writers:
                 await self._commit(writers)
 

@@ -145,11 +145,13 @@ class Scheduler:
         task = asyncio.create_task(executor.run())
         task.add_done_callback(partial(self._finished, work.earlier is None))
         self.executors[task] = self._by_run[run.id] = executor
+        self._journal.legs = len(self.executors)
         self._owners[run.owner] += 1
 
     def _finished(self, first_leg: bool, task: asyncio.Task[None]) -> None:
         full = len(self.executors) >= self._settings.max_legs
         executor = self.executors.pop(task)
+        self._journal.legs = len(self.executors)
         run, first_token_at = executor.writer.run, executor.writer.first_token_at
         if self._by_run.get(run.id) is executor:
             del self._by_run[run.id]

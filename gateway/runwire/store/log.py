@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast, get_args
 
 import orjson
-from sqlalchemy import Connection, bindparam, delete, func, select, text, update
+from sqlalchemy import Connection, bindparam, delete, func, select, update
 
-from runwire.store.prepared import Prepared
+from runwire.store.prepared import Prepared, driver
 from runwire.store.rows import Chunk, Run
 from runwire.store.tables import chunks, run_bodies, runs
 from runwire_protocol import Snapshot, events, fold
@@ -32,15 +32,14 @@ _SIZES = select(chunks.c.last_seq, func.length(chunks.c.body)).where(*_BETWEEN)
 _SIZES = _SIZES.order_by(chunks.c.last_seq).limit(_PAGE_CHUNKS)
 _WHOLE = select(chunks.c.first_seq, chunks.c.last_seq, chunks.c.public, chunks.c.body)
 _CHUNKS = Prepared(_WHOLE.where(*_BETWEEN).order_by(chunks.c.last_seq))
-_TAILS = text("""
-    SELECT wanted.key, tail.* FROM unnest(CAST(:keys AS int8[]), CAST(:seqs AS int8[]))
-        AS wanted (key, seq),
+_TAILS = """
+    SELECT wanted.key, tail.* FROM unnest(%b::int8[], %b::int8[]) AS wanted (key, seq),
     LATERAL (
         SELECT first_seq, last_seq, public, body FROM runwire_chunks
         WHERE run_key = wanted.key AND last_seq > wanted.seq ORDER BY last_seq LIMIT 32
     ) AS tail
     ORDER BY wanted.key, tail.last_seq
-""")
+"""
 _OF_RUN = run_bodies.c.run_key == bindparam("key")
 _SNAPSHOT = Prepared(select(run_bodies.c.snapshot).where(_OF_RUN))
 _SAVE_SNAPSHOT = Prepared(update(run_bodies).where(_OF_RUN))
@@ -88,7 +87,7 @@ def tails(sql: Connection, after: Mapping[int, int]) -> dict[int, list[Chunk]]:
     """The next few chunks of many runs at once, above a `seq` for each run key. PostgreSQL only."""
     found: dict[int, list[Chunk]] = {}
     if after:
-        for key, *chunk in sql.execute(_TAILS, {"keys": [*after], "seqs": [*after.values()]}):
+        for key, *chunk in driver(sql).execute(_TAILS, [[*after], [*after.values()]], binary=True):
             found.setdefault(key, []).append(Chunk(*chunk))
     return found
 

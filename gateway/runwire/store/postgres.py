@@ -8,19 +8,20 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 
 import psycopg
 import structlog
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc
 
 from runwire.startup import StartupError
 from runwire.store import keepalive
 from runwire.store.database import Database, T, Unavailable
 from runwire.store.migrations import migrate
+from runwire.store.prepared import driver
 
 log = structlog.get_logger()
 
 _THREADS = 8
 _CHANNEL = "runwire"
 _MIGRATION_LOCK, _NODE_LOCK = 0x72756E01, 0x72756E02
-_NOTIFY = text(f"SELECT pg_notify('{_CHANNEL}', :payload)")
+_NOTIFY = f"SELECT pg_notify('{_CHANNEL}', %s)"
 _AWAY = (
     psycopg.OperationalError,
     psycopg.InterfaceError,
@@ -52,7 +53,7 @@ class Postgres(Database):
         return self._transact(self._writer, query, time.monotonic())
 
     def notify(self, sql: Connection, payload: str) -> None:
-        sql.execute(_NOTIFY, {"payload": payload})
+        driver(sql).execute(_NOTIFY, [payload])
 
     def listen(self) -> AsyncIterator[str]:
         return self._session.listen()

@@ -22,6 +22,7 @@ class _Form:
     json_parameters: list[str]
     order: list[str] | None
     """Of the parameters, for a driver that takes them by position."""
+    returns: bool
     decoders: list[tuple[int, Callable[[Any], Any]]]
 
 
@@ -40,7 +41,7 @@ class Prepared:
             values[name] = None if values[name] is None else orjson.dumps(values[name])
         parameters = values if form.order is None else [values[name] for name in form.order]
         cursor = driver(sql).execute(form.text, parameters)
-        rows = [*map(list, cursor.fetchall())] if cursor.description else []
+        rows = [*map(list, cursor.fetchall())] if form.returns else []
         for index, decode in form.decoders:
             for row in rows:
                 row[index] = None if row[index] is None else decode(row[index])
@@ -61,6 +62,7 @@ class Prepared:
             {name: bind.value for name, bind in binds.items() if not bind.required},
             [name for name, bind in binds.items() if isinstance(bind.type, Json)],
             compiled.positiontup,
+            bool(len(columns)),
             [
                 (index, orjson.loads if isinstance(column.type, Json) else bool)
                 for index, column in enumerate(columns)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import cast
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, Text, any_, bindparam, delete, func, insert, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from runwire.store.prepared import Prepared
@@ -15,6 +15,7 @@ ALL = selecting(runs, Run)
 _UNFINISHED = runs.c.ended_at.is_(None)
 _ONE = ALL.where(runs.c.id == bindparam("id"))
 _GET, _LOCK = Prepared(_ONE), Prepared(_ONE.with_for_update())
+_AMONG = Prepared(ALL.where(runs.c.id == any_(bindparam("ids", type_=postgresql.ARRAY(Text)))))
 _WAITING = ALL.where(runs.c.thread_id == bindparam("thread_id"), _UNFINISHED).order_by(runs.c.key)
 _QUEUE, _LOCK_QUEUE = Prepared(_WAITING), Prepared(_WAITING.with_for_update())
 _LOCK_FRONT = Prepared(_WAITING.with_for_update().limit(2))
@@ -36,6 +37,8 @@ def get(sql: Connection, run_id: str, *, lock: bool = False) -> Run | None:
 
 def get_many(sql: Connection, run_ids: Collection[str]) -> list[Run]:
     ids = list(run_ids)
+    if ids and sql.dialect.name == "postgresql":
+        return [Run(*row) for row in _AMONG(sql, {"ids": ids})]
     # A statement takes only so many parameters.
     slices = (ids[start : start + 1000] for start in range(0, len(ids), 1000))
     return [Run(*row) for some in slices for row in sql.execute(ALL.where(runs.c.id.in_(some)))]
