@@ -1,7 +1,7 @@
 """What waits to be sent on one connection."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -40,6 +40,8 @@ class Outbox:
         self._taken_at = self._loop.time()
         self._timer = self._loop.call_later(heartbeat, self._beat)
         self.emptied = asyncio.Event()
+        self.send_now: Callable[[bytes], bool] | None = None
+        """Sends without waiting, or returns False. It spares waking the writer for each token."""
 
     @property
     def full(self) -> bool:
@@ -49,7 +51,8 @@ class Outbox:
         """Queue envelopes that are already encoded, one to a line."""
         self._parts.append(lines)
         self._size += len(lines)
-        self._wake()
+        if len(self._parts) == 1:
+            self._loop.call_soon(self._flush)
 
     def say(self, event: str, data: object, **beside: object) -> None:
         """Queue an unlogged event."""
@@ -79,7 +82,7 @@ class Outbox:
 
     def close(self) -> None:
         """Let `take` return what is queued, and then nothing."""
-        self._closed = True
+        self._closed, self.send_now = True, None
         self._timer.cancel()
         self._wake()
 
@@ -89,9 +92,8 @@ class Outbox:
             if self._behind and not (self._held or self.full or self._closed):
                 await self._catch_up()
             if self._parts and not self._held:
-                lines, self._parts, self._size = b"\n".join(self._parts), [], 0
-                self._taken_at = self._loop.time()
-                self.emptied.set()
+                lines = b"\n".join(self._parts)
+                self._empty()
                 return lines
             if self._closed:
                 return b""
@@ -113,6 +115,18 @@ class Outbox:
             except Unavailable:
                 self._behind[feed] = None
                 await asyncio.sleep(0.25)
+
+    def _flush(self) -> None:
+        if self._held or not self._parts or self._waiter is None or self._waiter.done():
+            return  # The writer will come for them.
+        if self.send_now and self.send_now(b"\n".join(self._parts)):
+            self._empty()
+        else:
+            self._wake()
+
+    def _empty(self) -> None:
+        self._parts, self._size, self._taken_at = [], 0, self._loop.time()
+        self.emptied.set()
 
     def _wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():

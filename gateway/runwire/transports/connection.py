@@ -126,6 +126,15 @@ class Connection:
                 self._written += len(lines)
                 await write(lines)
 
+    def write_now(self, data: bytes) -> bool:
+        """Write to the peer directly, unless it has yet to take something earlier."""
+        transport = self._transport
+        if transport is None or transport.get_write_buffer_size() or transport.is_closing():
+            return False
+        self._written += len(data)
+        transport.write(data)
+        return True
+
     def _after(self, name: str, seconds: float, call: Callable[..., None], *args: object) -> None:
         self._timers[name] = asyncio.get_running_loop().call_later(seconds, call, *args)
 

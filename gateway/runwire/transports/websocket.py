@@ -1,9 +1,11 @@
 """`GET /ws`: commands in, frames out."""
 
 from contextlib import nullcontext
+from functools import lru_cache
 from typing import Any
 
 from aiohttp import WSMsgType, web
+from websockets.frames import Frame, Opcode
 
 from runwire.access.identity import User
 from runwire.commands import credentials, dispatch
@@ -16,6 +18,8 @@ from runwire.values import timestamp
 from runwire_protocol import Refusal, commands, results
 
 routes = web.RouteTableDef()
+
+_SMALL_BYTES = 16 * 1024
 
 # What these do may reach the outbox before they return, and their `ack` must go first.
 _CAUSES_EVENTS = Starting | commands.Cancel | commands.Resume | commands.UpdateState
@@ -30,7 +34,9 @@ async def _websocket(request: web.Request) -> web.WebSocketResponse:
         if user is not None:
             connection.admit(user)
         connection.say_hello()
-        return await _Socket(connection).serve(request)
+        socket = _Socket(connection)
+        connection.outbox.send_now = socket.send_now
+        return await socket.serve(request)
 
 
 class _Socket(Socket):
@@ -44,6 +50,15 @@ class _Socket(Socket):
 
     async def send(self, lines: bytes) -> None:
         await self.response.send_frame(frame(lines), WSMsgType.TEXT)
+
+    def send_now(self, lines: bytes) -> bool:
+        small = len(lines) <= _SMALL_BYTES
+        return small and not self.response.closed and self.connection.write_now(_on_the_wire(lines))
+
+
+@lru_cache(1)  # A run's watchers are sent the same lines, one after another.
+def _on_the_wire(lines: bytes) -> bytes:
+    return Frame(Opcode.TEXT, frame(lines)).serialize(mask=False)
 
 
 async def _do(connection: Connection, command: commands.Command) -> Any:
