@@ -95,7 +95,7 @@ async def test_a_review_that_is_rejected_revised_and_approved_is_one_run(serve, 
 async def test_an_edited_refund_amount_is_the_one_that_the_tool_receives(wired):
     wire = await wired(GRAPHS["support"], POLICIES["support"])
     run, [card] = await paused(wire, message="Refund order A1001")
-    assert (card["action"], card["target"], card["reversible"]) == ("Refund", "Order A***", False)
+    assert (card["action"], card["target"], card["reversible"]) == ("Refund", "Order A1001", False)
     assert cards(run) == {"refund_order": "waiting"}
 
     await answer(wire, card, {"approved": True, "amount": 12})
