@@ -72,7 +72,8 @@ def tune_collector() -> None:
     """What start-up made lives for ever, and streaming makes garbage without cycles."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    # Older generations must still come round: each holds on to the runs that were live in it.
+    gc.set_threshold(50_000, 3, 1)
 
 
 def _on_signal() -> asyncio.Event:
