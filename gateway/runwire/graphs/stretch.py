@@ -38,6 +38,7 @@ from runwire.store.rows import Approval, Leg, Request, Run
 from runwire.values import jsonable
 from runwire_protocol import Snapshot
 
+_UNSURE = "An action may or may not have been carried out."
 _FACTORY_SECONDS = 30
 """How long a repair waits for its graph. A factory that hangs may be why the run was stopped."""
 
@@ -146,13 +147,13 @@ class Stretch:
         pending = {interrupt.id for task in leaves for interrupt in task.interrupts}
         resume = {question: answers[question] for question in pending & answers.keys()}
         if any(_overtaken(approval, levels[0], pending) for approval in self._answered):
-            raise worker_lost("An action may or may not have been carried out.")
+            raise worker_lost(_UNSURE)
         if self._work.leg.crashed:
             if leaves and not resume and all(task.interrupts for task in leaves):
                 return self._pause(levels, [])
             deeds = await deeds_due(levels, (a for a in self._answered if a.delivery != "inbox"))
             if not all(self._safe_to_repeat(level, deeds) for level in levels):
-                raise worker_lost("An action may or may not have been carried out.")
+                raise worker_lost(_UNSURE)
         self._order.plan(levels, self._answered, self.translator.tools)
         return await self._execute(graph, Command(resume=resume) if resume else None, self._config)
 

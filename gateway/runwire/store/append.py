@@ -86,18 +86,24 @@ def add_chunks(sql: Connection, by_run: dict[int, list[Chunk]]) -> None:
 
 
 def _advance(sql: Connection, batches: Sequence[Batch]) -> dict[int, int]:
-    rows = [
-        (b.run.key, b.run.lease, b.number, len(b.events), b.size, _last(b.checkpoint_ids))
-        for b in batches
-    ]
     raw = driver(sql)
     if sql.dialect.name != "sqlite":
-        return dict(raw.execute(_ADVANCE_POSTGRES, _columns(rows)).fetchall())
-    found = raw.execute(_FIND_SQLITE, [str([row[0] for row in rows])])
-    held = {(key, lease): (batch, seq) for key, lease, batch, seq in found}
-    rows = [row for row in rows if row[:2] in held and held[row[:2]][0] < row[2]]
+        return dict(raw.execute(_ADVANCE_POSTGRES, _columns([*map(_row, batches)])).fetchall())
+    found = raw.execute(_FIND_SQLITE, [str([batch.run.key for batch in batches])])
+    held = {(key, lease): (number, seq) for key, lease, number, seq in found}
+    last_seqs, rows = {}, []
+    for batch in batches:
+        if stored := held.get((batch.run.key, batch.run.lease)):
+            number, seq = stored
+            if number < batch.number:
+                last_seqs[batch.run.key] = seq + len(batch.events)
+                rows.append(_row(batch))
     raw.executemany(_ADVANCE_SQLITE, rows)
-    return {row[0]: held[row[:2]][1] + row[3] for row in rows}
+    return last_seqs
+
+
+def _row(b: Batch) -> _Row:
+    return b.run.key, b.run.lease, b.number, len(b.events), b.size, _last(b.checkpoint_ids)
 
 
 def _insert(sql: Connection, statements: dict[str, str], rows: Sequence[_Row]) -> None:
