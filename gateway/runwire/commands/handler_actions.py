@@ -1,6 +1,5 @@
 """Which of a project's `on` handlers rules each of Runwire's own commands."""
 
-from functools import partial
 from typing import Any, TypeVar
 
 from runwire.access.identity import User
@@ -11,8 +10,8 @@ from runwire.commands.authorization import (
     for_search,
     for_thread,
 )
+from runwire.commands.claims import thread_of, thread_of_run
 from runwire.commands.context import Server
-from runwire.store import approvals, runs
 from runwire_protocol import commands
 
 _Command = TypeVar("_Command", bound=commands.Command)
@@ -46,7 +45,7 @@ async def _any_other(server: Server, user: User, command: commands.Command) -> U
             }
             await assistants_rule(server, user, "search", value)
             return user
-    thread_id = await _thread_of(server, command)
+    thread_id = await thread_of(server, command)
     if thread_id is None:
         return user
     match command:
@@ -71,7 +70,7 @@ async def _start(
 ) -> tuple[User, dict[str, object]]:
     thread_id = command.thread_id
     if thread_id is None and command.run_id:  # A repeat belongs to the thread that it made.
-        thread_id = await _thread_of_run(server, command.run_id)
+        thread_id = await thread_of_run(server, command.run_id)
     proposed = ProposedRun(
         graph=command.graph,
         run_id=command.run_id,
@@ -102,21 +101,3 @@ def _as_run(
 
 def _as_input(message: object) -> dict[str, object]:
     return {"messages": [{"type": "human", "role": "user", "content": message}]}
-
-
-async def _thread_of(server: Server, command: commands.Command) -> str | None:
-    match command:
-        case commands.Resume():
-            first = partial(approvals.get, approval_id=next(iter(command.answers)))
-            approval = await server.database.read(first)
-            return approval.thread_id if approval else None
-        case commands.Retry() | commands.Fork():
-            return await _thread_of_run(server, command.from_run_id)
-        case commands.Cancel() | commands.GetRun() | commands.Subscribe():
-            return await _thread_of_run(server, command.run_id)
-    return getattr(command, "thread_id", None)
-
-
-async def _thread_of_run(server: Server, run_id: str) -> str | None:
-    run = await server.database.read(partial(runs.get, run_id=run_id))
-    return run.thread_id if run else None

@@ -1,6 +1,7 @@
 """`subscribe`, `watch` and their opposites: what one connection follows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import count
 
 from runwire.access import permissions
@@ -24,13 +25,26 @@ class Following:
         self._subscriptions: dict[str, Subscription] = {}
         self._watches: dict[str, Watch] = {}
         self._watch_ids = count(1)
+        self._reserved: set[str] = set()
+        self._rechecked_for: User | None = None
 
     def require_room(self, run_id: str | None = None) -> None:
-        held = len(self._subscriptions) + len(self._watches)
-        if held >= self._limit and run_id not in self._subscriptions:
+        held = len(self._subscriptions) + len(self._watches) + len(self._reserved)
+        has_place = run_id in self._subscriptions or run_id in self._reserved
+        if held >= self._limit and not has_place:
             raise Refusal(
                 "limit_exceeded", f"A connection has at most {self._limit} subscriptions."
             )
+
+    @contextmanager
+    def reserving(self, run_id: str) -> Iterator[None]:
+        """Keep room for a subscription to a run that is being started."""
+        self.require_room(run_id)
+        self._reserved.add(run_id)
+        try:
+            yield
+        finally:
+            self._reserved.discard(run_id)
 
     def subscribe(self, user: User, run: Run, after: int | None) -> Subscription:
         """Follow a run that the caller may read, in place of any earlier subscription to it."""
@@ -59,6 +73,7 @@ class Following:
 
     async def recheck(self, user: User) -> None:
         """The caller's rights may have changed: drop what they may no longer see."""
+        self._rechecked_for = user
         for run_id, subscription in list(self._subscriptions.items()):
             try:
                 reader = await for_thread(self._server, user, subscription.run.thread_id)
@@ -76,6 +91,11 @@ class Following:
             if is_still_open and not watch.shows_the_same_to(watcher):
                 watch.close()
                 self._open_watch(watcher, watch_id, watch.wanted)
+
+    async def recheck_if_replaced(self, user: User) -> None:
+        """Call this after opening a feed as `user`: a newer credential may have come meanwhile."""
+        if self._rechecked_for is not None and self._rechecked_for is not user:
+            await self.recheck(self._rechecked_for)
 
     def close(self) -> None:
         for feeds in (self._subscriptions, self._watches):

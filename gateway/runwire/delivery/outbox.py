@@ -1,13 +1,15 @@
 """What waits to be sent on one connection."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
 import orjson
 
 from runwire.store.database import Unavailable
+from runwire.store.rows import Run
 from runwire_protocol import Refusal
 
 _PING = b'{"event":"ping","data":{}}'
@@ -33,19 +35,26 @@ class Outbox:
         self._loop = asyncio.get_running_loop()
         self._parts: list[bytes] = []
         self._size = 0
-        self._held = False
+        self._unacknowledged: Counter[str] = Counter()
+        self._postponed: list[Callable[[], None]] = []
         self._behind: dict[Feed, None] = {}
         self._waiter: asyncio.Future[None] | None = None
         self._closed = False
         self._taken_at = self._loop.time()
         self._timer = self._loop.call_later(heartbeat, self._beat)
-        self.emptied = asyncio.Event()
+        self._emptied = asyncio.Event()
         self.send_now: Callable[[bytes], bool] | None = None
         """Sends without waiting, or returns False. It spares waking the writer for each token."""
 
     @property
     def full(self) -> bool:
         return self._size >= self._limit
+
+    async def room(self) -> None:
+        """Wait until it is not full, or is closed."""
+        while self.full and not self._closed:
+            self._emptied.clear()
+            await self._emptied.wait()
 
     def put(self, lines: bytes) -> None:
         """Queue envelopes that are already encoded, one to a line."""
@@ -70,30 +79,41 @@ class Outbox:
         self._behind.pop(feed, None)
 
     @contextmanager
-    def answering(self) -> Iterator[None]:
-        """Hold everything back, and let the last thing said go first: an ack before its effects."""
-        self._held = True
-        start = len(self._parts)
+    def ack_first(self, ids: Collection[str]) -> Iterator[None]:
+        """Keep back the events of these threads and runs, until the block has said its `ack`."""
+        held = Counter(ids)
+        self._unacknowledged += held
         try:
             yield
-            self._parts.insert(start, self._parts.pop())
         finally:
-            self._held = False
-            self._wake()
+            self._unacknowledged -= held
+            postponed, self._postponed = self._postponed, []
+            for send in postponed:
+                send()
+
+    def awaits_ack(self, run: Run) -> bool:
+        """Whether a feed must `postpone` what it has to say of this run."""
+        held = self._unacknowledged
+        return run.thread_id in held or run.id in held
+
+    def postpone(self, send: Callable[[], None]) -> None:
+        """Call this after the next `ack`."""
+        self._postponed.append(send)
 
     def close(self) -> None:
         """Let `take` return what is queued, and then nothing."""
         self._closed = True
         self.send_now = None
         self._timer.cancel()
+        self._emptied.set()
         self._wake()
 
     async def take(self) -> bytes:
         """Wait for envelopes, and return them one to a line. Return b"" once closed."""
         while True:
-            if self._behind and self._has_room():
+            if self._behind and not (self.full or self._closed):
                 await self._catch_up()
-            if self._parts and not self._held:
+            if self._parts:
                 lines = b"\n".join(self._parts)
                 self._empty()
                 return lines
@@ -102,12 +122,9 @@ class Outbox:
             if self._loop.time() - self._taken_at >= self._heartbeat * 0.99:
                 self._taken_at = self._loop.time()
                 return _PING
-            if self._held or not self._behind:
+            if not self._behind:
                 self._waiter = self._loop.create_future()
                 await self._waiter
-
-    def _has_room(self) -> bool:
-        return not (self._held or self.full or self._closed)
 
     async def _catch_up(self) -> None:
         # Reading SQLite never suspends, so a long backlog would otherwise keep the loop to itself.
@@ -123,7 +140,7 @@ class Outbox:
 
     def _flush(self) -> None:
         writer_is_busy = self._waiter is None or self._waiter.done()
-        if writer_is_busy or self._held or not self._parts:
+        if writer_is_busy or not self._parts:
             return  # Its next `take` gets whatever is queued.
         if self.send_now and self.send_now(b"\n".join(self._parts)):
             self._empty()
@@ -134,7 +151,7 @@ class Outbox:
         self._parts = []
         self._size = 0
         self._taken_at = self._loop.time()
-        self.emptied.set()
+        self._emptied.set()
 
     def _wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():

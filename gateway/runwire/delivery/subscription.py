@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -65,6 +66,9 @@ class Subscription:
         self._outbox.forget(self)
 
     def offer(self, chunk: Chunk, filtered: dict[Hashable, bytes]) -> None:
+        if self._outbox.awaits_ack(self.run):
+            self._outbox.postpone(partial(self.offer, chunk, filtered))
+            return
         is_next = self.live and chunk.first_seq == self.cursor + 1
         if not is_next or self._outbox.full:
             self.expect(chunk.last_seq)
@@ -92,6 +96,9 @@ class Subscription:
     async def catch_up(self) -> None:
         run, missed = await self._source.database.read(self._read)
         if self._closed:
+            return
+        if self._outbox.awaits_ack(self.run):
+            self._outbox.postpone(partial(self._outbox.defer, self))
             return
         if run is None or run.deleted:
             self._outbox.refuse_run(self.run.id, Refusal("not_found", "There is no such run."))

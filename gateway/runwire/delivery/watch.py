@@ -1,6 +1,7 @@
 """The status and approvals of many runs, without their events."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -55,7 +56,9 @@ class Watch:
     def notice(self, notice: Notice) -> None:
         if any(getattr(notice.run, name) != value for name, value in self._filters.items()):
             return
-        if self._during_read is not None:
+        if self._outbox.awaits_ack(notice.run):
+            self._outbox.postpone(partial(self.notice, notice))
+        elif self._during_read is not None:
             self._during_read.append(notice)
         elif self._live and self._outbox.full:
             self._live = False

@@ -1,16 +1,19 @@
 """The command loop of a WebSocket, whichever protocol it speaks."""
 
 import asyncio
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
 
 from runwire.commands import dispatch
-from runwire.transports.connection import Connection
+from runwire.commands.order import Claim, Place
+from runwire.transports.connection import RECONNECT, Connection
 from runwire.transports.requests import parse_json, require_within_limits
+from runwire.transports.unanswered import Unanswered
 from runwire_protocol import Refusal
 
 CommandId = str | int | None
@@ -18,18 +21,30 @@ CommandId = str | int | None
 # Room for any `auth`. Parsing megabytes of JSON holds the loop, which a stranger must not do.
 _MAX_ANONYMOUS_BYTES = 64 * 1024
 
-# Runs that are admitted together execute together, which costs each of them far less.
-_TURN_SECONDS = 0.02
+_MAX_READ_WHILE_FULL = 1000
+"""A cancel gets past a large reply on a slow link, but a peer that reads nothing is held up."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """A command that is ready for its turn."""
+
+    claim: Claim
+    do: Callable[[Place], Awaitable[None]]
+    """Puts the result in the outbox, or raises to have the command refused."""
 
 
 class Socket(ABC):
-    """Does commands one at a time, in order. A client that sends too fast is held up by TCP."""
+    """Reads commands in order, and does each in a task. TCP holds up a peer that is too fast."""
 
     def __init__(self, connection: Connection, protocols: Sequence[str] = ()) -> None:
         settings = connection.server.settings
         self.connection = connection
+        self.unanswered = Unanswered(connection.outbox, settings)
         self.response = web.WebSocketResponse(
             protocols=protocols,
+            # A close is confirmed only when the commands before it have taken effect.
+            autoclose=False,
             # Deflate costs an idle socket 100 KiB, and every event its encoding again.
             compress=False,
             max_msg_size=settings.max_command_bytes + 1,
@@ -37,8 +52,8 @@ class Socket(ABC):
         )
 
     @abstractmethod
-    async def answer(self, command_id: CommandId, parsed: Any) -> None:
-        """Do a command and put its result in the outbox, or raise to have it refused."""
+    async def accept(self, command_id: CommandId, parsed: Any) -> Work | None:
+        """Check a command, or raise. No other is read meanwhile. None says that it is answered."""
 
     @abstractmethod
     def refuse(self, command_id: CommandId, refusal: Refusal) -> None:
@@ -54,11 +69,23 @@ class Socket(ABC):
         writer = asyncio.create_task(self._write())
         try:
             await self._read()
+            if self.connection.close_code is None:
+                await self.unanswered.finish_changes()
+                await self.response.close(drain=False)
+        finally:
+            await self._end(writer)
+        return self.response
+
+    async def _end(self, writer: asyncio.Task[None]) -> None:
+        """A peer that drops the connection cancels its handler. What it had sent still counts."""
+        try:
+            if self.connection.close_code != RECONNECT:
+                await self.unanswered.finish_changes()
         finally:
             if self.connection.close_code is None:
                 writer.cancel()
+            await self.unanswered.cancel()
             await asyncio.wait([writer])
-        return self.response
 
     async def _write(self) -> None:
         connection = self.connection
@@ -67,28 +94,21 @@ class Socket(ABC):
         except Exception as error:
             dispatch.as_refusal(error)  # Which logs it.
         connection.close(WSCloseCode.INTERNAL_ERROR)
-        connection.outbox.emptied.set()
         await self.response.close(code=connection.close_code or WSCloseCode.OK)
 
     async def _read(self) -> None:
         connection = self.connection
-        spent = 0.0
+        read_while_full = 0
         async for message in self.response:
             if message.type is WSMsgType.ERROR or connection.close_code is not None:
                 return
-            began = time.monotonic()
-            accepted = await self._receive(message)
-            spent += time.monotonic() - began
-            # Most commands never suspend, and others must have their turn.
-            if spent > _TURN_SECONDS or not accepted:
-                spent = 0.0
-                await asyncio.sleep(0)
-            if connection.outbox.full and connection.close_code is None:
-                connection.outbox.emptied.clear()
-                await connection.outbox.emptied.wait()
+            await self._receive(message)
+            read_while_full = read_while_full + 1 if connection.outbox.full else 0
+            if read_while_full >= _MAX_READ_WHILE_FULL:
+                await connection.outbox.room()
+            await self.unanswered.room()
 
-    async def _receive(self, message: WSMessage) -> bool:
-        """Return whether the command was accepted."""
+    async def _receive(self, message: WSMessage) -> None:
         connection = self.connection
         server = connection.server
         command_id = None
@@ -104,8 +124,14 @@ class Socket(ABC):
             finally:
                 server.quotas.spend(connection.user, connection)
             require_within_limits(message.data, parsed, server.settings.max_command_depth)
-            await self.answer(command_id, parsed)
+            if work := await self.accept(command_id, parsed):
+                answer = partial(self._answer, command_id, work)
+                self.unanswered.add(work.claim, len(message.data), answer)
         except Exception as error:
             self.refuse(command_id, dispatch.as_refusal(error))
-            return False
-        return True
+
+    async def _answer(self, command_id: CommandId, work: Work, place: Place) -> None:
+        try:
+            await work.do(place)
+        except Exception as error:
+            self.refuse(command_id, dispatch.as_refusal(error))

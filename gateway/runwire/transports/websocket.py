@@ -1,21 +1,24 @@
 """`GET /ws`: commands in, frames out."""
 
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
+from uuid import uuid4
 
 from aiohttp import WSMsgType, web
 from websockets.frames import Frame, Opcode
 
 from runwire.access.identity import ProjectUser, User
 from runwire.commands import dispatch
+from runwire.commands.claims import claim_of
 from runwire.commands.create_run import Starting
 from runwire.commands.handler_actions import authorized
+from runwire.commands.order import Place
 from runwire.delivery.outbox import frame
 from runwire.json_values import timestamp
 from runwire.transports.callers import authenticate, bearer_token
-from runwire.transports.command_loop import CommandId, Socket
-from runwire.transports.connection import Connection
+from runwire.transports.command_loop import CommandId, Socket, Work
+from runwire.transports.connection import RECONNECT, Connection
 from runwire.transports.requests import SERVER
 from runwire_protocol import Refusal, commands, results
 
@@ -23,8 +26,7 @@ routes = web.RouteTableDef()
 
 _SMALL_BYTES = 16 * 1024
 
-# What these do may reach the outbox before they return, and their `ack` must go first.
-_CAUSES_EVENTS = Starting | commands.Cancel | commands.Resume | commands.UpdateState
+_OPENS_A_FEED = Starting | commands.Subscribe | commands.Watch
 
 
 @routes.get("/ws", allow_head=False)
@@ -56,20 +58,64 @@ class _Socket(Socket):
         super().__init__(connection)
         self._request = request
 
-    async def answer(self, command_id: CommandId, parsed: Any) -> None:
+    async def accept(self, command_id: CommandId, parsed: Any) -> Work | None:
         command = dispatch.read_command(parsed)
         connection = self.connection
-        outbox = connection.outbox
         if isinstance(command, commands.Auth):
-            outbox.say("ack", await self._authenticate(command.token), id=command_id)
-            return
-        if connection.user is None:
+            connection.outbox.say("ack", await self._authenticate(command.token), id=command_id)
+            return None
+        user = connection.user
+        if user is None:
             raise Refusal("unauthenticated", "Send `auth` first.")
         connection.provisional = False
-        user, command = await authorized(connection.server, connection.user, command)
-        ack_first = outbox.answering() if isinstance(command, _CAUSES_EVENTS) else nullcontext()
-        with ack_first:
-            outbox.say("ack", await _do(connection, user, command), id=command_id)
+        if isinstance(command, Starting) and command.run_id is None:
+            # Its events can be kept behind its `ack` only if they can be told from others.
+            command = command.model_copy(update={"run_id": str(uuid4())})
+        claim = await claim_of(connection.server, self.unanswered.order, command)
+        return Work(claim, partial(self._answer_as, user, command_id, command))
+
+    async def _answer_as(
+        self, sender: User, command_id: CommandId, command: commands.Command, place: Place
+    ) -> None:
+        connection = self.connection
+        user, command = await authorized(connection.server, sender, command)
+        with connection.outbox.ack_first(place.ids if place.claim.changes else ()):
+            connection.outbox.say("ack", await self._do(user, command), id=command_id)
+        if isinstance(command, _OPENS_A_FEED):
+            try:
+                await connection.following.recheck_if_replaced(sender)
+            except Exception as error:
+                dispatch.as_refusal(error)  # Which logs it.
+                connection.close(RECONNECT)
+
+    async def _do(self, user: User, command: commands.Command) -> Any:
+        server = self.connection.server
+        following = self.connection.following
+        match command:
+            case commands.Subscribe():
+                run = await server.readable_run(user, command.run_id)
+                following.subscribe(user, run, command.after)
+            case commands.Unsubscribe():
+                following.unsubscribe(command.run_id)
+            case commands.Watch():
+                return results.Watching(watch_id=following.watch(user, command))
+            case commands.Unwatch():
+                following.unwatch(command.watch_id)
+            case commands.Start() | commands.Retry() | commands.Fork() | commands.Replay():
+                return await self._start(user, command)
+            case _:
+                return await dispatch.execute(server, user, command)
+        return results.Empty()
+
+    async def _start(self, user: User, command: Starting) -> Any:
+        server = self.connection.server
+        following = self.connection.following
+        assert command.run_id is not None
+        with following.reserving(command.run_id):
+            started = await dispatch.execute(server, user, command)
+            self.unanswered.order.learn_thread(command.run_id, started["thread_id"])
+            following.subscribe(user, await server.readable_run(user, command.run_id), after=0)
+        return started
 
     async def _authenticate(self, token: str) -> results.Authenticated:
         identify = partial(authenticate, self._request, token)
@@ -97,32 +143,3 @@ class _Socket(Socket):
 @lru_cache(1)  # A run's watchers are sent the same lines, one after another.
 def _on_the_wire(lines: bytes) -> bytes:
     return Frame(Opcode.TEXT, frame(lines)).serialize(mask=False)
-
-
-async def _do(connection: Connection, user: User, command: commands.Command) -> Any:
-    server = connection.server
-    following = connection.following
-    match command:
-        case commands.Subscribe():
-            run = await server.readable_run(user, command.run_id)
-            following.subscribe(user, run, command.after)
-        case commands.Unsubscribe():
-            following.unsubscribe(command.run_id)
-        case commands.Watch():
-            return results.Watching(watch_id=following.watch(user, command))
-        case commands.Unwatch():
-            following.unwatch(command.watch_id)
-        case commands.Start() | commands.Retry() | commands.Fork() | commands.Replay():
-            return await _start(connection, user, command)
-        case _:
-            return await dispatch.execute(server, user, command)
-    return results.Empty()
-
-
-async def _start(connection: Connection, user: User, command: Starting) -> Any:
-    server = connection.server
-    following = connection.following
-    following.require_room(command.run_id)
-    started = await dispatch.execute(server, user, command)
-    following.subscribe(user, await server.readable_run(user, started["run_id"]), after=0)
-    return started

@@ -39,9 +39,7 @@ async def feed(outbox: Outbox, source: AsyncGenerator[bytes, None]) -> None:
     async with aclosing(source):
         async for item in source:
             outbox.put(item)
-            while outbox.full:
-                outbox.emptied.clear()
-                await outbox.emptied.wait()
+            await outbox.room()
 
 
 class Stream:

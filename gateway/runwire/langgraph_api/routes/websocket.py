@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -13,12 +14,13 @@ from aiohttp import WSCloseCode, WSMsgType, web
 
 from runwire.access.identity import User
 from runwire.commands.dispatch import as_refusal
+from runwire.commands.order import Claim, Place
 from runwire.langgraph_api import models
 from runwire.langgraph_api.models import Unsupported
 from runwire.langgraph_api.routes.channels import EVENTS, do, subscribe
 from runwire.langgraph_api.routes.routing import BEARER_PROTOCOL, Call, Routes
 from runwire.langgraph_api.routes.streaming import feed, items
-from runwire.transports.command_loop import CommandId, Socket
+from runwire.transports.command_loop import CommandId, Socket, Work
 from runwire.transports.connection import Connection
 from runwire_protocol import Refusal
 
@@ -58,9 +60,11 @@ class _Socket(Socket):
                 task.cancel()
             await asyncio.gather(*self._subscriptions.values(), return_exceptions=True)
 
-    async def answer(self, command_id: CommandId, received: Any) -> None:
-        result = await self._do(models.Envelope.parse(received))
-        self._put({"type": "success", "id": command_id, "result": result})
+    async def accept(self, command_id: CommandId, received: Any) -> Work:
+        """The socket has one thread, so its commands are done one at a time."""
+        claim = Claim("change", frozenset([self._call.thread_id]))
+        command = models.Envelope.parse(received)
+        return Work(claim, partial(self._succeed, command_id, command, time.monotonic()))
 
     def refuse(self, command_id: CommandId, refusal: Refusal) -> None:
         code = _ERRORS.get(refusal.code, "invalid_argument")
@@ -81,7 +85,12 @@ class _Socket(Socket):
     def _put(self, reply: dict[str, Any]) -> None:
         self.connection.outbox.put(orjson.dumps(reply))
 
-    async def _do(self, command: models.Envelope) -> dict[str, Any]:
+    async def _succeed(
+        self, command_id: CommandId, command: models.Envelope, arrived: float, _: Place
+    ) -> None:
+        self._put({"type": "success", "id": command_id, "result": await self._do(command, arrived)})
+
+    async def _do(self, command: models.Envelope, arrived: float) -> dict[str, Any]:
         if command.method == "subscription.subscribe":
             limit = self._call.server.settings.max_sse_subscriptions
             if len(self._subscriptions) >= limit:
@@ -97,7 +106,7 @@ class _Socket(Socket):
                 task.cancel()
                 await asyncio.wait([task])
             return {}
-        return await do(replace(self._call, arrived=time.monotonic()), command)
+        return await do(replace(self._call, arrived=arrived), command)
 
     async def _follow(self, found: AsyncGenerator[dict[str, Any], None]) -> None:
         try:
