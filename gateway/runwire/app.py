@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
@@ -37,6 +36,7 @@ from runwire.runs.maintenance import Maintenance
 from runwire.runs.scheduler import Scheduler
 from runwire.runs.thread_expiry import ThreadExpiry
 from runwire.settings import Settings
+from runwire.thread_pool import ThreadPool
 from runwire.transports import (
     chat,
     console,
@@ -152,7 +152,7 @@ async def _open_server(
 ) -> AsyncIterator[tuple[Server, Scheduler]]:
     logs.default()
     # Sync nodes run in the default executor, whose usual handful of threads would queue them.
-    threads = ThreadPoolExecutor(2 * settings.max_legs + 32, "runwire-node")
+    threads = ThreadPool(4 * settings.max_legs + 32)
     asyncio.get_running_loop().set_default_executor(threads)
     async with AsyncExitStack() as stack:
         database, persistence = await stack.enter_async_context(

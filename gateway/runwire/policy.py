@@ -89,6 +89,8 @@ class Policy(_Section):
     """How the graph takes answers to Agent Inbox requests: `auto`, `bare` or `unchecked`."""
     time_limit: PositiveFloat | None = None
     """Seconds that a run may execute between two pauses. Past them, it ends with `timeout`."""
+    idle_timeout: PositiveFloat | None = None
+    """Seconds that a run may execute with no progress, in place of the setting of that name."""
     recursion_limit: PositiveInt | None = None
     """Steps that a run may take between two pauses. By default, the graph's own limit."""
 

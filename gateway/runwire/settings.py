@@ -54,6 +54,8 @@ class Settings(BaseSettings):
     """How often a leg is tried when its process keeps dying."""
     drain_timeout: PositiveFloat = 25
     """Seconds that steps get to finish on SIGTERM. Keep it below your platform's grace period."""
+    idle_timeout: PositiveFloat = 1800
+    """Seconds that a run may execute with no progress. Past them, it ends with `timeout`."""
     poll_interval: PositiveFloat = 1
     """Seconds between looks for expired approvals, lapsed leases and lost notifications."""
 

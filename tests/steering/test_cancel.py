@@ -114,7 +114,7 @@ async def test_a_tool_that_raises_leaves_a_history_that_is_accepted(wire_to, pro
 
 
 async def test_a_run_whose_factory_hangs_can_be_stopped(serve, open_wire, monkeypatch):
-    monkeypatch.setattr("runwire.graphs.execution.runner._FACTORY_SECONDS", 0.1)
+    monkeypatch.setattr("runwire.runs.executor._REPAIR_IDLE_SECONDS", 0.1)
     gates = []
 
     async def factory():

@@ -22,6 +22,7 @@ from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.prebuilt import ToolRuntime
+from langgraph.runtime import Runtime
 from langgraph.store.postgres.aio import AsyncPostgresStore
 from langgraph.types import CachePolicy, Command, Send, interrupt
 from langgraph_sdk import Auth, get_client
@@ -376,6 +377,14 @@ def test_the_sdk_lists_the_transports_of_clients_that_found_no_server(monkeypatc
     original()
     [transport] = private.unconnected_transports(original)[before:]
     assert isinstance(transport, httpx.AsyncBaseTransport)
+
+
+async def test_a_node_inherits_the_heartbeat_of_the_runtime_in_the_config():
+    beats = []
+    where = {private.CONFIG_KEY_RUNTIME: Runtime(heartbeat=lambda: beats.append(1))}
+    graph = builder(lambda state, runtime: runtime.heartbeat()).compile()
+    await graph.ainvoke(NO_NOTES, {"configurable": where})
+    assert beats == [1]
 
 
 def test_an_auth_keeps_its_handlers_where_project_auth_reads_them():

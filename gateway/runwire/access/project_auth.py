@@ -13,6 +13,7 @@ from starlette.requests import Request
 
 from runwire.access.identity import STATE_READ, ProjectUser
 from runwire.errors import StartupError
+from runwire.thread_pool import charged_to
 from runwire_protocol import Refusal
 from runwire_protocol.errors import ErrorCode
 
@@ -67,7 +68,8 @@ class ProjectAuth:
             if inspect.iscoroutinefunction(self._authenticate):
                 found: Any = self._authenticate(**given)
             else:
-                found = await asyncio.to_thread(self._authenticate, **given)
+                with charged_to("authenticate"):
+                    found = await asyncio.to_thread(self._authenticate, **given)
             if inspect.isawaitable(found):
                 found = await found
         if not found:

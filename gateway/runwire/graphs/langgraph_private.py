@@ -42,6 +42,9 @@ CONFIG_KEY_RESUMING: str = _constants.CONFIG_KEY_RESUMING
 CONFIG_KEY_CHECKPOINTER: str = _constants.CONFIG_KEY_CHECKPOINTER
 """Gives one call a saver. A subgraph has none of its own, so it cannot be edited otherwise."""
 
+CONFIG_KEY_RUNTIME: str = _constants.CONFIG_KEY_RUNTIME
+"""Holds the runtime that nodes inherit from. `astream` has no argument for its `heartbeat`."""
+
 PREVIOUS = "__previous__"
 """The channel with an entrypoint's memory, whose messages must not be sent again as new."""
 

@@ -7,6 +7,7 @@ from copy import copy
 from typing import Any, Protocol, TypeVar
 
 from runwire.graphs.execution.outcomes import Failed
+from runwire.graphs.progress import Progress
 from runwire.json_values import for_log
 from runwire.runs.large_events import Splitter
 from runwire.runs.transaction import Transaction
@@ -44,6 +45,7 @@ class EventBuffer:
         self.run = run
         self.crowded = False
         """If set, the graph must wait for `make_room` before it appends more."""
+        self.progress = Progress()
         self.lease_lost = False
         self.lease_until = claimed_at + settings.lease
         """On the monotonic clock, counted from before the database was asked."""
@@ -108,7 +110,8 @@ class EventBuffer:
         self._schedule()
 
     def record_blocking(self, execution: ToolExecution) -> None:
-        self._journal.record_blocking(self.run, execution)
+        with self.progress.waiting_for_storage():
+            self._journal.record_blocking(self.run, execution)
 
     async def commit(self) -> None:
         """Wait until all that was appended is stored. Raises `LeaseLost`."""
@@ -117,7 +120,8 @@ class EventBuffer:
             self._waiting.append(stored)
             self._scheduled = True
             self._journal.schedule(self, now=True)
-            await stored
+            with self.progress.waiting_for_storage():
+                await stored
         if not self._is_writable():
             raise LeaseLost
 
@@ -134,7 +138,8 @@ class EventBuffer:
             raise _too_large()
         if self._size > self._snapshot_at:
             # Spaced by the snapshot's own size, so that the cost stays in proportion to the log.
-            size = await self._journal.change(self._store_snapshot)
+            with self.progress.waiting_for_storage():
+                size = await self._journal.change(self._store_snapshot)
             self._snapshot_at = self._size + max(MIB, size)
 
     def fits(self, data: object) -> bool:

@@ -25,6 +25,7 @@ from runwire.runs import lifecycle
 from runwire.runs.event_buffer import EventBuffer, LeaseLost
 from runwire.runs.journal import Journal
 from runwire.runs.transaction import Transaction
+from runwire.settings import Settings
 from runwire.store import checkpoints, tool_executions
 from runwire.store.append import Batch
 from runwire.store.database import RETRY_SECONDS, Unavailable
@@ -34,6 +35,8 @@ log = structlog.get_logger()
 
 _UNWIND_SECONDS = 2
 """How long a cancelled graph gets to stop, should a node ignore being cancelled."""
+_REPAIR_IDLE_SECONDS = 30
+"""How long a repair waits for its graph. A factory that hangs may be why the run was stopped."""
 
 
 class Executor:
@@ -43,7 +46,7 @@ class Executor:
         claimed: ClaimedLeg,
         journal: Journal,
         buffer: EventBuffer,
-        max_attempts: int,
+        settings: Settings,
     ) -> None:
         self.buffer = buffer
         buffer.state_from_checkpoints = claimed.request.get("state_from_checkpoints", False)
@@ -51,7 +54,8 @@ class Executor:
         self._served = served
         self._claimed = claimed
         self._journal = journal
-        self._max_attempts = max_attempts
+        self._max_attempts = settings.max_attempts
+        self._idle_timeout = served.policy.idle_timeout or settings.idle_timeout
         self._stop = asyncio.get_running_loop().create_future()
         self._checkpoint_before_repair: str | None = None
         if claimed.run.status == "cancelling":
@@ -83,26 +87,34 @@ class Executor:
         if self._claimed.leg.crashes >= self._max_attempts:
             return worker_lost(f"It was tried {self._max_attempts} times.")
         graph = asyncio.create_task(self.runner.advance())
+        idle = asyncio.create_task(self.buffer.progress.missing_for(self._idle_timeout))
         try:
-            await asyncio.wait(
-                (graph, self._stop),
+            first, _ = await asyncio.wait(
+                (graph, idle, self._stop),
                 timeout=self._served.policy.time_limit,
                 return_when=asyncio.FIRST_COMPLETED,
             )
         finally:
+            idle.cancel()
             cut_short = not graph.done()
-            if cut_short:
-                self.runner.halt()
-                graph.cancel()
-                await asyncio.wait((graph,), timeout=_UNWIND_SECONDS)
-            self.runner.abandon()
+            await self._end_task(graph)
         if cut_short and self._stop.done():
             return Stopped()
+        if cut_short and idle in first:
+            return failure(TimeoutError(f"no progress for {self._idle_timeout:g} s (idle_timeout)"))
         if cut_short:
             return failure(TimeoutError("the policy's time_limit"))
         if graph.cancelled():
             return failure(RuntimeError("a node raised CancelledError"))
         return self._within_limits(graph.result())
+
+    async def _end_task(self, task: asyncio.Task[Any]) -> None:
+        """After this, the runner's task has ended or can write nothing more."""
+        if not task.done():
+            self.runner.halt()
+            task.cancel()
+            await asyncio.wait((task,), timeout=_UNWIND_SECONDS)
+        self.runner.abandon()
 
     def _within_limits(self, outcome: Outcome) -> Outcome:
         try:
@@ -125,14 +137,28 @@ class Executor:
             # A repair that kills its process must not do so for ever.
             if self._claimed.leg.crashes > self._max_attempts:
                 raise RuntimeError("the process died in every attempt")
-            await self.runner.repair()
+            await self._repair_unless_idle()
         except LeaseLost:
             raise
         except Exception:
-            # Losing this turn from the model's history is better than losing the thread.
             log.exception("repair_failed")
-            self.runner.close()
+        self.runner.close()
+        if not self.runner.repaired:
+            # Losing this turn from the model's history is better than losing the thread.
             self.runner.branch_head.head = self._claimed.run.base_checkpoint_id
+
+    async def _repair_unless_idle(self) -> None:
+        seconds = min(_REPAIR_IDLE_SECONDS, self._idle_timeout)
+        repair = asyncio.create_task(self.runner.repair())
+        idle = asyncio.create_task(self.buffer.progress.missing_for(seconds))
+        try:
+            await asyncio.wait((repair, idle), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            idle.cancel()
+            await self._end_task(repair)
+        if not repair.done() or repair.cancelled():
+            raise TimeoutError(f"the graph's factory did not return in {seconds:g} s")
+        repair.result()
 
     async def _store(self, outcome: Outcome) -> None:
         trace_id = secrets.token_hex(16)

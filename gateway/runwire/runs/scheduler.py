@@ -143,7 +143,7 @@ class Scheduler:
         run = claimed.run
         buffer = EventBuffer(self._journal, run, self._settings, claimed_at)
         served = self._catalog.get_or_stand_in(run.graph)
-        executor = Executor(served, claimed, self._journal, buffer, self._settings.max_attempts)
+        executor = Executor(served, claimed, self._journal, buffer, self._settings)
         if run.id in self._cancelled_meanwhile:
             executor.stop()
         task = asyncio.create_task(executor.run())

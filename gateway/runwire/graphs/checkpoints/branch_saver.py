@@ -27,6 +27,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
@@ -53,6 +54,7 @@ from runwire.graphs.langgraph_private import (
     NULL_TASK_ID,
 )
 from runwire.store.database import Unavailable
+from runwire.thread_pool import charged_to
 
 _T = TypeVar("_T")
 Writes = Sequence[tuple[str, Any]]
@@ -80,6 +82,10 @@ class BranchHead:
         """The root graph has a new checkpoint."""
         self.head = checkpoint["id"]
         self.saved.append(checkpoint["id"])
+
+    def waiting(self) -> AbstractContextManager[None]:
+        """Entered while the checkpointer is being waited for."""
+        return nullcontext()
 
     async def outage(self) -> None:
         """The checkpointer is away. Return to try again."""
@@ -221,7 +227,9 @@ class BranchSaver(BaseCheckpointSaver[Any]):
     async def _retrying(self, call: Callable[[], Awaitable[_T]]) -> _T:
         while True:
             try:
-                return await call()
+                # A saver that works in threads must not queue behind the user's sync nodes.
+                with self._branch_head.waiting(), charged_to(None):
+                    return await call()
             except self._transient:
                 await self._branch_head.outage()
 

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
 
 from runwire.graphs.checkpoints.branch_saver import BranchHead
+from runwire.graphs.progress import Progress
 from runwire.store.rows import ToolExecution
 from runwire_protocol.events import RunUsage
 
@@ -16,6 +18,7 @@ class Log(Protocol):
 
     crowded: bool
     """Whether to call `make_room` before appending more."""
+    progress: Progress
 
     def append(self, event: str, data: Mapping[str, Any]) -> None: ...
 
@@ -85,6 +88,9 @@ class LeasedHead(BranchHead):
             await self._log.commit()
             # A server that froze while it waited for that must not begin another step.
             await self._log.check_lease()
+
+    def waiting(self) -> AbstractContextManager[None]:
+        return self._log.progress.waiting_for_storage()
 
     async def outage(self) -> None:
         await asyncio.sleep(0.25)

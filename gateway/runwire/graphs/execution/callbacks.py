@@ -24,6 +24,7 @@ from runwire.graphs.langgraph_private import (
     sent_call_id,
 )
 from runwire.graphs.loading.tool_schemas import OfferedTools
+from runwire.graphs.progress import Progress
 from runwire.graphs.tools.recorder import ToolRecorder
 from runwire.graphs.usage import UsageMeter
 
@@ -35,7 +36,12 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
     ignore_retriever = True
 
     def __init__(
-        self, observed: Observed, usage: UsageMeter, tools: ToolRecorder, questions: Questions
+        self,
+        observed: Observed,
+        usage: UsageMeter,
+        tools: ToolRecorder,
+        questions: Questions,
+        progress: Progress,
     ) -> None:
         self.tools = tools
         self.ask = questions.ask
@@ -45,6 +51,7 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
         self.model_errors: list[BaseException] = []
         self._observed = observed
         self._usage = usage
+        self._progress = progress
         self._is_in_tool = tools.is_in_tool
         self._calls: dict[UUID, ModelCall] = {}
 
@@ -52,10 +59,15 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
         if self.stopped:
             # Not an `Exception`, so that neither LangChain nor a retry loop swallows it.
             raise asyncio.CancelledError
+        self._progress.made = True
 
     on_llm_start = _check
 
+    def on_custom_event(self, *args: Any, **kwargs: Any) -> None:
+        self._progress.made = True
+
     def on_chain_start(self, serialized: Any, inputs: Any, **kwargs: Any) -> None:
+        self._progress.made = True
         metadata = kwargs.get("metadata")
         is_node = metadata and kwargs.get("name") == metadata.get("langgraph_node")
         if not (metadata and is_node):
@@ -92,8 +104,10 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
             self._usage.add(run_id, message)
         if self.stopped:
             raise asyncio.CancelledError
+        self._progress.made = True
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        self._progress.made = True
         first = next((each[0] for each in response.generations if each), None)
         message = getattr(first, "message", None)
         reply = message if isinstance(message, AIMessage) else None

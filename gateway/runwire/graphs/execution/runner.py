@@ -11,7 +11,7 @@ from uuid import UUID, uuid4
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint
 from langgraph.errors import GraphDrained
-from langgraph.runtime import RunControl
+from langgraph.runtime import RunControl, Runtime
 
 from runwire.graphs import messages
 from runwire.graphs.approvals import approval_cards
@@ -37,6 +37,7 @@ from runwire.graphs.execution.output import read_output
 from runwire.graphs.execution.raw_modes import RawModes, with_events
 from runwire.graphs.execution.recovery import approved_steps
 from runwire.graphs.execution.repair import Repair, close_orphaned_calls
+from runwire.graphs.langgraph_private import CONFIG_KEY_RUNTIME
 from runwire.graphs.loading import inputs
 from runwire.graphs.loading.catalog import Served
 from runwire.graphs.loading.context import build_context
@@ -52,8 +53,6 @@ from runwire.store.rows import Approval, Leg, Request, Run, ToolExecution
 from runwire_protocol import Snapshot
 
 _UNSURE = "An action may or may not have been carried out."
-_FACTORY_SECONDS = 30
-"""How long a repair waits for its graph. A factory that hangs may be why the run was stopped."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +72,7 @@ class LegRunner:
     """`advance` once. If that is cancelled or gives `Failed`, `abandon` it and then `repair`."""
 
     def __init__(self, served: Served, claimed: ClaimedLeg, log: Log) -> None:
+        self.repaired = False
         self._served = served
         self._claimed = claimed
         self._log = log
@@ -93,7 +93,9 @@ class LegRunner:
         self.questions.has_result_for = self.executions.has_result_for
         self.usage = UsageMeter(claimed.run.usage, self._usage_changed)
         self._tools = ToolRecorder(self.executions, cards, self.questions, log)
-        self._callbacks = LegCallbacks(self._observed, self.usage, self._tools, self.questions)
+        self._callbacks = LegCallbacks(
+            self._observed, self.usage, self._tools, self.questions, log.progress
+        )
         self._fast_path = TokenFastPath(self.translator.feed, lambda: log.crowded)
         self.branch_head = self._head_at(claimed.run.checkpoint_id)
         config = thread_config(served.name, claimed.run.thread_id, claimed.request)
@@ -124,6 +126,8 @@ class LegRunner:
     async def advance(self) -> Outcome:
         try:
             async with self._open() as graph:
+                if self._callbacks.stopped:  # The factory swallowed its cancellation.
+                    raise asyncio.CancelledError
                 await self._recover_executions(graph)
                 if self.begun:
                     return await self._continue(graph)
@@ -143,15 +147,12 @@ class LegRunner:
             return failed
 
     async def repair(self) -> None:
-        """Close what is open on screen, and repair the thread's state to match."""
+        """Make the thread's state agree with the screen. However that ends, `close` is next."""
         self.branch_head = self._head_at(self.branch_head.head)
-        async with (
-            asyncio.timeout(_FACTORY_SECONDS) as opening,
-            self._open() as graph,
-        ):
-            opening.reschedule(None)  # The repair itself must wait out a database that is away.
-            await self._repair(graph)
-        self.close()
+        async with self._open() as graph:
+            if not self.branch_head.sealed:  # Or the factory took so long that the run has ended.
+                await self._repair(graph)
+                self.repaired = True
 
     def close(self) -> None:
         """The run ends before its graph does: leave nothing open on screen."""
@@ -251,6 +252,8 @@ class LegRunner:
     async def _execute(self, graph: Graph, given: Any, config: RunnableConfig) -> Outcome:
         raw = RawModes(self._claimed.request)
         config = {**config, "callbacks": [self._callbacks], "run_id": self._trace_id()}
+        runtime: Runtime[Any] = Runtime(heartbeat=self._log.progress.note)
+        config["configurable"] = {**config["configurable"], CONFIG_KEY_RUNTIME: runtime}
         limits = (self._served.policy.recursion_limit, self._claimed.request.get("recursion_limit"))
         if any(limits):
             config["recursion_limit"] = min(filter(None, limits))
@@ -278,6 +281,7 @@ class LegRunner:
             with intercepting(self._callbacks):
                 async with aclosing(stream) as parts:
                     async for ns, mode, data in parts:
+                        log.progress.made = True
                         feed(mode, ns, data)
                         if mode in raw.names:
                             log.append(mode, raw.event(mode, ns, data))

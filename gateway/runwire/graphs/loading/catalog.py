@@ -3,7 +3,7 @@
 import copy
 import secrets
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NoReturn
@@ -14,6 +14,7 @@ from langgraph.channels import EphemeralValue, LastValue
 from langgraph.store.memory import InMemoryStore
 from langgraph_sdk.runtime import AccessContext
 
+from runwire.access.identity import LocalUser
 from runwire.access.visibility import Exposure
 from runwire.errors import StartupError
 from runwire.graphs.backports import apply_backports
@@ -24,6 +25,7 @@ from runwire.graphs.loading.run_config import FactoryContext, server_runtime, th
 from runwire.graphs.loading.schemas import GraphSchema, names_in, schema_of
 from runwire.policy import Policy
 from runwire.settings import Settings
+from runwire.thread_pool import charged_to
 from runwire_protocol import Refusal
 
 log = structlog.get_logger()
@@ -62,8 +64,12 @@ class Served:
         """The graph with Runwire's checkpointer and store. The user's own object is not changed."""
         typed = FactoryContext(self.schema.context_schema, context)
         runtime = server_runtime(purpose, config, self.persistence.store, typed)
-        async with self.source.open(config, runtime) as theirs:
-            graph = copy.copy(theirs)
+        account = _account(config)
+        async with AsyncExitStack() as stack:
+            # Apart from the nodes, so that a thread whose nodes hang can be repaired and read.
+            stack.enter_context(charged_to(f"factories of {account}"))
+            graph = copy.copy(await stack.enter_async_context(self.source.open(config, runtime)))
+            stack.enter_context(charged_to(account))
             single = [
                 k for k, c in graph.channels.items() if type(c) in (LastValue, EphemeralValue)
             ]
@@ -136,6 +142,14 @@ class Catalog:
         """What a graph opens. The runs of one that is no longer served can still be read."""
         served = self.graphs.get(name)
         return served.exposure if served else _NOTHING
+
+
+def _account(config: RunnableConfig) -> str:
+    """Whose share of the thread pool a graph uses. With no auth, each conversation has one."""
+    user = config["configurable"].get("langgraph_auth_user")
+    if user is None or isinstance(user, LocalUser):
+        return f"thread {config['configurable']['thread_id']}"
+    return f"user {user.identity}"
 
 
 async def _inspect(

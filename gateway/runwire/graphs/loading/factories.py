@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -14,7 +14,7 @@ from contextlib import (
     contextmanager,
     nullcontext,
 )
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -162,20 +162,32 @@ async def _in_thread(manager: AbstractContextManager[object]) -> AsyncIterator[o
     """Enter and leave a sync context manager off the loop, as if by one `with` statement.
 
     Both ends share a thread and a context, as SQLite connections and context variables require.
-    The exit queues behind the entry, so it happens even if the leg is cancelled in between.
+    The exit happens even if the leg is cancelled during the entry, which is then not waited for.
     """
-    loop = asyncio.get_running_loop()
-    thread = ThreadPoolExecutor(1)
-    context = copy_context()
-    entered = ExitStack()
+    entered: Future[tuple[object, Context]] = Future()
+    entered.set_running_or_notify_cancel()
+    leaving: Future[Any] = Future()
+
+    def hold() -> None:
+        stack = ExitStack()
+        entered.set_result((stack.enter_context(manager), copy_context()))
+        stack.__exit__(*leaving.result())
+
+    holding = asyncio.create_task(asyncio.to_thread(hold))
     try:
-        made = await loop.run_in_executor(thread, context.run, entered.enter_context, manager)
-        with ExitStack() as lent:
-            # A tracing context is entered for the graph's sake, so the graph must see it.
-            for variable, value in context.items():
-                lent.callback(variable.reset, variable.set(value))
-            yield made
+        await asyncio.wait(
+            (asyncio.wrap_future(entered), holding), return_when=asyncio.FIRST_COMPLETED
+        )
+        if entered.done():
+            made, context = entered.result()
+            with ExitStack() as lent:
+                # A tracing context is entered for the graph's sake, so the graph must see it.
+                for variable, value in context.items():
+                    lent.callback(variable.reset, variable.set(value))
+                yield made
     finally:
-        left = loop.run_in_executor(thread, context.run, entered.__exit__, *sys.exc_info())
-        thread.shutdown(wait=False)
-        await asyncio.shield(left)
+        leaving.set_result(sys.exc_info())
+        if entered.done() or holding.done():
+            await holding
+        else:
+            holding.cancel()
