@@ -53,7 +53,7 @@ async def earlier_run(
         raise Refusal("not_found", "There is no such run.")
     if run.deleted:
         raise Refusal("conflict", "This run_id belongs to a run that was deleted.")
-    is_same_request = run.digest == digest_of(command) and permissions.owns(user, run)
-    if not is_same_request:
+    is_same = partial(runs.has_digest, run=run, digest=digest_of(command))
+    if not (permissions.owns(user, run) and await server.database.read(is_same)):
         raise Refusal("conflict", "This run_id was taken by a different request.")
     return Started(run_id=run.id, thread_id=run.thread_id)

@@ -12,6 +12,7 @@ from runwire.delivery.outbox import Outbox
 from runwire.monitoring.metrics import Metrics
 from runwire.store import log, runs
 from runwire.store.database import Database
+from runwire.store.keyring import KeyMissing
 from runwire.store.rows import Chunk, Run
 from runwire_protocol import Refusal, Snapshot
 from runwire_protocol.lifecycle import ENDINGS
@@ -94,15 +95,18 @@ class Subscription:
             self._outbox.defer(self)
 
     async def catch_up(self) -> None:
-        run, missed = await self._source.database.read(self._read)
-        if self._closed:
+        try:
+            run, missed = await self._source.database.read(self._read)
+        except KeyMissing as refusal:
+            self._refuse(refusal)
             return
         if self._outbox.awaits_ack(self.run):
             self._outbox.postpone(partial(self._outbox.defer, self))
             return
         if run is None or run.deleted:
-            self._outbox.refuse_run(self.run.id, Refusal("not_found", "There is no such run."))
-            self._end()
+            self._refuse(Refusal("not_found", "There is no such run."))
+            return
+        if self._closed:
             return
         self._send(missed)
         if self.cursor == run.seq and not self._synced:
@@ -139,6 +143,11 @@ class Subscription:
             self._outbox.say("snapshot", self.view.snapshot(missed), run_id=self.run.id)
             self.cursor = missed["seq"]
             self.placed = True
+
+    def _refuse(self, refusal: Refusal) -> None:
+        if not self._closed:
+            self._outbox.refuse_run(self.run.id, refusal)
+            self._end()
 
     def _end(self) -> None:
         self.close()

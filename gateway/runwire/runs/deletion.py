@@ -20,7 +20,7 @@ def begin(transaction: Transaction, thread: Thread) -> None:
     for approval in approvals.of_thread(transaction.sql, thread.id, thread.created_at):
         decision = approval.decision and without_values(approval.decision)
         kept = {"card": without_values(approval.card), "decision": decision, "answer": None}
-        approvals.save(transaction.sql, approval.key, kept)
+        approvals.save(transaction.sql, approval, kept)
     checkpoints.erase(transaction.sql, thread.id)
     erased = runs.erase(transaction.sql, thread.id, transaction.now)
     transaction.notices += [Notice(run, (), thread.metadata) for run in erased]

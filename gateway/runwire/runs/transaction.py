@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from runwire.delivery.hub import Notice
 from runwire.json_values import jsonable, timestamp
 from runwire.store import append, approvals, log, runs, threads
+from runwire.store.keyring import keyring_of
 from runwire.store.log import Event
 from runwire.store.rows import Approval, Chunk, Request, Run, Thread
 from runwire_protocol import TRANSITIONS, RunStatus
@@ -32,6 +33,7 @@ class Transaction:
         self.chunks: dict[str, list[Chunk]] = {}
         self.notices: list[Notice] = []
         self.ended: list[RunStatus] = []
+        self.keyring = keyring_of(sql.dialect)
         self._threads: dict[str, Thread] = {}
         self._runs: dict[str, Run] = {}
         self._approvals: dict[str, list[Approval]] = {}
@@ -93,6 +95,7 @@ class Transaction:
 
     def add_approval(self, run: Run, approval: Approval) -> None:
         known = self.approvals(run)
+        approval.key_id = run.key_id
         approvals.add(self.sql, approval)
         known.append(self._watch(approval))
         run.asked = True
@@ -127,8 +130,11 @@ class Transaction:
             self.chunks[run_id] = log.encode(run_id, run.seq + 1, events)
             run.seq += len(events)
             run.size += sum(len(data) for _, data in events)
-        append.add_chunks(self.sql, {self._runs[id_].key: c for id_, c in self.chunks.items()})
+        append.add_chunks(self.sql, ((self._runs[id_], c) for id_, c in self.chunks.items()))
         for row, before in self._as_loaded:
+            if row.graph != before["graph"]:  # A thread takes the key of its first run's graph.
+                self.keyring.require(row.key_id)
+                row.key_id = self.keyring.ids_by_graph.get(row.graph)
             changes = {k: v for k, v in vars(row).items() if v is not before[k]}
             if changes:
                 self._save(row, changes)
@@ -146,13 +152,15 @@ class Transaction:
 
     def _watch(self, row: _Row) -> _Row:
         self._as_loaded.append((row, vars(row).copy()))
+        # If it is older than its graph's key, what is added to it is encrypted all the same.
+        row.key_id = row.key_id or self.keyring.ids_by_graph.get(row.graph)
         return row
 
     def _save(self, row: Thread | Run | Approval, changes: dict[str, Any]) -> None:
         match row:
             case Thread():
-                threads.save(self.sql, row.id, changes)
+                threads.save(self.sql, row, changes)
             case Run():
                 runs.save(self.sql, row.key, changes)
             case Approval():
-                approvals.save(self.sql, row.key, changes)
+                approvals.save(self.sql, row, changes)

@@ -3,13 +3,14 @@
 Every token passes here, so it speaks to the drivers directly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection
 
 from runwire.store import log, tool_executions
+from runwire.store.keyring import keyring_of
 from runwire.store.prepared import driver
 from runwire.store.rows import Chunk, Run, ToolExecution
 
@@ -75,7 +76,7 @@ def append(sql: Connection, batches: Sequence[Batch]) -> dict[int, list[Chunk]]:
         b.run.key: log.encode(b.run.id, last_seqs[b.run.key] - len(b.events) + 1, b.events)
         for b in accepted
     }
-    add_chunks(sql, stored)
+    add_chunks(sql, ((b.run, stored[b.run.key]) for b in accepted))
     saved = [(b.run.thread_id, id_, b.run.id) for b in accepted for id_ in b.checkpoint_ids]
     _insert(sql, _ADD_CHECKPOINTS, saved)
     for batch in accepted:
@@ -83,10 +84,11 @@ def append(sql: Connection, batches: Sequence[Batch]) -> dict[int, list[Chunk]]:
     return stored
 
 
-def add_chunks(sql: Connection, by_run: dict[int, list[Chunk]]) -> None:
+def add_chunks(sql: Connection, by_run: Iterable[tuple[Run, list[Chunk]]]) -> None:
+    encrypt = keyring_of(sql.dialect).encrypt
     rows = [
-        (key, chunk.first_seq, chunk.last_seq, chunk.public, chunk.body)
-        for key, chunks in by_run.items()
+        (run.key, chunk.first_seq, chunk.last_seq, chunk.public, encrypt(run.key_id, chunk.body))
+        for run, chunks in by_run
         for chunk in chunks
     ]
     _insert(sql, _ADD_CHUNKS, rows)

@@ -7,9 +7,10 @@ from typing import Literal
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from runwire.store.conditions import EVERY_THREAD, Condition
+from runwire.store.keyring import keyring_of
 from runwire.store.legs import CLOCKS
 from runwire.store.rows import Approval, Receipt, Run, selecting
-from runwire.store.tables import approvals
+from runwire.store.tables import approvals, encrypted
 
 _ALL = selecting(approvals, Approval)
 _OPEN = approvals.c.decision.is_(None)
@@ -26,8 +27,8 @@ def get(sql: Connection, approval_id: str) -> Approval | None:
 
 
 def of_run(sql: Connection, run: Run) -> list[Approval]:
-    """All of a run's approvals, oldest first."""
-    if not run.asked:
+    """All of a run's approvals, oldest first. Without its key there are none to show."""
+    if not run.asked or not keyring_of(sql.dialect).holds(run.key_id):
         return []
     return [Approval(*row) for row in sql.execute(_OF_RUN, {"run_id": run.id})]
 
@@ -40,12 +41,14 @@ def of_thread(sql: Connection, thread_id: str, since: float) -> list[Approval]:
 
 def add(sql: Connection, approval: Approval) -> None:
     approval.place = {**approval.place, "sent": {}}
-    values = {name: value for name, value in vars(approval).items() if name != "key"}
+    values = encrypted(sql, approvals, approval.key_id, vars(approval))
+    del values["key"]
     approval.key = sql.execute(insert(approvals).returning(approvals.c.key), values).scalar_one()
 
 
-def save(sql: Connection, key: int, changes: Mapping[str, object]) -> None:
-    sql.execute(_SAVE, {**changes, "which": key})
+def save(sql: Connection, approval: Approval, changes: Mapping[str, object]) -> None:
+    values = encrypted(sql, approvals, approval.key_id, changes)
+    sql.execute(_SAVE, {**values, "which": approval.key})
 
 
 def now(sql: Connection) -> float:
@@ -57,26 +60,28 @@ def now(sql: Connection) -> float:
 
 def add_receipts(sql: Connection, sent_at: Mapping[Receipt, float]) -> None:
     """Record these on the approvals that have no answer. Their times are by `time.monotonic`."""
-    unanswered = select(approvals.c.key, approvals.c.id, approvals.c.place).where(
+    unanswered = _ALL.where(
         approvals.c.id.in_({receipt.approval_id for receipt in sent_at}),
         approvals.c.answer.is_(None),
+        keyring_of(sql.dialect).opens(approvals),
     )
     rows = sql.execute(unanswered.order_by(approvals.c.key).with_for_update()).all()
-    places = {id_: (key, place) for key, id_, place in rows if "sent" in place}
-    if not places:
+    found = {row.id: Approval(*row) for row in rows if "sent" in row.place}
+    if not found:
         return
     # In this order, the time that the query takes cannot make a receipt late.
     offset = now(sql) - time.monotonic()
     for receipt, at in sent_at.items():
-        if receipt.approval_id in places:
-            times = places[receipt.approval_id][1]["sent"].setdefault(receipt.identity, {})
+        if receipt.approval_id in found:
+            times = found[receipt.approval_id].place["sent"].setdefault(receipt.identity, {})
             times[receipt.api] = min(at + offset, times.get(receipt.api, at + offset))
-    for key, place in places.values():
-        save(sql, key, {"place": place})
+    for approval in found.values():
+        save(sql, approval, {"place": approval.place})
 
 
 def overdue_runs(sql: Connection, now: float) -> set[str]:
-    return set(sql.scalars(_OVERDUE.limit(200), {"now": now}))
+    query = _OVERDUE.where(keyring_of(sql.dialect).opens(approvals)).limit(200)
+    return set(sql.scalars(query, {"now": now}))
 
 
 def count_open(sql: Connection) -> int:
@@ -95,12 +100,12 @@ def page(
     limit: int | None = None,
 ) -> list[Approval]:
     """List approvals, newest first: those `among`, and the `reviewable` that `reviews` accepts."""
-    query = _ALL.filter_by(**filters)
+    query = _ALL.filter_by(**filters).where(keyring_of(sql.dialect).opens(approvals))
     if among != EVERY_THREAD:
-        visible = among.clause(approvals)
+        visible = among.clause(sql, approvals)
         guards = [scope for scope in sql.scalars(_SCOPES.distinct()) if reviews(scope)]
         if guards:
-            visible |= approvals.c.required_scope.in_(guards) & reviewable.clause(approvals)
+            visible |= approvals.c.required_scope.in_(guards) & reviewable.clause(sql, approvals)
         query = query.where(visible)
     if status is not None:
         query = query.where(_OPEN if status == "open" else ~_OPEN)

@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Table, and_, exists, false, or_, select, true
+from sqlalchemy import ColumnElement, Connection, Table, and_, exists, false, or_, select, true
 
+from runwire.store.keyring import keyring_of
 from runwire.store.tables import approvals, thread_labels, threads
 
 
@@ -15,7 +16,7 @@ class OwnedBy:
     def holds(self, owner: str, labels: Collection[str]) -> bool:
         return owner == self.identity
 
-    def clause(self, table: Table) -> ColumnElement[bool]:
+    def clause(self, sql: Connection, table: Table) -> ColumnElement[bool]:
         return table.c.owner == self.identity
 
 
@@ -26,9 +27,10 @@ class Labelled:
     def holds(self, owner: str, labels: Collection[str]) -> bool:
         return self.label in labels
 
-    def clause(self, table: Table) -> ColumnElement[bool]:
+    def clause(self, sql: Connection, table: Table) -> ColumnElement[bool]:
         thread_id = table.c.id if table is threads else table.c.thread_id
-        labelled = select(thread_labels.c.thread_id).where(thread_labels.c.label == self.label)
+        forms = keyring_of(sql.dialect).forms_of(self.label)
+        labelled = select(thread_labels.c.thread_id).where(thread_labels.c.label.in_(forms))
         if table is not approvals:
             return thread_id.in_(labelled)
         # An approval outlives its thread, whose id someone else may then take.
@@ -43,8 +45,8 @@ class AllOf:
     def holds(self, owner: str, labels: Collection[str]) -> bool:
         return all(part.holds(owner, labels) for part in self.parts)
 
-    def clause(self, table: Table) -> ColumnElement[bool]:
-        return and_(true(), *(part.clause(table) for part in self.parts))
+    def clause(self, sql: Connection, table: Table) -> ColumnElement[bool]:
+        return and_(true(), *(part.clause(sql, table) for part in self.parts))
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,8 @@ class AnyOf:
     def holds(self, owner: str, labels: Collection[str]) -> bool:
         return any(part.holds(owner, labels) for part in self.parts)
 
-    def clause(self, table: Table) -> ColumnElement[bool]:
-        return or_(false(), *(part.clause(table) for part in self.parts))
+    def clause(self, sql: Connection, table: Table) -> ColumnElement[bool]:
+        return or_(false(), *(part.clause(sql, table) for part in self.parts))
 
 
 Condition = OwnedBy | Labelled | AllOf | AnyOf

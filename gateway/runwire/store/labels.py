@@ -12,6 +12,8 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, delete, insert
 
+from runwire.store.keyring import keyring_of
+from runwire.store.rows import Thread
 from runwire.store.tables import thread_labels
 
 MAX_LABELS = 1000
@@ -34,15 +36,19 @@ def count(metadata: Mapping[str, Any]) -> int:
     return len(metadata) + sum(len(each) for each in metadata.values() if isinstance(each, list))
 
 
-def add(sql: Connection, thread_id: str, metadata: Mapping[str, Any]) -> None:
-    rows = [{"label": label, "thread_id": thread_id} for label in labels_of(metadata)]
+def add(sql: Connection, thread: Thread) -> None:
+    keyring = keyring_of(sql.dialect)
+    rows = [
+        {"label": keyring.keyed(thread.key_id, label), "thread_id": thread.id}
+        for label in labels_of(thread.metadata)
+    ]
     if rows:
         sql.execute(insert(thread_labels), rows)
 
 
-def replace(sql: Connection, thread_id: str, metadata: Mapping[str, Any]) -> None:
-    sql.execute(delete(thread_labels).where(thread_labels.c.thread_id == thread_id))
-    add(sql, thread_id, metadata)
+def replace(sql: Connection, thread: Thread) -> None:
+    sql.execute(delete(thread_labels).where(thread_labels.c.thread_id == thread.id))
+    add(sql, thread)
 
 
 def _every_label(metadata: Mapping[str, Any]) -> Iterator[str]:

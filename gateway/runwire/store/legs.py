@@ -18,6 +18,7 @@ from sqlalchemy import (
 )
 
 from runwire.store import runs as run_queries
+from runwire.store.keyring import keyring_of, opened_by
 from runwire.store.prepared import Prepared
 from runwire.store.rows import Leg, Run, Thread, selecting
 from runwire.store.tables import legs, runs, threads
@@ -76,7 +77,8 @@ def lock_queued(
     They are of these graphs, or are cancels of any graph that have waited since `orphaned_at`.
     Also say whether any was passed over.
     """
-    lock, look = _queued(tuple(graphs), tuple(except_owners), limit)
+    key_ids = tuple(keyring_of(sql.dialect).keys)
+    lock, look = _queued(tuple(graphs), key_ids, tuple(except_owners), limit)
     given = {"orphaned_at": orphaned_at}
     rows = lock(sql, given)
     locked = [
@@ -89,7 +91,7 @@ def lock_queued(
 
 @lru_cache(64)
 def _queued(
-    graphs: tuple[str, ...], except_owners: tuple[str, ...], limit: int
+    graphs: tuple[str, ...], key_ids: tuple[str, ...], except_owners: tuple[str, ...], limit: int
 ) -> tuple[Prepared, Prepared]:
     served = runs.c.graph.in_([literal(name) for name in graphs])
     orphaned = legs.c.repair & (legs.c.queued_at <= bindparam("orphaned_at"))
@@ -99,6 +101,7 @@ def _queued(
         .join(runs, runs.c.key == legs.c.run_key)
         .join(threads, threads.c.id == runs.c.thread_id)
         .where(legs.c.lease.is_(None), served | orphaned)
+        .where(opened_by(key_ids, runs), opened_by(key_ids, threads))
     )
     if except_owners:
         excepted = runs.c.owner.in_([literal(owner) for owner in except_owners])
@@ -119,9 +122,9 @@ def renew(sql: Connection, leases: Collection[str], seconds: float) -> set[str]:
 
 
 def leased(sql: Connection, *, lapsed_only: bool) -> list[tuple[str, str]]:
-    """The run id and the lease of each live leg."""
+    """The run id and the lease of each live leg whose key this server holds."""
     query = select(runs.c.id, legs.c.lease).join_from(legs, runs, runs.c.key == legs.c.run_key)
-    query = query.where(legs.c.lease.is_not(None))
+    query = query.where(legs.c.lease.is_not(None), keyring_of(sql.dialect).opens(runs))
     if lapsed_only:
         query = query.where(legs.c.expires_at < CLOCKS[sql.dialect.name])
     return [(run_id, held) for run_id, held in sql.execute(query)]

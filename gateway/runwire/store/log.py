@@ -1,11 +1,13 @@
 """A run's log: how its events are encoded, read back, folded and deleted."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, cast, get_args
 
 import orjson
 from sqlalchemy import Connection, bindparam, delete, func, select, update
 
+from runwire.store.keyring import KeyMissing, keyring_of
 from runwire.store.prepared import Prepared, driver
 from runwire.store.rows import Chunk, Run
 from runwire.store.tables import chunks, run_bodies, runs
@@ -46,7 +48,7 @@ _SAVE_SNAPSHOT = Prepared(update(run_bodies).where(_OF_RUN))
 
 
 def encode(run_id: str, first_seq: int, pending: Iterable[Event]) -> list[Chunk]:
-    """Number events and put them in envelopes. These bytes are stored, and sent as they are."""
+    """Number events and put them in envelopes. These bytes are sent as they are."""
     middle = b'","run_id":"%b","seq":' % run_id.encode()
     encoded: list[Chunk] = []
     lines: list[bytes] = []
@@ -79,7 +81,11 @@ def page(sql: Connection, run: Run, after: int) -> list[Chunk]:
     span = {"key": run.key, "after": after, "until": run.seq}
     if run.size > _PAGE_BYTES:
         span["until"] = _end_of_page(sql, span)
-    return [Chunk(*row) for row in _CHUNKS(sql, span)]
+    return [_chunk(sql, *row) for row in _CHUNKS(sql, span)]
+
+
+def _chunk(sql: Connection, first_seq: int, last_seq: int, public: bool, body: bytes) -> Chunk:
+    return Chunk(first_seq, last_seq, public, keyring_of(sql.dialect).decrypt(body))
 
 
 def _end_of_page(sql: Connection, span: Mapping[str, int]) -> int:
@@ -100,7 +106,8 @@ def tails(sql: Connection, after: Mapping[int, int]) -> dict[int, list[Chunk]]:
     found: dict[int, list[Chunk]] = {}
     if after:
         for key, *chunk in driver(sql).execute(_TAILS, [[*after], [*after.values()]], binary=True):
-            found.setdefault(key, []).append(Chunk(*chunk))
+            with suppress(KeyMissing):  # Its followers are told so when they read for themselves.
+                found.setdefault(key, []).append(_chunk(sql, *chunk))
     return found
 
 
@@ -127,8 +134,8 @@ def envelopes(sql: Connection, run: Run, after: int) -> Iterator[dict[str, Any]]
 def store_snapshot(sql: Connection, run: Run) -> int:
     """Bring the stored snapshot up to date, and return its size."""
     encoded = orjson.dumps(snapshot(sql, run))
-    values = {"key": run.key, "snapshot": orjson.Fragment(encoded), "kept_since": run.ended_at}
-    _SAVE_SNAPSHOT(sql, values)
+    stored = keyring_of(sql.dialect).encrypt(run.key_id, encoded)
+    _SAVE_SNAPSHOT(sql, {"key": run.key, "snapshot": stored, "kept_since": run.ended_at})
     return len(encoded)
 
 

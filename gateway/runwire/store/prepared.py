@@ -4,11 +4,10 @@ SQLAlchemy's own execution takes several times as long as SQLite does to answer 
 run has some thirty of them.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
 from sqlalchemy import Boolean, ClauseElement, Connection, Dialect
 from sqlalchemy.sql.compiler import SQLCompiler
 
@@ -19,11 +18,11 @@ from runwire.store.tables import Json
 class _Form:
     text: str
     constants: dict[str, Any]
-    json_parameters: list[str]
+    json_parameters: list[tuple[str, Json]]
     order: list[str] | None
     """Of the parameters, for a driver that takes them by position."""
     returns: bool
-    decoders: list[tuple[int, Callable[[Any], Any]]]
+    to_decode: list[tuple[int, Json | Boolean]]
 
 
 class Prepared:
@@ -37,16 +36,19 @@ class Prepared:
         key = (sql.dialect.name, *given)
         form = self._forms.get(key) or self._forms.setdefault(key, self._form(sql.dialect, given))
         values = {**form.constants, **given}
-        for name in form.json_parameters:
-            if values[name] is not None:
-                values[name] = orjson.dumps(values[name])
+        for name, json in form.json_parameters:
+            values[name] = json.process_bind_param(values[name], sql.dialect)
         parameters = values if form.order is None else [values[name] for name in form.order]
         cursor = driver(sql).execute(form.text, parameters)
         rows = [*map(list, cursor.fetchall())] if form.returns else []
-        for index, decode in form.decoders:
+        for index, kind in form.to_decode:
             for row in rows:
-                if row[index] is not None:
-                    row[index] = decode(row[index])
+                if row[index] is None:
+                    continue
+                if isinstance(kind, Json):
+                    row[index] = kind.process_result_value(row[index], sql.dialect)
+                else:
+                    row[index] = bool(row[index])
         return rows
 
     def scalar(self, sql: Connection, given: Mapping[str, Any]) -> Any:
@@ -62,11 +64,11 @@ class Prepared:
         return _Form(
             compiled.string,
             {name: bind.value for name, bind in binds.items() if not bind.required},
-            [name for name, bind in binds.items() if isinstance(bind.type, Json)],
+            [(name, bind.type) for name, bind in binds.items() if isinstance(bind.type, Json)],
             compiled.positiontup,
             bool(len(columns)),
             [
-                (index, orjson.loads if isinstance(column.type, Json) else bool)
+                (index, column.type)
                 for index, column in enumerate(columns)
                 if isinstance(column.type, Json | Boolean)
             ],

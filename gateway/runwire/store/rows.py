@@ -32,6 +32,8 @@ class Thread:
     """Set while its checkpoints are being deleted, so that nobody takes the id meanwhile."""
     contributors: list[str] | None = None
     """Who else than its owner has run, answered or changed it."""
+    key_id: str | None = None
+    """The key that encrypts its title and metadata."""
 
     @property
     def thread_id(self) -> str:
@@ -80,6 +82,8 @@ class Run:
     """Whether its events are gone, or going."""
     deleted: bool = False
     """A deleted run keeps this row, so that its id is never started again."""
+    key_id: str | None = None
+    """The key that encrypts what is written of it."""
 
 
 class Caller(TypedDict):
@@ -233,6 +237,8 @@ class Approval:
     answer: Answer | None = None
     delivery: Literal["inbox", "taken", "spent"] | None = None
     """An answer waits in the inbox, is taken by a leg, and is spent when that leg pauses."""
+    key_id: str | None = None
+    """The key that encrypts what is written of it."""
 
     @property
     def is_answered(self) -> bool:
@@ -297,6 +303,19 @@ class ToolExecution:
     result_type: str | None = None
     result: bytes | None = None
     """What it returned, as the checkpointer's serializer writes it."""
+
+
+@dataclass(frozen=True)
+class StoredKey:
+    """A key of `keyring.py`, which only the holder of a graph's cipher can use."""
+
+    number: int
+    """Counts up, so that servers which start at once agree on one key."""
+    id: str
+    cipher: str
+    """The name that the cipher gave itself."""
+    secret: bytes
+    """As that cipher encrypted it."""
 
 
 @dataclass(frozen=True)

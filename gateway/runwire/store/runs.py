@@ -7,9 +7,10 @@ from sqlalchemy import Connection, Text, any_, bindparam, delete, func, insert, 
 from sqlalchemy.dialects import postgresql, sqlite
 
 from runwire.store.conditions import EVERY_THREAD, Condition
+from runwire.store.keyring import keyring_of
 from runwire.store.prepared import Prepared
 from runwire.store.rows import Request, Run, selecting
-from runwire.store.tables import chunks, run_bodies, runs, tool_executions
+from runwire.store.tables import chunks, encrypted, run_bodies, runs, tool_executions
 from runwire_protocol import RunStatus
 
 ALL = selecting(runs, Run)
@@ -49,13 +50,22 @@ def get_many(sql: Connection, run_ids: Collection[str]) -> list[Run]:
 
 def add(sql: Connection, run: Run, request: Request) -> bool:
     """Insert a run and give it its key, unless its id is taken."""
+    keyring = keyring_of(sql.dialect)
+    run.key_id = keyring.ids_by_graph.get(run.graph)
+    run.digest = keyring.keyed(run.key_id, run.digest)
     values = {name: value for name, value in vars(run).items() if name != "key"}
     key = _ADD[sql.dialect.name].scalar(sql, values)
     if key is None:
         return False
     run.key = key
-    _ADD_BODY(sql, {"run_key": key, "request": request})
+    _ADD_BODY(sql, encrypted(sql, run_bodies, run.key_id, {"run_key": key, "request": request}))
     return True
+
+
+def has_digest(sql: Connection, run: Run, digest: str) -> bool:
+    keyring = keyring_of(sql.dialect)
+    keyring.require(run.key_id)
+    return run.digest in keyring.forms_of(digest)
 
 
 def save(sql: Connection, key: int, changes: dict[str, object]) -> None:
@@ -67,7 +77,8 @@ def request(sql: Connection, run: Run) -> Request:
 
 
 def save_request(sql: Connection, run: Run, request: Request) -> None:
-    sql.execute(update(run_bodies).where(run_bodies.c.run_key == run.key).values(request=request))
+    values = encrypted(sql, run_bodies, run.key_id, {"request": request})
+    sql.execute(update(run_bodies).where(run_bodies.c.run_key == run.key).values(values))
 
 
 def queue(sql: Connection, thread_id: str, *, lock: bool = False) -> list[Run]:
@@ -112,7 +123,7 @@ def unfinished(
     ended_since: float | None = None,
 ) -> list[Run]:
     """The runs that have not ended, and those that ended since a time, oldest first."""
-    query = ALL.filter_by(**_given(thread_id=thread_id, graph=graph)).where(among.clause(runs))
+    query = ALL.filter_by(**_given(thread_id=thread_id, graph=graph)).where(among.clause(sql, runs))
     found = {row.key: row for row in sql.execute(query.where(_UNFINISHED))}
     if ended_since is not None:
         ended = query.where(runs.c.updated_at >= ended_since, ~runs.c.deleted)
@@ -136,7 +147,7 @@ def page(
 ) -> list[Run]:
     """List runs, newest first."""
     filters = _given(thread_id=thread_id, graph=graph, status=status)
-    query = ALL.filter_by(**filters).where(~runs.c.deleted, among.clause(runs))
+    query = ALL.filter_by(**filters).where(~runs.c.deleted, among.clause(sql, runs))
     if before is not None:
         query = query.where(runs.c.key < before)
     return [Run(*row) for row in sql.execute(query.order_by(runs.c.key.desc()).limit(limit))]

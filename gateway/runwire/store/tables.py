@@ -3,6 +3,7 @@
 A change here needs a migration; a test compares the two. Times are seconds since the epoch.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import orjson
@@ -10,6 +11,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Connection,
     Dialect,
     Double,
     Index,
@@ -21,6 +23,8 @@ from sqlalchemy import (
     TypeDecorator,
     text,
 )
+
+from runwire.store.keyring import KeyMissing, keyring_of
 
 
 class Json(TypeDecorator[Any]):
@@ -34,6 +38,42 @@ class Json(TypeDecorator[Any]):
 
     def process_result_value(self, value: bytes | None, dialect: Dialect) -> Any:
         return None if value is None else orjson.loads(value)
+
+
+class Private(Json):
+    """JSON that is part of a conversation. Pass what is to be written through `encrypted`.
+
+    Reading it without its key raises `KeyMissing`, unless there is JSON to give `in_its_place`.
+    """
+
+    cache_ok = True
+
+    def __init__(self, in_its_place: str | None = None) -> None:
+        super().__init__()
+        self.in_its_place = in_its_place
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> bytes | None:
+        return value if isinstance(value, bytes) else super().process_bind_param(value, dialect)
+
+    def process_result_value(self, value: bytes | None, dialect: Dialect) -> Any:
+        try:
+            return None if value is None else orjson.loads(keyring_of(dialect).decrypt(value))
+        except KeyMissing:
+            if self.in_its_place is None:
+                raise
+            return orjson.loads(self.in_its_place)
+
+
+def encrypted(
+    sql: Connection, table: Table, key_id: str | None, values: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Values for some of a table's columns, with the private ones encrypted if there is a key."""
+    stored = dict(values)
+    if key_id is not None:
+        for name, value in values.items():
+            if value is not None and isinstance(table.c[name].type, Private):
+                stored[name] = keyring_of(sql.dialect).encrypt(key_id, orjson.dumps(value))
+    return stored
 
 
 def _partial(name: str, *columns: str, where: str) -> Index:
@@ -51,14 +91,16 @@ threads = Table(
     Column("id", Text, primary_key=True),
     Column("owner", Text, nullable=False),
     Column("graph", Text),
-    Column("title", Json, nullable=False),
-    Column("metadata", Json, nullable=False),
+    # A thread whose key is lost can still be listed, and deleted.
+    Column("title", Private(in_its_place='"(encrypted)"'), nullable=False),
+    Column("metadata", Private(in_its_place="{}"), nullable=False),
     Column("head_run_id", Text),
     Column("checkpoint_id", Text),
     Column("created_at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
     Column("deleted_at", Double),
     Column("contributors", Json),
+    Column("key_id", Text),
     Index("runwire_threads_by_owner", "owner", "updated_at", "id"),
     Index("runwire_threads_by_use", "updated_at", "id"),
     _partial("runwire_threads_deleted", "deleted_at", where="deleted_at IS NOT NULL"),
@@ -102,6 +144,7 @@ runs = Table(
     Column("usage", Json),
     Column("expired", Boolean, nullable=False),
     Column("deleted", Boolean, nullable=False),
+    Column("key_id", Text),
     Index("runwire_runs_by_id", "id", unique=True),
     Index("runwire_runs_by_parent", "thread_id", "parent_run_id"),
     Index("runwire_runs_by_owner", "owner", "key"),
@@ -114,8 +157,8 @@ run_bodies = Table(
     "runwire_run_bodies",
     metadata,
     Column("run_key", _Key, primary_key=True, autoincrement=False),
-    Column("request", Json, nullable=False),
-    Column("snapshot", Json),
+    Column("request", Private, nullable=False),
+    Column("snapshot", Private),
     # Set at the run's end, and cleared when the last of its events has been deleted.
     Column("kept_since", Double),
     _partial("runwire_run_bodies_kept", "kept_since", where="kept_since IS NOT NULL"),
@@ -153,14 +196,15 @@ approvals = Table(
     Column("thread_id", Text, nullable=False),
     Column("owner", Text, nullable=False),
     Column("graph", Text, nullable=False),
-    Column("card", Json, nullable=False),
-    Column("place", Json, nullable=False),
+    Column("card", Private, nullable=False),
+    Column("place", Private, nullable=False),
     Column("required_scope", Text),
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double),
-    Column("decision", Json),
-    Column("answer", Json),
+    Column("decision", Private),
+    Column("answer", Private),
     Column("delivery", Text),
+    Column("key_id", Text),
     Index("runwire_approvals_by_id", "id", unique=True),
     Index("runwire_approvals_by_run", "run_id"),
     Index("runwire_approvals_by_thread", "thread_id"),
@@ -176,7 +220,7 @@ tool_executions = Table(
     # A digest, since a provider's id for a call may be any text.
     Column("id", Text, primary_key=True),
     Column("stored_at", Double, nullable=False),
-    Column("record", Json, nullable=False),
+    Column("record", Private, nullable=False),
     Column("result", LargeBinary),
 )
 
@@ -189,11 +233,20 @@ checkpoints = Table(
     Column("run_id", Text),
 )
 
+keys = Table(
+    "runwire_keys",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("id", Text, nullable=False),
+    Column("cipher", Text, nullable=False),
+    Column("secret", LargeBinary, nullable=False),
+)
+
 tickets = Table(
     "runwire_tickets",
     metadata,
     Column("digest", Text, primary_key=True),
-    Column("claims", Json, nullable=False),
+    Column("claims", LargeBinary, nullable=False),
     Column("expires_at", Double, nullable=False),
     Index("runwire_tickets_by_expiry", "expires_at"),
 )

@@ -8,9 +8,10 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from runwire.store import labels
 from runwire.store.conditions import Condition
+from runwire.store.keyring import keyring_of
 from runwire.store.prepared import Prepared
 from runwire.store.rows import Thread, selecting
-from runwire.store.tables import threads
+from runwire.store.tables import encrypted, threads
 
 _ALL = selecting(threads, Thread)
 _ONE = _ALL.where(threads.c.id == bindparam("id"))
@@ -30,16 +31,21 @@ def get(sql: Connection, thread_id: str, *, lock: bool = False) -> Thread | None
 
 def add(sql: Connection, thread: Thread) -> bool:
     """Insert a thread, unless its id is taken."""
-    added = bool(_ADD[sql.dialect.name](sql, vars(thread)))
+    thread.key_id = keyring_of(sql.dialect).ids_by_graph.get(thread.graph)
+    added = bool(_ADD[sql.dialect.name](sql, encrypted(sql, threads, thread.key_id, vars(thread))))
     if added:
-        labels.add(sql, thread.id, thread.metadata)
+        labels.add(sql, thread)
     return added
 
 
-def save(sql: Connection, thread_id: str, changes: dict[str, Any]) -> None:
-    _SAVE(sql, {**changes, "which": thread_id})
+def save(sql: Connection, thread: Thread, changes: dict[str, Any]) -> None:
+    """Store the changes that have been made to `thread`."""
+    keyring_of(sql.dialect).require(thread.key_id)
+    if "key_id" in changes:
+        changes = {**changes, "title": thread.title, "metadata": thread.metadata}
+    _SAVE(sql, {**encrypted(sql, threads, thread.key_id, changes), "which": thread.id})
     if "metadata" in changes:
-        labels.replace(sql, thread_id, changes["metadata"])
+        labels.replace(sql, thread)
 
 
 def metadata_of(sql: Connection, thread_ids: Collection[str]) -> dict[str, dict[str, Any]]:
@@ -69,7 +75,7 @@ def page(
     limit: int,
 ) -> list[Thread]:
     """List threads, most recently used first."""
-    query = _ALL.where(threads.c.deleted_at.is_(None), among.clause(threads))
+    query = _ALL.where(threads.c.deleted_at.is_(None), among.clause(sql, threads))
     if graph is not None:
         query = query.where(threads.c.graph == graph)
     if before is not None:

@@ -10,7 +10,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from runwire.json_values import digest, jsonable
 from runwire.store.prepared import Prepared
 from runwire.store.rows import Run, ToolExecution
-from runwire.store.tables import runs, tool_executions
+from runwire.store.tables import encrypted, runs, tool_executions
 
 _OF_RUN = tool_executions.c.run_key == bindparam("key")
 _ALL = select(tool_executions.c.record, tool_executions.c.result).where(_OF_RUN)
@@ -44,7 +44,7 @@ def save(sql: Connection, run: Run, executions: Iterable[ToolExecution]) -> None
             "record": record,
             "result": execution.result,
         }
-        _SAVE[sql.dialect.name](sql, row)
+        _SAVE[sql.dialect.name](sql, encrypted(sql, tool_executions, run.key_id, row))
 
 
 def replace(sql: Connection, run: Run, executions: Iterable[ToolExecution]) -> None:

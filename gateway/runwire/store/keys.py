@@ -1,0 +1,35 @@
+"""Queries on the stored keys."""
+
+from collections import defaultdict
+
+from sqlalchemy import Connection, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from runwire.store.rows import StoredKey, selecting
+from runwire.store.tables import keys, threads
+
+_ADD = {
+    name: dialect.insert(keys).on_conflict_do_nothing()
+    for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
+}
+
+
+def every(sql: Connection) -> list[StoredKey]:
+    """Oldest first."""
+    query = selecting(keys, StoredKey).order_by(keys.c.number)
+    return [StoredKey(*row) for row in sql.execute(query)]
+
+
+def add(sql: Connection, key: StoredKey) -> None:
+    """Insert a key, unless another server has taken its number."""
+    sql.execute(_ADD[sql.dialect.name], vars(key))
+
+
+def in_use(sql: Connection) -> dict[str, set[str]]:
+    """The ids of the keys that each graph's threads are encrypted with."""
+    query = select(threads.c.graph, threads.c.key_id).distinct()
+    query = query.where(threads.c.key_id.is_not(None), threads.c.deleted_at.is_(None))
+    found = defaultdict(set)
+    for graph, key_id in sql.execute(query):
+        found[graph].add(key_id)
+    return found
