@@ -29,6 +29,7 @@ from runwire.hosting.serving import Hosting
 from runwire.hosting.site import Site
 from runwire.monitoring import logs
 from runwire.monitoring.metrics import Metrics
+from runwire.monitoring.readiness import Readiness
 from runwire.monitoring.watchdog import Watchdog
 from runwire.runs.journal import Journal
 from runwire.runs.leases import Leases
@@ -162,6 +163,8 @@ async def _open_server(
             raise StartupError(f"--role {settings.role} needs a postgresql:// --database.")
         catalog = Catalog.of(sources, settings, persistence)
         metrics = Metrics()
+        readiness = Readiness()
+        readiness.watch("database", database.check)
         hub = Hub()
         bus = Bus(database, hub, settings.poll_interval)
         journal = Journal(database, hub, bus, metrics)
@@ -172,7 +175,7 @@ async def _open_server(
         watchdog = Watchdog(metrics.loop_lag.observe)
         background = [watchdog.run(), bus.run(), journal.run(), maintenance.run(), leases.run()]
         receipts = Receipts(database)
-        background.append(receipts.run())
+        background += [receipts.run(), readiness.run()]
         if storage.thread_ttl:
             expiry = ThreadExpiry(database, persistence, journal, storage.thread_ttl)
             background.append(expiry.run())
@@ -193,6 +196,7 @@ async def _open_server(
             quotas,
             metrics,
             receipts,
+            readiness,
         )
         yield server, scheduler
 

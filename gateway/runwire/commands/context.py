@@ -14,6 +14,7 @@ from runwire.graphs.checkpoints import Persistence
 from runwire.graphs.loading.catalog import Catalog, Served
 from runwire.graphs.loading.manifest import HeaderPatterns
 from runwire.monitoring.metrics import Metrics
+from runwire.monitoring.readiness import Readiness
 from runwire.runs.journal import Journal
 from runwire.settings import Settings
 from runwire.store import runs
@@ -36,6 +37,7 @@ class Server:
     quotas: Quotas
     metrics: Metrics
     receipts: Receipts
+    readiness: Readiness
     draining: bool = False
     configurable_headers: HeaderPatterns | None = None
 

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
 
 import structlog
-from sqlalchemy import Connection
+from sqlalchemy import Connection, literal, select
 
 from runwire_protocol import Refusal
 
@@ -57,6 +57,10 @@ class Database(ABC):
     @abstractmethod
     def listen(self) -> AsyncIterator[str]:
         """Yield what servers tell each other, of which some may be lost. Only if `remote`."""
+
+    async def check(self) -> None:
+        """Raise `Unavailable` unless a write could be expected to succeed."""
+        await self.read(lambda sql: sql.scalar(select(literal(1))))
 
     def _unavailable(self, cause: BaseException, *, full: bool) -> Unavailable:
         """Every leg and background task retries in an outage, so it is logged only now and then."""

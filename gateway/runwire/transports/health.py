@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from aiohttp import hdrs, web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from sqlalchemy import Connection, literal, select
+from sqlalchemy import Connection
 
 from runwire.access import permissions
 from runwire.commands.context import Server
@@ -31,7 +31,9 @@ async def _ready(request: web.Request) -> web.Response:
 async def require_ready(server: Server) -> None:
     if server.draining:
         raise Refusal("unavailable", "This server is shutting down.")
-    await server.database.read(lambda sql: sql.scalar(select(literal(1))))
+    troubles = await server.readiness.troubles()
+    if troubles:
+        raise Refusal("unavailable", " ".join(troubles))
 
 
 @routes.get("/metrics")
