@@ -66,7 +66,9 @@ class Settings(BaseSettings):
     jwt_issuer: str | None = None
     """The `iss` that tokens must have."""
     jwt_audience: str | None = None
-    """The `aud` that tokens must have."""
+    """The `aud` that tokens must have. `jwks_url` needs it."""
+    jwt_audience_claim: str = "aud"
+    """The claim that has the audience: `client_id` or `azp`, where tokens have no `aud`."""
     no_auth: bool = False
     """Serve on any address with no auth. Every caller is then the same, all-powerful user."""
     allowed_origins: _List = []
@@ -77,7 +79,7 @@ class Settings(BaseSettings):
     auth_timeout: PositiveFloat = 10
     """Seconds that a socket has to authenticate. Past them, it is closed with 4401."""
     reauthenticate_after: PositiveFloat = 60
-    """Seconds before a project's auth handlers are asked again about an open connection."""
+    """Seconds before an open connection's credential is checked again, if it has no expiry."""
     stall_timeout: PositiveFloat = 60
     """Seconds before a peer that reads nothing is cut off."""
     max_command_bytes: PositiveInt = 8 * MIB

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 import jwt
 import pytest
@@ -11,9 +12,12 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from runwire.access import jwks
 from runwire.access.jwt import JwtAuth
 from runwire_protocol import Refusal
-from tests.security.tokens import SECRET, mint
+from tests.security import tokens
+from tests.security.tokens import SECRET
 
 SPACING = 0.05
+
+mint = partial(tokens.mint, aud="agents")
 
 
 class Provider:
@@ -37,11 +41,12 @@ class Provider:
 
     async def serve(self, request):
         self.fetched_at.append(time.monotonic())
+        keys = list(self.published.values())
         self.asked.set()
         await self.answering.wait()
         if self.fault:
             return web.Response(**self.fault)
-        return web.json_response({"keys": list(self.published.values())})
+        return web.json_response({"keys": keys})
 
 
 @pytest.fixture
@@ -57,7 +62,7 @@ async def provider(aiohttp_server, monkeypatch):
 
 @pytest.fixture
 def auth(provider):
-    return JwtAuth(jwks_url=str(provider.server.make_url("/keys")))
+    return JwtAuth(jwks_url=str(provider.server.make_url("/keys")), audience="agents")
 
 
 @pytest.fixture
@@ -73,14 +78,14 @@ def unpublished(key_id):
 
 
 async def test_rsa_elliptic_and_edwards_keys_all_serve_from_one_fetch(provider, auth):
-    tokens = [
+    signed = [
         provider.publish("r", rsa.generate_private_key(65537, 2048), "RS256"),
         provider.publish("e"),
         provider.publish("d", ed25519.Ed25519PrivateKey.generate(), "EdDSA"),
     ]
-    users = await asyncio.gather(*map(auth, tokens * 10))
+    users = await asyncio.gather(*map(auth, signed * 10))
     assert {user.identity for user in users} == {"alice"}
-    assert await auth(tokens[0])
+    assert await auth(signed[0])
     assert len(provider.fetched_at) == 1
 
 
@@ -89,6 +94,58 @@ async def test_a_new_key_works_as_soon_as_it_is_published(provider, auth):
     assert await auth(old)
     assert await auth(provider.publish("new"))
     assert await auth(old)
+
+
+@pytest.mark.parametrize("key_id", ["same", None])
+@pytest.mark.parametrize("algorithm", ["ES256", "EdDSA"])
+async def test_a_key_that_replaces_another_under_the_same_id_or_none_works_at_once(
+    provider, auth, key_id, algorithm
+):
+    old = provider.publish(key_id)
+    assert await auth(old)
+    key = ed25519.Ed25519PrivateKey.generate() if algorithm == "EdDSA" else None
+    assert await auth(provider.publish(key_id, key, algorithm))
+    assert await auth(old) is None
+
+
+async def test_a_key_that_is_published_during_a_fetch_works_at_once(provider, auth):
+    provider.answering.clear()
+    first = asyncio.create_task(auth(provider.publish("old")))
+    await provider.asked.wait()
+    second = asyncio.create_task(auth(provider.publish("new")))
+    provider.answering.set()
+    assert all(await asyncio.gather(first, second))
+
+
+async def test_after_a_quiet_time_a_withdrawn_key_serves_nobody_while_keys_are_fetched(
+    provider, auth, skip_ahead
+):
+    old = provider.publish("old")
+    assert await auth(old)
+    provider.published.clear()
+    skip_ahead(301)
+    assert await asyncio.gather(auth(old), auth(old)) == [None, None]
+
+
+async def test_wrong_signatures_share_one_fetch_and_other_faults_cause_none(provider, auth):
+    key = ec.generate_private_key(ec.SECP256R1())
+    assert await auth(provider.publish("k", key))
+    for claims in ({"aud": "another"}, {"aud": None}, {"exp": 1}):
+        assert await auth(mint(key=key, algorithm="ES256", key_id="k", **claims)) is None
+    assert len(provider.fetched_at) == 1
+    assert await asyncio.gather(*(auth(unpublished("k")) for _ in range(30))) == [None] * 30
+    assert len(provider.fetched_at) == 2
+
+
+async def test_tokens_with_no_aud_are_told_apart_by_the_claim_that_is_named(provider):
+    key = ec.generate_private_key(ec.SECP256R1())
+    provider.publish("k", key)
+    url = str(provider.server.make_url("/keys"))
+    auth = JwtAuth(jwks_url=url, audience=["web", "phone"], audience_claim="client_id")
+    signed = partial(mint, key=key, algorithm="ES256", aud=None)
+    assert await auth(signed(client_id="phone"))
+    for claims in ({"client_id": "another"}, {"client_id": "webs"}, {"aud": "web"}, {}):
+        assert await auth(signed(**claims)) is None
 
 
 @pytest.mark.parametrize("others", [0, 1])

@@ -106,6 +106,11 @@ async def test_arbitrary_text_is_refused_without_an_error(text):
     assert await JwtAuth(SECRET)(text) is None
 
 
+@pytest.mark.parametrize("host", ["localhost", "[::1]", "10.0.0.7", "keycloak", "id.auth.svc"])
+def test_a_key_server_on_a_private_network_needs_no_https(host):
+    assert JwtAuth(jwks_url=f"http://{host}:8080/keys", audience="us")
+
+
 def test_settings_without_a_secret_or_a_key_server_give_no_auth():
     assert auth_from(Settings()) is None
 
@@ -119,6 +124,9 @@ def test_settings_without_a_secret_or_a_key_server_give_no_auth():
         ({"jwt_secret": SECRET, "jwks_url": "http://127.0.0.1/keys"}, "exactly one"),
         ({"jwks_url": "localhost/keys"}, "must be an address"),
         ({"jwks_url": "http://[::1"}, "must be an address"),
+        ({"jwks_url": "https://id.example/keys"}, "needs RUNWIRE_JWT_AUDIENCE"),
+        ({"jwks_url": "https://id.example/keys", "jwt_audience": ""}, "needs RUNWIRE_JWT_AUDIENCE"),
+        ({"jwks_url": "http://id.example/keys", "jwt_audience": "us"}, "must be https"),
         ({"jwt_issuer": "us"}, "nothing to check tokens with"),
     ],
 )

@@ -172,11 +172,24 @@ async def test_an_event_stream_ends_when_its_token_expires(server, open_wire, ht
 async def test_an_unreachable_key_server_is_a_reason_to_try_again(serve, graphs, open_wire, stack):
     deaf = stack.enter_context(socket.socket())
     deaf.bind(("127.0.0.1", 0))
-    server = await serve(graphs, JwtAuth(jwks_url=f"http://127.0.0.1:{deaf.getsockname()[1]}/keys"))
+    url = f"http://127.0.0.1:{deaf.getsockname()[1]}/keys"
+    server = await serve(graphs, JwtAuth(jwks_url=url, audience="agents"))
     token = "eyJhbGciOiJSUzI1NiJ9.e30.c2ln"
     wire, posting = await open_wire(server), await open_wire(server, "sse", token=token)
     nacks = await asyncio.gather(wire.refused("auth", token=token), posting.refused("ping"))
     assert {(nack["code"], nack["retryable"]) for nack in nacks} == {("unavailable", True)}
+
+
+async def test_a_socket_ends_when_its_key_that_has_no_expiry_is_revoked(serve, graphs, open_wire):
+    keys = {"key": User("ann")}
+
+    async def auth(token):
+        return keys.get(token)
+
+    wire = await open_wire(await serve(graphs, auth, reauthenticate_after=0.02), token="key")
+    await wire.ask("ping")
+    keys.clear()
+    assert await wire.closed() == 4401
 
 
 async def test_scopes_given_as_one_string_are_matched_whole(serve, graphs, open_wire):

@@ -37,7 +37,11 @@ async def test_it_reads_the_projects_secret_and_grants_no_scope_unasked(token, t
     ("subject", "settings", "said"),
     [
         ("alice", {}, "Set RUNWIRE_JWT_SECRET"),
-        ("alice", {"jwks_url": "http://127.0.0.1/keys"}, "from its identity provider"),
+        (
+            "alice",
+            {"jwks_url": "http://127.0.0.1/keys", "jwt_audience": "us"},
+            "from its identity provider",
+        ),
         ("alice", {"jwt_secret": "short"}, "needs at least 32"),
         ("a\nb", {"jwt_secret": SECRET}, "printable characters"),
     ],

@@ -1,11 +1,12 @@
 """Who is calling."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from runwire.json_models import HasSecrets
+from runwire_protocol import Refusal
 
 if TYPE_CHECKING:  # These load SQLAlchemy, which a program that only names `User` does not need.
     from runwire.access.filters import Rule
@@ -112,5 +113,22 @@ class ProjectUser(User):
 
 LOCAL = LocalUser("local", (ADMIN, OBSERVE, STATE_READ, STATE_WRITE))
 
+SIGNED_IN_LOCAL = "local (signed in)"
+"""The identity of a real user whose name happens to be that of `LOCAL`."""
+
 Authenticate = Callable[[str], Awaitable[User | None]]
 """A function from a bearer token to its user, or to None if the token is no good."""
+
+_User = TypeVar("_User", bound=User)
+
+
+def signed_in(user: _User) -> _User:
+    """A user who showed a credential, kept apart from `LOCAL`. Raises Refusal.
+
+    Rows and graphs know a user only by the text of the identity, so that is what must differ.
+    """
+    if isinstance(user, LocalUser) or user.identity == SIGNED_IN_LOCAL:
+        raise Refusal("unauthenticated", f"The identity {user.identity!r} is reserved.")
+    if user.identity == LOCAL.identity:
+        return replace(user, identity=SIGNED_IN_LOCAL)
+    return user

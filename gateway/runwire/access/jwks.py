@@ -2,8 +2,9 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 import jwt
@@ -18,16 +19,20 @@ ALGORITHMS = (
     *("ES256", "ES384", "ES512", "EdDSA"),
 )
 
-REFRESH_AFTER = 300.0
-"""Seconds after which the keys are fetched again, so that a withdrawn one stops working."""
+REFRESH_AFTER = 240.0
+"""Seconds after which one caller fetches the keys again, while the others go on."""
+STALE_AFTER = 300.0
+"""Seconds after which every caller waits for that fetch, so that a withdrawn key stops working."""
 USABLE_FOR = 24 * 3600.0
 """Seconds for which keys still serve while the key server can't be reached."""
 FETCH_SPACING = 2.0
-"""Seconds between two fetches at the least, however many unknown key ids arrive."""
+"""Seconds between two fetches at the least, however many tokens that fit no key arrive."""
 FETCH_TIMEOUT = 5.0
 MAX_BYTES = 1 << 20
 
 log = structlog.get_logger()
+
+_T = TypeVar("_T")
 
 
 class KeySet:
@@ -38,21 +43,34 @@ class KeySet:
         self._keys: list[jwt.PyJWK] = []
         self._fetching = asyncio.Lock()
         self._began_at = self._ended_at = self._fetched_at = -math.inf
+        self._current_as_of = -math.inf
+        """When the last fetch to end began or, if it failed, gave up."""
         self._reachable = False
 
-    async def matching(self, key_id: str | None) -> list[jwt.PyJWK]:
-        """The keys with that id, or all of them for a token that names none.
+    async def verify(
+        self, key_id: str | None, check: Callable[[jwt.PyJWK], _T | None]
+    ) -> _T | None:
+        """What `check` gives for the first key that fits, of those with that id or else of all.
 
-        An unknown id waits for the next fetch, so a token is good as soon as its key is published.
-        Raises `unavailable` if there is no such key and the key server can't be asked.
+        A token that fits none waits for a fetch that began after it arrived. So it is good as soon
+        as its key is published, under whatever id. Raises `unavailable` if that fetch fails.
         """
-        due = monotonic() - self._ended_at > REFRESH_AFTER and not self._fetching.locked()
-        if due or not self._cached(key_id):
+        arrived_at = monotonic()
+        age = arrived_at - self._ended_at
+        is_first_to_notice = age > REFRESH_AFTER and not self._fetching.locked()
+        if is_first_to_notice or age > STALE_AFTER:
             await self._refresh()
-        keys = self._cached(key_id)
-        if not keys and not self._reachable:
+        while True:
+            for key in self._cached(key_id):
+                checked = check(key)
+                if checked is not None:
+                    return checked
+            if self._current_as_of >= arrived_at:
+                break
+            await self._refresh()
+        if not self._reachable:
             raise Refusal("unavailable", "The identity provider's keys can't be fetched just now.")
-        return keys
+        return None
 
     def _cached(self, key_id: str | None) -> list[jwt.PyJWK]:
         if monotonic() - self._fetched_at > USABLE_FOR:
@@ -70,9 +88,11 @@ class KeySet:
                 self._keys = _signing_keys(await self._download())
             except (aiohttp.ClientError, TimeoutError, ValueError) as error:
                 self._reachable = False
+                self._current_as_of = monotonic()
                 log.warning("jwks_fetch_failed", cause=f"{type(error).__name__}: {error}")
             else:
                 self._reachable = True
+                self._current_as_of = self._began_at
                 self._fetched_at = monotonic()
             self._ended_at = monotonic()
 

@@ -1,7 +1,9 @@
 """Authentication by JSON Web Token."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
+from ipaddress import ip_address
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -21,6 +23,7 @@ _CLOCK_SKEW = 30
 """Seconds by which an issuer's clock may be ahead. A token's expiry gets no such grace."""
 _LATEST_EXPIRY = 253_402_214_400
 """31 December 9999: RFC 3339 can't write a later day."""
+_PRIVATE_ENDINGS = (".localhost", ".internal", ".local", ".svc")
 _MAKE_A_SECRET = "Make one with: python -c 'import secrets; print(secrets.token_urlsafe(32))'"
 
 log = structlog.get_logger()
@@ -30,6 +33,8 @@ class JwtAuth:
     """Checks tokens signed with a shared `secret` (HS256), or with a key published at `jwks_url`.
 
     Pass one as `create_app`'s `auth`. A token needs `exp` and `sub`, and may have `scope`.
+    `jwks_url` needs an `audience`, or a list of them. For a provider whose tokens have no `aud`,
+    `audience_claim` names the claim that has it instead, such as `client_id` or `azp`.
     """
 
     def __init__(
@@ -38,7 +43,8 @@ class JwtAuth:
         *,
         jwks_url: str | None = None,
         issuer: str | None = None,
-        audience: str | None = None,
+        audience: str | Collection[str] | None = None,
+        audience_claim: str = "aud",
     ) -> None:
         self._keys: str | KeySet
         if secret is not None and jwks_url is None:
@@ -48,7 +54,15 @@ class JwtAuth:
         else:
             raise StartupError("Set exactly one of RUNWIRE_JWT_SECRET and RUNWIRE_JWKS_URL.")
         self._issuer = issuer
-        self._audience = audience
+        self._audiences = [audience] if isinstance(audience, str) else list(audience or ())
+        self._audience_claim = audience_claim
+        if jwks_url is not None and not any(self._audiences):
+            raise StartupError(
+                "RUNWIRE_JWKS_URL needs RUNWIRE_JWT_AUDIENCE, or JwtAuth's `audience`: the `aud` "
+                "of the tokens that are meant for this server. Otherwise a token for any other "
+                "application would be good here too. If your provider's tokens have no `aud`, "
+                "also set RUNWIRE_JWT_AUDIENCE_CLAIM to `client_id` or `azp`."
+            )
 
     async def __call__(self, token: str) -> User | None:
         """The token's user, or None. Raises `unavailable` if its key can't be fetched."""
@@ -68,27 +82,33 @@ class JwtAuth:
         header = jwt.get_unverified_header(token)
         if header.get("alg") not in ALGORITHMS:
             raise jwt.InvalidAlgorithmError
-        for key in await self._keys.matching(header.get("kid")):
-            try:
-                return self._decode(token, key, key.algorithm_name)
-            except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
-                continue
-        raise jwt.InvalidSignatureError
+        claims = await self._keys.verify(header.get("kid"), partial(self._if_signed_with, token))
+        if claims is None:
+            raise jwt.InvalidSignatureError
+        return claims
+
+    def _if_signed_with(self, token: str, key: jwt.PyJWK) -> Mapping[str, Any] | None:
+        try:
+            return self._decode(token, key, key.algorithm_name)
+        except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError, jwt.InvalidKeyError):
+            return None
 
     def _decode(self, token: str, key: str | jwt.PyJWK, algorithm: str) -> Mapping[str, Any]:
-        return jwt.decode(
+        claims = jwt.decode(
             token,
             key,
             algorithms=[algorithm],
             issuer=self._issuer,
-            audience=self._audience,
             leeway=_CLOCK_SKEW,
             options=Options(
-                require=["exp", "sub"],
-                verify_aud=self._audience is not None,
-                enforce_minimum_key_length=True,
+                require=["exp", "sub"], verify_aud=False, enforce_minimum_key_length=True
             ),
         )
+        named = claims.get(self._audience_claim)
+        meant_for = named if isinstance(named, list) else [named]
+        if self._audiences and not any(each in meant_for for each in self._audiences):
+            raise jwt.InvalidAudienceError
+        return claims
 
 
 def auth_from(settings: Settings) -> JwtAuth | None:
@@ -106,6 +126,7 @@ def auth_from(settings: Settings) -> JwtAuth | None:
         jwks_url=settings.jwks_url,
         issuer=settings.jwt_issuer or None,
         audience=settings.jwt_audience or None,
+        audience_claim=settings.jwt_audience_claim,
     )
 
 
@@ -148,11 +169,26 @@ def _checked_secret(secret: str) -> str:
 
 def _checked_url(url: str) -> str:
     try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname:
-            return url.strip()
+        parts = urlsplit(url.strip())
     except ValueError:
-        pass
-    raise StartupError(
-        "RUNWIRE_JWKS_URL must be an address such as https://id.example.com/.well-known/jwks.json."
-    )
+        parts = urlsplit("")
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise StartupError(
+            "RUNWIRE_JWKS_URL must be an address such as "
+            "https://id.example.com/.well-known/jwks.json."
+        )
+    if parts.scheme == "http" and not _is_private(parts.hostname):
+        raise StartupError(
+            f"RUNWIRE_JWKS_URL must be https, or anyone on the way to {parts.hostname} could "
+            "supply keys and sign in as any user. Plain http is only for a private address, a "
+            f"name with no dot, or one that ends in {', '.join(_PRIVATE_ENDINGS)}."
+        )
+    return url.strip()
+
+
+def _is_private(host: str) -> bool:
+    """Whether the way there stays off the internet, as to another container."""
+    try:
+        return not ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith(_PRIVATE_ENDINGS)

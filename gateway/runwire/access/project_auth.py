@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from runwire.access.identity import STATE_READ, ProjectUser
+from runwire.access.identity import STATE_READ, ProjectUser, signed_in
 from runwire.errors import StartupError
 from runwire.thread_pool import charged_to
 from runwire_protocol import Refusal
@@ -74,7 +74,7 @@ class ProjectAuth:
                 found = await found
         if not found:
             raise Refusal("unauthenticated", "These credentials are not valid.")
-        return _as_user(found)
+        return signed_in(_as_user(found))
 
     async def ask(
         self, user: ProjectUser, resource: str, action: str, value: dict[str, Any]

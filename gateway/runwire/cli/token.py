@@ -44,7 +44,7 @@ def token(subject: str, scopes: tuple[str, ...], expires_in: int) -> None:
         "sub": subject,
         "scope": " ".join(scopes),
         "iss": settings.jwt_issuer,
-        "aud": settings.jwt_audience,
+        settings.jwt_audience_claim: settings.jwt_audience,
         "iat": now,
         "exp": now + expires_in,
     }

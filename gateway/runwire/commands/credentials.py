@@ -7,7 +7,7 @@ from functools import partial
 from typing import cast
 
 from runwire.access.callers import as_caller, as_user
-from runwire.access.identity import LOCAL, User
+from runwire.access.identity import LOCAL, User, signed_in
 from runwire.access.project_auth import ProjectAuth
 from runwire.commands.context import Server
 from runwire.json_values import timestamp
@@ -37,7 +37,7 @@ async def authenticate(server: Server, token: str | None) -> User:
         raise TypeError(f"An auth function returns a runwire.User or None, not {type(user)}.")
     if user is None or _has_expired(user):
         raise Refusal("unauthenticated", "This token is not valid, or has expired.")
-    return user
+    return signed_in(user)
 
 
 def _has_expired(user: User) -> bool:
@@ -56,7 +56,8 @@ async def issue_ticket(server: Server, user: User, run_id: str | None) -> dict[s
 
 async def redeem_ticket(server: Server, ticket: str) -> Ticket:
     found = await server.database.read(partial(tickets.get, ticket=ticket, now=time.time()))
-    if found is None:
+    is_from_before_auth = found and server.auth and found[0]["identity"] == LOCAL.identity
+    if found is None or is_from_before_auth:
         raise Refusal("unauthenticated", "This ticket is not valid, or has expired.")
     claims, expires_at = found
     return Ticket(as_user(cast(Caller, claims), expires_at), claims["run_id"])

@@ -119,10 +119,11 @@ class Connection:
         self.admit(user)
 
     def keep_checking(self, identify: Callable[[], Awaitable[User]]) -> None:
-        """A project's `authenticate` does not say when a credential expires, so ask it again."""
+        """Where the credential has no expiry, as an API key has none, ask about it again."""
         if self._checking is not None:
             self._checking.cancel()
-        if self.server.handlers is not None:
+        never_expires = self.user is not None and self.user.expires_at is None
+        if self.server.auth is not None and never_expires:
             self._checking = asyncio.create_task(self._check(identify))
 
     async def _check(self, identify: Callable[[], Awaitable[User]]) -> None:
