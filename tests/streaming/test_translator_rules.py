@@ -14,6 +14,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Overwrite
 
 from runwire import Policy
+from runwire.graphs.events.redactions import Redactions
 from runwire.graphs.events.tasks import ModelCall, NodeStart, Observed
 from runwire.graphs.events.tools import ToolCards
 from runwire.graphs.events.translator import Translator
@@ -36,7 +37,9 @@ class Stream:
         self._observed = Observed()
         policy = Policy(hidden_nodes={"hidden"}, hidden_tags={"secret"})
         cards = ToolCards(self._emit, policy, earlier, {})
-        self.translator = Translator(self._emit, policy, self._observed, earlier, cards)
+        self.translator = Translator(
+            self._emit, policy, self._observed, earlier, cards, Redactions({}, earlier)
+        )
 
     def _emit(self, event, data):
         seq = len(self.events) + 1

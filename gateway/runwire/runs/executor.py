@@ -24,6 +24,7 @@ from runwire.graphs.loading.catalog import Served
 from runwire.runs import lifecycle
 from runwire.runs.event_buffer import EventBuffer, LeaseLost
 from runwire.runs.journal import Journal
+from runwire.runs.redaction import redact
 from runwire.runs.transaction import Transaction
 from runwire.settings import Settings
 from runwire.store import checkpoints, tool_executions
@@ -50,7 +51,7 @@ class Executor:
     ) -> None:
         self.buffer = buffer
         buffer.state_from_checkpoints = claimed.request.get("state_from_checkpoints", False)
-        self.runner = LegRunner(served, claimed, buffer)
+        self.runner = LegRunner(served, claimed, buffer, self._store_redactions)
         self._served = served
         self._claimed = claimed
         self._journal = journal
@@ -160,6 +161,22 @@ class Executor:
             raise TimeoutError(f"the graph's factory did not return in {seconds:g} s")
         repair.result()
 
+    async def _store_redactions(self) -> None:
+        """Any that can't be stored now stay due, for the leg's end at the latest."""
+        due = self.runner.redactions.due
+        texts = dict(due)
+        with suppress(Unavailable):
+            await self._journal.change(lambda each: redact(each, self._held_run(each), texts))
+            for message_id, _ in texts.items() & due.items():
+                del due[message_id]
+
+    def _held_run(self, transaction: Transaction) -> Run:
+        leased = self.buffer.run
+        run = transaction.run(leased.id, leased.thread_id)
+        if run is None or run.lease != leased.lease:
+            raise LeaseLost
+        return run
+
     async def _store(self, outcome: Outcome) -> None:
         trace_id = secrets.token_hex(16)
         if isinstance(outcome, Failed):
@@ -176,9 +193,9 @@ class Executor:
             await asyncio.sleep(RETRY_SECONDS)
 
     def _end(self, last: Batch, outcome: Outcome, trace_id: str, transaction: Transaction) -> str:
-        run = transaction.run(last.run.id, last.run.thread_id)
-        if run is None or run.lease != last.run.lease:
-            raise LeaseLost
+        run = self._held_run(transaction)
+        if self.runner.redactions.due:
+            redact(transaction, run, self.runner.redactions.due)
         transaction.log_encoded(run, last.events)
         saved = [CheckpointRef(run.thread_id, each, run.id) for each in last.checkpoint_ids]
         checkpoints.add(transaction.sql, saved)

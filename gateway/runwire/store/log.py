@@ -133,7 +133,11 @@ def envelopes(sql: Connection, run: Run, after: int) -> Iterator[dict[str, Any]]
 
 def store_snapshot(sql: Connection, run: Run) -> int:
     """Bring the stored snapshot up to date, and return its size."""
-    encoded = orjson.dumps(snapshot(sql, run))
+    return save_snapshot(sql, run, snapshot(sql, run))
+
+
+def save_snapshot(sql: Connection, run: Run, current: Snapshot) -> int:
+    encoded = orjson.dumps(current)
     stored = keyring_of(sql.dialect).encrypt(run.key_id, encoded)
     _SAVE_SNAPSHOT(sql, {"key": run.key, "snapshot": stored, "kept_since": run.ended_at})
     return len(encoded)

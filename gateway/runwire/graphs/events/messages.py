@@ -23,6 +23,7 @@ from uuid import uuid4
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 
 from runwire.graphs import messages, replies
+from runwire.graphs.events.output_redaction import OutputRedaction
 from runwire.graphs.events.screen import Screen, Shown, Stage
 from runwire.graphs.events.tasks import Emit, ModelCall, Task, is_within, segments
 from runwire.graphs.events.writes import Writes
@@ -53,6 +54,7 @@ class Draft:
 class AssistantMessages:
     def __init__(self, emit: Emit, policy: Policy, earlier: Snapshot | None) -> None:
         self.screen = Screen(emit, earlier, reasoning=policy.reasoning)
+        self.redaction = OutputRedaction()
         self._policy = policy
         self._drafts: dict[Shown, Draft] = {}
         self._own: set[str] = set()
@@ -105,7 +107,8 @@ class AssistantMessages:
         has_hidden_tag = not self._policy.hidden_tags.isdisjoint(metadata.get("tags", ()))
         draft.private = task.hidden or has_hidden_tag
         is_internal = call.internal or is_marked_internal(metadata) or is_middleware(task.node)
-        draft.sends = not (draft.private or is_internal or task.in_tool)
+        is_raw = self.redaction.covers(task)
+        draft.sends = not (draft.private or is_internal or task.in_tool or is_raw)
         return draft
 
     def add(self, draft: Draft, chunk: AIMessage) -> None:
@@ -274,6 +277,7 @@ class AssistantMessages:
     ) -> None:
         self._own.add(message_id)
         shown = place if place and self.screen.has(place) else self.screen.messages.get(message_id)
+        message = self.redaction.applied(task, message)
         content = replies.content(message)
         if call and call.result:  # A rebuilt message has lost these.
             content = replies.about(call.result) | content

@@ -13,6 +13,7 @@ from langgraph.types import Interrupt
 from runwire.graphs import messages
 from runwire.graphs.checkpoints.branch_saver import finished_tasks
 from runwire.graphs.events.messages import AssistantMessages, Draft
+from runwire.graphs.events.redactions import Redactions
 from runwire.graphs.events.tasks import Emit, Ns, Observed, Task, node_names, segments, task_id_in
 from runwire.graphs.events.tools import ToolCards
 from runwire.graphs.events.ui import Components
@@ -44,9 +45,11 @@ class Translator:
         observed: Observed,
         earlier: Snapshot | None,
         cards: ToolCards,
+        redactions: Redactions,
     ) -> None:
         self.messages = AssistantMessages(emit, policy, earlier)
         self.tools = cards
+        self.redactions = redactions
         self.paused = False
         """Whether the graph has reported an interrupt or a breakpoint."""
         self.interrupts: list[Interrupt] = []
@@ -98,6 +101,7 @@ class Translator:
         self.messages.note_history(messages.entries({"messages": values.get(PREVIOUS)}))
         self.tools.expect(messages.unanswered_calls(messages.messages({"messages": history})), ns)
         if not ns:
+            self.redactions.loaded(history)
             self.checkpointed(saved.checkpoint)
         updates = [(key, v) for task, key, v in saved.pending_writes or () if task == NULL_TASK_ID]
         self.tools.note_results(messages.messages(task_result(updates)), ns)
@@ -119,6 +123,7 @@ class Translator:
         values = checkpoint["channel_values"]
         if isinstance(values.get("messages"), list):
             self.messages.checkpointed(values["messages"])
+            self.redactions.checkpointed(values["messages"])
 
     def task_that_raised(self, error: BaseException) -> Task | None:
         return next((task for task, raised in self._failed if raised is error), None)
@@ -213,6 +218,8 @@ class Translator:
         self.messages.settle(self._as_started(task), writes)
         if writes.messages:
             self._settle_calls(task, writes)
+            if not task.in_tool:
+                self.redactions.written(writes)
         self._note_subgraph_history(task, writes)
         self._observed.starts.pop(task.id, None)
         self._mark(self._open.pop(task.id), "done")

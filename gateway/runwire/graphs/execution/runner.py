@@ -1,7 +1,7 @@
 """Running one leg: taking a graph from its run's checkpoint to the next pause or the end."""
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +18,7 @@ from runwire.graphs.approvals import approval_cards
 from runwire.graphs.approvals.questions import Questions
 from runwire.graphs.checkpoints.leased_head import LeasedHead, Log
 from runwire.graphs.events.from_threads import FromThreads
+from runwire.graphs.events.redactions import Redactions
 from runwire.graphs.events.tasks import Observed
 from runwire.graphs.events.token_fast_path import TokenFastPath
 from runwire.graphs.events.tools import ToolCards
@@ -71,7 +72,15 @@ class ClaimedLeg:
 class LegRunner:
     """`advance` once. If that is cancelled or gives `Failed`, `abandon` it and then `repair`."""
 
-    def __init__(self, served: Served, claimed: ClaimedLeg, log: Log) -> None:
+    def __init__(
+        self,
+        served: Served,
+        claimed: ClaimedLeg,
+        log: Log,
+        store_redactions: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._store_redactions = store_redactions
+        self.redactions = Redactions(claimed.request, claimed.earlier)
         self.repaired = False
         self._served = served
         self._claimed = claimed
@@ -86,7 +95,7 @@ class LegRunner:
         from_threads = FromThreads(log.append).emit
         cards = ToolCards(from_threads, served.policy, claimed.earlier, self.questions.verdicts)
         self.translator = Translator(
-            log.append, served.policy, self._observed, claimed.earlier, cards
+            log.append, served.policy, self._observed, claimed.earlier, cards, self.redactions
         )
         serde = served.persistence.saver.serde
         self.executions = Executions(claimed.executions, cards, self.questions, serde)
@@ -251,6 +260,7 @@ class LegRunner:
 
     async def _execute(self, graph: Graph, given: Any, config: RunnableConfig) -> Outcome:
         raw = RawModes(self._claimed.request)
+        self.translator.messages.redaction.find_in(graph)
         config = {**config, "callbacks": [self._callbacks], "run_id": self._trace_id()}
         runtime: Runtime[Any] = Runtime(heartbeat=self._log.progress.note)
         config["configurable"] = {**config["configurable"], CONFIG_KEY_RUNTIME: runtime}
@@ -285,6 +295,8 @@ class LegRunner:
                         feed(mode, ns, data)
                         if mode in raw.names:
                             log.append(mode, raw.event(mode, ns, data))
+                        if self.redactions.due:
+                            await self._store_redactions()
                         if log.crowded:
                             await log.make_room()
         finally:
