@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from threading import Lock
 from typing import Annotated
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import aiohttp
 import pytest
@@ -26,8 +26,10 @@ from tests.langgraph_api.agent import drained, say
 from tests.recovery.databases import connected
 from tests.security.handlers import by_owner, by_team, signing_in
 from tests.security.tokens import mint
-from tests.support.graphs import chain
+from tests.support.graphs import chain, chat_graph
+from tests.support.model import ScriptedModel
 from tests.support.sse import ACCEPT
+from tests.support.waiting import PATIENCE, Gate
 
 ANN, BOB, EVE = (mint(name, team=team) for name, team in [("ann", 1), ("bob", 1), ("eve", 2)])
 GUARDED = {"shop": Policy(nodes={"act": NodePolicy(required_scope="refunds")})}
@@ -586,6 +588,28 @@ async def test_open_connections_end_once_the_project_no_longer_admits_their_user
             pass
         assert socket.close_code == 4401
     await asyncio.gather(*(stream.read() for stream in streams), return_exceptions=True)
+
+
+async def test_the_stream_of_one_run_ends_once_its_user_is_no_longer_admitted(serve, http):
+    revoked, thinking = set(), Gate()
+    graphs = {"chat": chat_graph(ScriptedModel([thinking, "Private"]))}
+    server = await serve(graphs, by_owner(revoked=revoked), reauthenticate_after=0.05)
+    as_ann = {"Authorization": f"Bearer {ANN}", **ACCEPT}
+    asking = {"assistant_id": "chat", "input": {"messages": "Hi"}}
+    run_id = str(uuid4())
+    streams = [
+        await http.get(f"{server.url}/chat?message=Hi&run_id={run_id}", headers=as_ann),
+        await http.get(f"{server.url}/runs/{run_id}/events", headers=as_ann),
+        await http.post(f"{server.url}/langgraph/runs/stream", json=asking, headers=as_ann),
+    ]
+    rejoin = f"{server.url}/langgraph{streams[-1].headers['Location']}"
+    streams.append(await http.get(rejoin, headers=as_ann))
+    assert [each.status for each in streams] == [200] * 4
+
+    revoked.add("ann")
+
+    async with asyncio.timeout(PATIENCE):
+        await asyncio.gather(*(each.read() for each in streams), return_exceptions=True)
 
 
 async def test_a_subscription_ends_once_its_thread_is_no_longer_shared(under, open_wire, sdk_for):

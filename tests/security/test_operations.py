@@ -7,7 +7,7 @@ import json
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from runwire.access.identity import OBSERVE
+from runwire.access.identity import METRICS
 from runwire.app import drain
 from tests.security import process_graphs
 from tests.security.tokens import SECRET, mint
@@ -31,7 +31,7 @@ def status(http):
 def scrape(http):
     async def scrape(server):
         """Each sample's value, by its name and then its labels' values."""
-        bearer = {"Authorization": f"Bearer {mint('prometheus', OBSERVE)}"}
+        bearer = {"Authorization": f"Bearer {mint('prometheus', METRICS)}"}
         async with http.get(f"{server.url}/metrics", headers=bearer) as response:
             families = text_string_to_metric_families(await response.text())
         return {
@@ -67,6 +67,13 @@ async def test_a_server_is_not_ready_while_its_database_is_away(serve, stack, st
         return await status(server, "/ready") == 200
 
     await eventually(ready, "the server to be ready again")
+
+
+async def test_the_scrapers_token_reads_no_conversation(serve_with_auth, open_wire):
+    server = await serve_with_auth({"chat": process_graphs.chat})
+    run = await (await open_wire(server, token=mint())).start(message="Hi")
+    scraper = await open_wire(server, token=mint("prometheus", METRICS))
+    assert (await scraper.refused("get_run", run_id=run.id))["code"] == "not_found"
 
 
 async def test_metrics_count_what_is_happening(database, serve_with_auth, open_wire, scrape):

@@ -15,9 +15,15 @@ if TYPE_CHECKING:  # These load SQLAlchemy, which a program that only names `Use
 STATE_READ = "runwire:state:read"
 STATE_WRITE = "runwire:state:write"
 OBSERVE = "runwire:observe"
+METRICS = "runwire:metrics"
 ADMIN = "runwire:admin"
 
-_IMPLIED_BY = {STATE_READ: (STATE_WRITE, ADMIN), STATE_WRITE: (ADMIN,), OBSERVE: (ADMIN,)}
+_IMPLIED_BY = {
+    STATE_READ: (STATE_WRITE, ADMIN),
+    STATE_WRITE: (ADMIN,),
+    OBSERVE: (ADMIN,),
+    METRICS: (OBSERVE, ADMIN),
+}
 
 
 def is_identity(text: str) -> bool:

@@ -12,6 +12,7 @@ from runwire.access.filters import NOTHING, Rule, owners_only
 from runwire.access.grants import Grant
 from runwire.access.identity import (
     ADMIN,
+    METRICS,
     OBSERVE,
     STATE_READ,
     STATE_WRITE,
@@ -107,7 +108,7 @@ def require_state_write(user: User, what: str) -> None:
 
 
 def require_metrics(user: User) -> None:
-    require(user, OBSERVE, "Reading metrics")
+    require(user, METRICS, "Reading metrics")
 
 
 def holds(user: User, guard: str) -> bool:

@@ -62,8 +62,14 @@ async def stream(
     was_given_up = append_only and after == _GIVEN_UP
     if has_it_all or was_given_up:
         return web.Response(status=204)  # Which tells EventSource to stop reconnecting.
+
+    async def still_reading() -> User:
+        reader, _ = await readable_run(request.app[SERVER], await sse.reader(request), run.id)
+        return reader
+
     with Connection(request, "sse", 1) as connection:
         connection.admit(user)
+        connection.keep_checking(still_reading)
         connection.following.on_end = connection.outbox.close
         appended = AppendedText() if append_only else None
         # What such a page drew before it reconnected is read again, but not sent again.

@@ -40,7 +40,7 @@ async def _stream(call: Call) -> web.StreamResponse:
             async for event in found:
                 yield message(event["method"], event, event["event_id"])
 
-    with Stream(call, open_ended=True) as stream:
+    with Stream(call) as stream:
         return await stream.events(messages(), {})
 
 

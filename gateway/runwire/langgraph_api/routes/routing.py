@@ -66,8 +66,10 @@ class Call:
 
     async def renewed(self) -> "Call":
         """This call as it would be received now, for a connection that stays open."""
-        user = await authenticate(self.request, token_of(self.request))
-        return await replace(self, user=user).allowed_to("read")
+        return await replace(self, user=await self.caller_now()).allowed_to("read")
+
+    async def caller_now(self) -> User:
+        return await authenticate(self.request, token_of(self.request))
 
     async def head(self, naming: str | None = None) -> StartPoint:
         """The thread in the path, if the caller may read it and it has the checkpoint named."""

@@ -75,7 +75,7 @@ async def _join(call: Call) -> web.StreamResponse:
 @asynccontextmanager
 async def _launched(call: Call) -> AsyncIterator[tuple[Call, Stream, ApiRun, models.NewRun]]:
     body = await call.body(models.NewRun)
-    with Stream(call) as stream:
+    with Stream(call, starts_run=True) as stream:
         ignored = Ignored()
         call, api_run = await launch(call, body, ignored)
         stream.headers |= ignored.report(api_run.run.thread_id)

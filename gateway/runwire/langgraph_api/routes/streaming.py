@@ -45,9 +45,9 @@ async def feed(outbox: Outbox, source: AsyncGenerator[bytes, None]) -> None:
 class Stream:
     """Enter it before starting anything, so that a caller past their limit starts nothing."""
 
-    def __init__(self, call: Call, *, open_ended: bool = False) -> None:
-        """One that is `open_ended` follows a thread, and lasts while its caller may read that."""
-        self._open_ended = open_ended
+    def __init__(self, call: Call, *, starts_run: bool = False) -> None:
+        """It lasts while its caller may read its thread or, if it `starts_run`, is admitted."""
+        self._starts_run = starts_run
         self.finished = False
         """Whether all that there was to send has been."""
         self.headers: dict[str, str] = {}
@@ -59,11 +59,12 @@ class Stream:
         with ExitStack() as held:
             held.enter_context(self._connection).admit(self._call.user)
             self._held = held.pop_all()
-        if self._open_ended:
-            self._connection.keep_checking(self._still_reading)
+        self._connection.keep_checking(self._still_allowed)
         return self
 
-    async def _still_reading(self) -> User:
+    async def _still_allowed(self) -> User:
+        if self._starts_run:
+            return await self._call.caller_now()
         call = await self._call.renewed()
         await call.head()
         return call.user

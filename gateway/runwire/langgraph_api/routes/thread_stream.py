@@ -52,7 +52,7 @@ async def _join_thread(call: Call) -> web.StreamResponse:
                             cursor = (api_run.run.key, *position)
                             yield message(name, data, f"{api_run.id}:{written(position)}")
 
-    with Stream(call, open_ended=True) as stream:
+    with Stream(call) as stream:
         again = urlencode({"stream_mode": wanted}, doseq=True)
         location = f"/threads/{quote(thread.id, safe='')}/stream?{again}"
         return await stream.events(events(), {hdrs.LOCATION: location})
