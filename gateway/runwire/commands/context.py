@@ -10,7 +10,7 @@ from runwire.access.quotas import Quotas
 from runwire.access.visibility import View
 from runwire.delivery.receipts import Receipts
 from runwire.delivery.subscription import Source
-from runwire.graphs.checkpoints import Persistence
+from runwire.graphs.checkpoints import Persistence, ownership
 from runwire.graphs.loading.catalog import Catalog, Served
 from runwire.graphs.loading.manifest import HeaderPatterns
 from runwire.monitoring.metrics import Metrics
@@ -52,6 +52,11 @@ class Server:
         if thread.graph not in (None, served.name):
             raise Refusal("conflict", f"This thread belongs to the graph {thread.graph!r}.")
         return served
+
+    async def require_usable_id(self, thread_id: str | None) -> None:
+        """Before a thread is made or written to. An id that the server will choose is new."""
+        if thread_id is not None:
+            await ownership.require_ours(self.database, self.persistence, thread_id)
 
     def view(self, user: User, of: Run | Approval) -> View:
         return View(user, of.owner, self.catalog.exposure(of.graph))

@@ -21,6 +21,7 @@ from runwire_protocol.results import Started
 
 
 async def start(server: Server, user: User, command: commands.Start) -> Started:
+    await server.require_usable_id(command.thread_id)
     return await create_run(server, user, command, partial(_plan, server, user, command))
 
 

@@ -43,6 +43,7 @@ async def update_state(
         return head, open_approvals_of(sql, queue)
 
     head, open_approvals = await server.database.read(read)
+    await server.require_usable_id(command.thread_id)
     steers = command.as_node is not None or bool(command.ns)
     values = await checked_update(
         server, user, head.thread, command.values, "values", steers=steers

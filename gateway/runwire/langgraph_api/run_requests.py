@@ -55,6 +55,8 @@ async def launch(
             server, user, thread_id, graph=None, metadata={}, exist_ok=True
         )
         thread_id = thread.id
+    else:
+        await server.require_usable_id(thread_id)
     try:
         return await _launch_in_thread(server, user, thread_id, graph, body, ignored, arrived)
     except Refusal:

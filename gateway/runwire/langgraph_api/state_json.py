@@ -7,6 +7,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import PregelTask, StateSnapshot
 
 from runwire.access.visibility import View
+from runwire.graphs.checkpoints.headers import MARK
 from runwire.json_values import exact
 from runwire.langgraph_api.interrupts import as_interrupts
 from runwire.store.rows import Approval
@@ -49,7 +50,7 @@ def state_of(state: StateSnapshot, view: View, approvals: Sequence[Approval]) ->
         "next": list(state.next),
         "tasks": tasks,
         "interrupts": [interrupt for task in tasks for interrupt in task["interrupts"]],
-        "metadata": exact(state.metadata or {}),
+        "metadata": exact({k: v for k, v in (state.metadata or {}).items() if k != MARK}),
         "created_at": state.created_at,
         "checkpoint": checkpoint,
         "parent_checkpoint": parent,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from langgraph.types import StateSnapshot
 from sqlalchemy import Connection
 
 from runwire.access.identity import User
@@ -16,6 +17,8 @@ from runwire.commands.context import Server
 from runwire.commands.start_point import StartPoint, read_head
 from runwire.commands.update_state import open_approvals_of
 from runwire.delivery.waiting import until
+from runwire.graphs.checkpoints.headers import Header
+from runwire.graphs.checkpoints.ownership import foreign_ids
 from runwire.graphs.loading.run_config import thread_config
 from runwire.graphs.state.thread_state import ThreadState, thread_state
 from runwire.langgraph_api.state_json import empty_state, state_of
@@ -88,6 +91,13 @@ class ThreadReader:
         return await server.database.read(
             partial(approvals.of_thread, thread_id=thread.id, since=thread.created_at)
         )
+
+    async def own(self, server: Server, states: Sequence[StateSnapshot]) -> list[StateSnapshot]:
+        """A subgraph's states, which have no index, less any that another application wrote."""
+        by_id = {state.config["configurable"]["checkpoint_id"]: state for state in states}
+        headers = [Header(id_, state.metadata or {}) for id_, state in by_id.items()]
+        foreign = await foreign_ids(server.database, self.head.thread.id, headers)
+        return [state for id_, state in by_id.items() if id_ not in foreign]
 
     async def with_metadata(self, server: Server, state: dict[str, Any]) -> dict[str, Any]:
         """A state with its thread's and its run's metadata, which checkpoints do not repeat."""

@@ -36,6 +36,7 @@ async def create_thread(
             raise Refusal("conflict", "thread_id: there is already such a thread.")
         return thread
 
+    await server.require_usable_id(thread_id)
     return await server.journal.change(create)
 
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from runwire.access.visibility import without_values
 from runwire.delivery.hub import Notice
-from runwire.graphs.checkpoints import Persistence
+from runwire.graphs.checkpoints import Persistence, ownership
 from runwire.runs.transaction import Transaction
 from runwire.store import approvals, checkpoints, runs, threads
 from runwire.store.database import Database, Unavailable
@@ -21,7 +21,6 @@ def begin(transaction: Transaction, thread: Thread) -> None:
         decision = approval.decision and without_values(approval.decision)
         kept = {"card": without_values(approval.card), "decision": decision, "answer": None}
         approvals.save(transaction.sql, approval, kept)
-    checkpoints.erase(transaction.sql, thread.id)
     erased = runs.erase(transaction.sql, thread.id, transaction.now)
     transaction.notices += [Notice(run, (), thread.metadata) for run in erased]
     thread.deleted_at = transaction.now
@@ -31,7 +30,10 @@ def begin(transaction: Transaction, thread: Thread) -> None:
 
 async def finish(database: Database, persistence: Persistence, thread_id: str) -> None:
     try:
-        await persistence.saver.adelete_thread(thread_id)
+        if await ownership.may_delete(database, persistence, thread_id):
+            await persistence.saver.adelete_thread(thread_id)
     except persistence.transient as error:
         raise Unavailable from error
+    # Only now, because `may_delete` knows old checkpoints by their index.
+    await database.write(partial(checkpoints.erase, thread_id=thread_id))
     await database.write(partial(threads.remove, thread_id=thread_id))

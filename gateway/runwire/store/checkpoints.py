@@ -1,15 +1,17 @@
 """Queries on the index of checkpoints. LangGraph's ids sort by time."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
+from runwire.store.prepared import Prepared
 from runwire.store.rows import CheckpointRef, Run, selecting
 from runwire.store.tables import checkpoints
 
 _OF_THREAD = checkpoints.c.thread_id == bindparam("thread_id")
 _ALL = selecting(checkpoints, CheckpointRef).where(_OF_THREAD)
 _GET = _ALL.where(checkpoints.c.id == bindparam("id"))
+_OLDEST = Prepared(select(func.min(checkpoints.c.id)).where(_OF_THREAD))
 _COUNT = select(func.count()).where(_OF_THREAD)
 
 
@@ -22,6 +24,17 @@ def newest(sql: Connection) -> CheckpointRef | None:
     query = selecting(checkpoints, CheckpointRef).order_by(checkpoints.c.id.desc()).limit(1)
     row = sql.execute(query).first()
     return CheckpointRef(*row) if row else None
+
+
+def oldest_id(sql: Connection, thread_id: str) -> str | None:
+    oldest: str | None = _OLDEST.scalar(sql, {"thread_id": thread_id})
+    return oldest
+
+
+def indexed(sql: Connection, thread_id: str, ids: Collection[str]) -> set[str]:
+    """Those of these ids that belong to the thread's history."""
+    query = select(checkpoints.c.id).where(_OF_THREAD, checkpoints.c.id.in_(ids))
+    return set(sql.scalars(query, {"thread_id": thread_id})) if ids else set()
 
 
 def add(sql: Connection, refs: Sequence[CheckpointRef]) -> None:

@@ -30,7 +30,7 @@ from collections.abc import (
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -46,6 +46,7 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 from langgraph.types import Overwrite
 
 from runwire.graphs.checkpoints import Persistence, subgraph_memory
+from runwire.graphs.checkpoints.headers import MARK
 from runwire.graphs.checkpoints.task_attempts import TaskAttempts
 from runwire.graphs.langgraph_private import (
     CONFIG_KEY_CHECKPOINTER,
@@ -145,9 +146,10 @@ class BranchSaver(BaseCheckpointSaver[Any]):
         nested = bool(address["configurable"]["checkpoint_ns"])
         if nested and self._branch_head.head:  # A copy would keep the parents of its original.
             metadata = {**metadata, "parents": metadata["parents"] | {"": self._branch_head.head}}
+        marked = cast(CheckpointMetadata, {**metadata, MARK: True})
         await self._branch_head.before_write(nested=nested)
         stored = await self._retrying(
-            lambda: self._saver.aput(address, checkpoint, metadata, new_versions)
+            lambda: self._saver.aput(address, checkpoint, marked, new_versions)
         )
         if not nested:
             await self._branch_head.advance(checkpoint, metadata)

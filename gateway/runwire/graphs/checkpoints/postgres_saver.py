@@ -13,8 +13,16 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from psycopg_pool import AsyncConnectionPool
+
+from runwire.graphs.checkpoints.headers import Header
 
 _NOT_IN_JSONB = re.compile("[\0\ud800-\udfff]")
+_HEADERS = """
+    SELECT checkpoint_id, metadata FROM checkpoints
+    WHERE thread_id = %(thread_id)s AND (%(before)s::text IS NULL OR checkpoint_id < %(before)s)
+    ORDER BY checkpoint_id DESC LIMIT %(limit)s
+"""
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,13 @@ def _guarded(value: object) -> object:
 
 
 class PostgresSaver(AsyncPostgresSaver):
+    async def headers(self, thread_id: str, before: str | None, limit: int) -> list[Header]:
+        assert isinstance(self.conn, AsyncConnectionPool)
+        values = {"thread_id": thread_id, "before": before, "limit": limit}
+        async with self.conn.connection() as connection:
+            rows = await (await connection.execute(_HEADERS, values)).fetchall()
+        return [Header(row["checkpoint_id"], row["metadata"]) for row in rows]
+
     async def aput(
         self,
         config: RunnableConfig,

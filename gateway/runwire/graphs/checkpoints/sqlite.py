@@ -1,5 +1,6 @@
 """Checkpoints in SQLite."""
 
+import json
 import sqlite3
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
@@ -12,9 +13,16 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from sqlalchemy import make_url
 
 from runwire.graphs.checkpoints.backend import Persistence
+from runwire.graphs.checkpoints.headers import Header
 from runwire.graphs.memory_store.sqlite import open_sqlite_store
 from runwire.graphs.sqlite_pragmas import PRAGMAS
 from runwire.graphs.storage import Storage
+
+_HEADERS = """
+    SELECT checkpoint_id, metadata FROM checkpoints
+    WHERE thread_id = :thread_id AND (:before IS NULL OR checkpoint_id < :before)
+    ORDER BY checkpoint_id DESC LIMIT :limit
+"""
 
 
 class LoopSaver(SqliteSaver):
@@ -44,6 +52,11 @@ class LoopSaver(SqliteSaver):
         task_path: str = "",
     ) -> None:
         self.put_writes(config, writes, task_id, task_path)
+
+    async def headers(self, thread_id: str, before: str | None, limit: int) -> list[Header]:
+        with self.cursor(transaction=False) as cursor:
+            cursor.execute(_HEADERS, {"thread_id": thread_id, "before": before, "limit": limit})
+            return [Header(id_, json.loads(metadata or "{}")) for id_, metadata in cursor]
 
     async def adelete_thread(self, thread_id: str) -> None:
         self.delete_thread(thread_id)

@@ -47,7 +47,8 @@ async def _newest_first(
     ns = body.checkpoint.checkpoint_ns
     async with reader.opened(call.server) as state:
         if ns:
-            for each in await state.history_within(ns, at=at, before=before, limit=body.limit):
+            within = await state.history_within(ns, at=at, before=before, limit=body.limit)
+            for each in await reader.own(call.server, within):
                 yield state_of(each, reader.view, approvals)
             return
         page = partial(checkpoints.page, thread_id=call.thread_id, ascending=False, limit=100)

@@ -38,7 +38,8 @@ async def _read(call: Call, checkpoint_id: str | None, ns: str, subgraphs: bool)
         return await reader.with_metadata(call.server, head)
     async with reader.opened(call.server) as state:
         if ns:
-            past = next(iter(await state.history_within(ns, at=checkpoint_id)), None)
+            within = await state.history_within(ns, at=checkpoint_id)
+            past = next(iter(await reader.own(call.server, within)), None)
         else:
             past = await state.read_past(str(checkpoint_id), subgraphs=subgraphs)
     if past is None:
