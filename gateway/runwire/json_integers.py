@@ -5,29 +5,34 @@ checkpoint could hold it exactly, so it is refused.
 """
 
 import json
-from collections.abc import Iterator
+import re
 from typing import Any
+
+from runwire.json_text import Outline, outline_of
 
 INTEGERS_OF_64_BITS = range(-(2**63), 2**64)
 TOO_LARGE = "is an integer beyond 64 bits, which would be rounded. Send it as a string."
 
-_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_TWENTY_DIGITS = b"0" * 20
-_NEGATIVE_OF_NINETEEN = b"-" + b"0" * 19
+_SEPARATORS_AS_COMMAS = bytes.maketrans(b"[:", b",,")
+_LONG_INTEGER = re.compile(rb",(-\d{19,}+|\d{20,}+)(?![.eE])")
 
 
-def first_rounded(text: bytes | str) -> str | None:
+def first_rounded(text: bytes | str, outline: Outline | None = None) -> str | None:
     """The dotted path of an integer beyond 64 bits. `text` is valid JSON, and not very deep."""
     encoded = text.encode() if isinstance(text, str) else text
-    zeroed = encoded.translate(_DIGITS_AS_ZEROS)
-    if _TWENTY_DIGITS not in zeroed and _NEGATIVE_OF_NINETEEN not in zeroed:
+    outline = outline or outline_of(encoded, len(encoded))
+    long = _LONG_INTEGER.findall(b"," + outline.text.translate(_SEPARATORS_AS_COMMAS))
+    if all(int(digits) in INTEGERS_OF_64_BITS for digits in long):
         return None
-    return next((".".join(path) for path in _paths(json.loads(encoded))), None)
+    path = _path(json.loads(encoded))
+    return None if path is None else ".".join(path)
 
 
-def _paths(value: Any) -> Iterator[list[str]]:
-    if isinstance(value, dict | list):
-        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from ([str(step), *path] for path in _paths(item))
-    elif isinstance(value, int) and value not in INTEGERS_OF_64_BITS:
-        yield []
+def _path(value: Any) -> list[str] | None:
+    if type(value) is int:
+        return None if value in INTEGERS_OF_64_BITS else []
+    if type(value) is dict or type(value) is list:
+        for step, item in value.items() if type(value) is dict else enumerate(value):
+            if (path := _path(item)) is not None:
+                return [str(step), *path]
+    return None

@@ -1,11 +1,12 @@
 """Everything that a client can say: each command's `data`, its name and its result."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
     AwareDatetime,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -16,6 +17,19 @@ from runwire_protocol import results
 from runwire_protocol.errors import Refusal
 from runwire_protocol.events import RawMode
 from runwire_protocol.lifecycle import RunStatus
+from runwire_protocol.limits import (
+    FEW_ITEMS,
+    FILLS_COMMAND,
+    MAX_ITEMS,
+    MAX_TOKEN_CHARS,
+    Context,
+    Input,
+    Json,
+    Metadata,
+    Object,
+    Values,
+    require_few_keys,
+)
 from runwire_protocol.snapshot import Snapshot
 
 
@@ -26,11 +40,14 @@ def _printable(text: str) -> str:
 
 
 Name = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
-RunId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+RunId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$", max_length=64)]
 Seq = Annotated[int, Field(ge=0, le=2**53)]
 PageSize = Annotated[int, Field(ge=1, le=1000)]
-Content = Annotated[str | list[dict[str, Any]], Field(min_length=1)]
-Breakpoints = list[Name] | Literal["*"]
+Names = Annotated[list[Name], FEW_ITEMS]
+Content = Annotated[
+    Annotated[str, FILLS_COMMAND] | Annotated[list[Object], FEW_ITEMS], Field(min_length=1)
+]
+Breakpoints = Names | Literal["*"]
 IfBusy = Literal["reject", "enqueue", "interrupt", "rollback"]
 
 
@@ -41,6 +58,11 @@ class Command(BaseModel):
 
     name: ClassVar[str]
     result: ClassVar[type] = results.Empty
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_keys(cls, data: object) -> object:
+        return require_few_keys(data)
 
     @classmethod
     def parse(cls, data: object, *, strict: bool = True) -> Self:
@@ -64,7 +86,7 @@ class Auth(Command):
     name = "auth"
     result = results.Authenticated
 
-    token: str = Field(min_length=1, repr=False)
+    token: str = Field(min_length=1, max_length=MAX_TOKEN_CHARS, repr=False)
 
 
 class Start(Command):
@@ -78,10 +100,10 @@ class Start(Command):
     run_id: RunId | None = None
     parent_run_id: RunId | None = None
     message: Content | None = None
-    input: Any = None
-    context: dict[str, Any] | None = None
-    metadata: dict[str, Any] | None = None
-    modes: list[Literal[RawMode, "custom"]] = []
+    input: Input = None
+    context: Context | None = None
+    metadata: Metadata | None = None
+    modes: Annotated[list[Literal[RawMode, "custom"]], FEW_ITEMS] = []
     if_busy: IfBusy = "reject"
     interrupt_before: Breakpoints | None = None
     interrupt_after: Breakpoints | None = None
@@ -108,8 +130,12 @@ class Resume(Command):
     name = "resume"
     result = results.Recorded
 
-    answers: dict[RunId, Any] = Field(min_length=1, max_length=1000)
-    update: dict[str, Any] | None = None
+    answers: Annotated[
+        dict[RunId, Json],
+        Field(min_length=1, max_length=MAX_ITEMS),
+        BeforeValidator(require_few_keys),
+    ]
+    update: Values | None = None
 
 
 class Retry(Command):
@@ -141,7 +167,7 @@ class Replay(Command):
 
     thread_id: Name
     checkpoint_id: Name
-    update: dict[str, Any] | None = None
+    update: Values | None = None
     as_node: Name | None = None
     run_id: RunId | None = None
 
@@ -278,10 +304,10 @@ class UpdateState(Command):
     result = results.Updated
 
     thread_id: Name
-    values: dict[str, Any] | None
+    values: Values | None
     checkpoint_id: Name | None = None
     expected_checkpoint_id: Name | None = None
-    ns: list[Name] = []
+    ns: Names = []
     as_node: Name | None = None
 
 
@@ -304,8 +330,8 @@ class ResumeOne(Command):
 
     approval_id: RunId | None = None
     thread_id: Name | None = None
-    resume: Any
-    update: dict[str, Any] | None = None
+    resume: Json
+    update: Values | None = None
 
     @model_validator(mode="after")
     def _names_something(self) -> Self:

@@ -1,6 +1,7 @@
 """Why a command is refused."""
 
 from collections.abc import Mapping
+from itertools import islice
 from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
@@ -40,6 +41,8 @@ HTTP_STATUS: Mapping[ErrorCode, int] = {
 }
 
 _RETRYABLE: frozenset[ErrorCode] = frozenset({"rate_limited", "unavailable"})
+_MAX_MESSAGE_CHARS = 2000
+_MAX_FIELDS = 100
 
 
 class Nack(TypedDict):
@@ -54,14 +57,16 @@ class Nack(TypedDict):
 class Refusal(Exception):
     """A `nack` as an exception: the server raises it to refuse, the client when refused.
 
-    `fields` maps each field at fault in an answer to what is wrong with it.
+    `fields` maps each field at fault in an answer to what is wrong with it. Both it and the
+    message are cut short, since they may quote what was sent.
     """
 
     def __init__(self, code: ErrorCode, message: str, fields: Mapping[str, str] | None = None):
+        message = message[:_MAX_MESSAGE_CHARS]
         super().__init__(code, message)
         self.code = code
         self.message = message
-        self.fields = dict(fields or {})
+        self.fields = dict(islice((fields or {}).items(), _MAX_FIELDS))
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"

@@ -17,6 +17,7 @@ class Limits(TypedDict):
     """The limits that a client must stay within."""
 
     max_command_bytes: int
+    max_command_values: int
     max_command_depth: int
     max_event_bytes: int
     max_subscriptions: int

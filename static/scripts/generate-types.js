@@ -9,6 +9,7 @@ const TARGET = new URL("../src/client/protocol.ts", import.meta.url);
 /** Keeps the generator from naming a type after every property, or reading "any" as "object". */
 function simplify(key, value) {
   if (key === "title" && typeof value === "string") return undefined;
+  if (key.startsWith("x-")) return undefined;
   if (key === "properties") {
     for (const property of Object.values(value)) {
       if (Object.keys(property).every((word) => word === "default")) property.tsType = "unknown";

@@ -83,7 +83,7 @@ async def test_a_bad_token_opens_nothing_by_any_way_in(serve, graphs, open_wire,
 async def test_a_large_command_is_not_even_parsed_before_auth(server, open_wire):
     wire = await open_wire(server)
     large = '{"id": 1, "command": "ping"}'.ljust(100_000)
-    assert (await wire.send_raw(large))["data"]["code"] == "unauthenticated"
+    assert (await wire.send_raw(large, 1))["data"]["code"] == "unauthenticated"
     await wire.socket.send_json({"command": "auth", "data": {"token": mint(pad="x" * 20_000)}})
     assert (await wire.send_raw(large, 1))["event"] == "ack"
 

@@ -18,9 +18,9 @@ def command(name, **data):
 
 BAD = [
     # What is sent; the id that comes back; the code; a word that the message must have.
-    ('{"id": 7, "command": ', None, "invalid", "JSON"),
+    ('{"id": 7, "command": ', 7, "invalid", "JSON"),
     ("", None, "invalid", "JSON"),
-    ('{"id": 7, "command": "ping", "data": {"a": NaN}}', None, "invalid", "JSON"),
+    ('{"id": 7, "command": "ping", "data": {"a": NaN}}', 7, "invalid", "JSON"),
     ('[{"id": 7, "command": "ping"}]', None, "invalid", "object"),
     ("[" * 2000 + "]" * 2000, None, "invalid", "JSON"),
     ('{"id": 7}', 7, "invalid", "command"),

@@ -1,17 +1,51 @@
-"""What one caller may use of a server: commands and bytes a second, and connections."""
+"""What one caller may use of a server: commands, time on the event loop, and connections.
+
+Most commands are small, and are only counted. A large one holds the loop while it is parsed and
+stored, and again at each step of its run. So a caller's large commands take turns, over all their
+connections, and each puts off the next in proportion to its size. After a 4 MiB photo, for example,
+the next photo waits half a second, while a `cancel` or a short message does not wait.
+"""
 
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Hashable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
 
 from runwire.access.identity import LocalUser, User
+from runwire.json_limits import Size
 from runwire.settings import MIB, Settings
 from runwire_protocol import Refusal
 
 _BYTES_A_SECOND = 8 * MIB
-"""Of commands. Parsing holds the loop, so counting commands alone would let large ones take it."""
+_VALUES_A_SECOND = 200_000
+_MESSAGES_A_SECOND = 5000
+_SMALL_SECONDS = 0.01
+_MOST_WAITING = 8
+"""How many of the largest commands' worth of bytes may wait for one caller's turn."""
+_STRANGERS_BYTES_A_SECOND = 256 * 1024
+_STRANGERS_FRAMES_A_SECOND = 64
+
+
+def is_small(size: Size) -> bool:
+    """Whether a command needs no turn."""
+    return _seconds(size) <= _SMALL_SECONDS
+
+
+def _seconds(size: Size) -> float:
+    """How long a command puts off its caller's next large one."""
+    return (
+        size.bytes / _BYTES_A_SECOND
+        + size.values / _VALUES_A_SECOND
+        + size.messages / _MESSAGES_A_SECOND
+    )
+
+
+@dataclass
+class _Queue:
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    bytes: int = 0
 
 
 class _Debts:
@@ -38,6 +72,8 @@ class Quotas:
         self._connections: Counter[str] = Counter()
         self._commands = _Debts()
         self._bytes = _Debts()
+        self._turns = _Debts()
+        self._queues: dict[Hashable, _Queue] = {}
 
     def spend(self, user: User | None, connection: object) -> None:
         """Count one command, or raise `rate_limited`."""
@@ -49,15 +85,42 @@ class Quotas:
         self._commands[caller] = debt
 
     async def pace(self, user: User | None, connection: object, size: int) -> None:
-        """Wait until the caller may have this many more bytes parsed.
+        """Wait until this many more bytes may be read from the caller. TCP holds them meanwhile."""
+        await self._pace(_caller(user, connection), size / _BYTES_A_SECOND)
 
-        It cannot refuse instead, because a `nack` needs the `id` that is among those bytes.
-        """
-        caller = _caller(user, connection)
+    async def pace_stranger(self, connection: object, size: int) -> None:
+        """`pace`, for a frame on a socket that has yet to authenticate."""
+        seconds = max(size / _STRANGERS_BYTES_A_SECOND, 1 / _STRANGERS_FRAMES_A_SECOND)
+        await self._pace(_caller(None, connection), min(seconds, 1))
+
+    async def _pace(self, caller: Hashable, seconds: float) -> None:
         debt = self._bytes[caller]
-        self._bytes[caller] = debt + size / _BYTES_A_SECOND
+        self._bytes[caller] = debt + seconds
         if debt > 1:
             await asyncio.sleep(debt - 1)
+
+    @asynccontextmanager
+    async def turn(self, user: User | None, connection: object, size: Size) -> AsyncIterator[None]:
+        """Wait for a large command's turn, and then charge what `size` has come to.
+
+        Raises `rate_limited` if too much is waiting. Strangers all share one queue.
+        """
+        caller = None if user is None else _caller(user, connection)
+        queue = self._queues.setdefault(caller, _Queue())
+        if queue.bytes >= _MOST_WAITING * self._settings.max_command_bytes:
+            raise Refusal("rate_limited", "Too many of your large commands are waiting.")
+        queue.bytes += size.bytes
+        try:
+            async with queue.lock:
+                await asyncio.sleep(max(0, self._turns[caller] - _SMALL_SECONDS))
+                try:
+                    yield
+                finally:
+                    self._turns[caller] += _seconds(size)
+        finally:
+            queue.bytes -= size.bytes
+            if not queue.bytes:
+                del self._queues[caller]
 
     def require_connection(self, user: User) -> None:
         """Raise `limit_exceeded` if the caller has no connection to spare."""

@@ -90,7 +90,9 @@ async def execute(server: Server, user: User, command: commands.Command) -> Any:
 def as_refusal(error: Exception) -> Refusal:
     """What to tell a client. The cause of anything unforeseen goes to the log alone."""
     if isinstance(error, Refusal):
-        return error
+        # Its frames hold what was sent, in a cycle that would last until garbage is collected.
+        error.__context__ = None
+        return error.with_traceback(None)
     trace_id = secrets.token_hex(16)
     log.error("command_failed", trace_id=trace_id, exc_info=error)
     return Refusal("internal", f"The server failed. Its log has the cause under {trace_id}.")

@@ -17,6 +17,9 @@ from runwire.graphs.langgraph_private import SEVERAL_WRITES
 from runwire.json_values import jsonable
 from runwire_protocol.events import Said
 
+NOT_A_MESSAGE = (ValueError, TypeError, LookupError, AttributeError, RuntimeError)
+"""What LangChain raises when it cannot read a message."""
+
 _MEDIA = {"image", "audio", "video", "file", "text-plain"}
 
 
@@ -94,7 +97,7 @@ def returned(value: Any) -> list[Any]:
 def as_message(entry: Any) -> BaseMessage | None:
     if isinstance(entry, BaseMessage):
         return entry
-    with suppress(ValueError, TypeError, KeyError, AttributeError, NotImplementedError):
+    with suppress(*NOT_A_MESSAGE):
         return convert_to_messages([entry])[0]
     return None
 

@@ -1,7 +1,7 @@
 """What the clients send."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, ClassVar, Literal, Self, cast
+from typing import Annotated, ClassVar, Literal, Self, cast
 
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
 
@@ -9,7 +9,18 @@ from runwire.access.input_rules import without_reserved
 from runwire.commands.run_options import Options
 from runwire.store.rows import RunConfig
 from runwire_protocol import Refusal
-from runwire_protocol.commands import Breakpoints, Command, IfBusy, Name, PageSize, Seq
+from runwire_protocol.commands import Breakpoints, Command, IfBusy, Name, Names, PageSize, Seq
+from runwire_protocol.limits import (
+    FEW_ITEMS,
+    MAX_KEY_CHARS,
+    Context,
+    Input,
+    Json,
+    Metadata,
+    Object,
+    Values,
+    require_few_keys,
+)
 
 
 class Unsupported(Refusal):
@@ -44,7 +55,6 @@ def _targeted(given: object) -> object:
     return {"node": given} if isinstance(given, str) else given
 
 
-Object = dict[str, Any]
 Mode = Literal[
     "values",
     "updates",
@@ -57,8 +67,10 @@ Mode = Literal[
     "debug",
     "events",
 ]
-Modes = Annotated[list[Mode], BeforeValidator(_listed)]
-Update = Annotated[Object, BeforeValidator(_paired)]
+Label = Annotated[str, Field(max_length=MAX_KEY_CHARS)]
+Labels = Annotated[list[Label], FEW_ITEMS]
+Modes = Annotated[list[Mode], FEW_ITEMS, BeforeValidator(_listed)]
+Update = Annotated[Values, BeforeValidator(_paired)]
 ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
 Order = Literal["asc", "desc"]
 
@@ -83,6 +95,7 @@ class Body(Command):
     def _given(cls, given: object) -> object:
         if not isinstance(given, dict):
             return given
+        require_few_keys(given)
         return {
             key: value
             for key, value in given.items()
@@ -118,9 +131,9 @@ class _Page(Body):
 class AssistantSearch(_Page):
     inert = ("select",)
 
-    graph_id: str | None = None
-    called: str = Field(default="", alias="name")
-    metadata: Object = Field(default_factory=dict)
+    graph_id: Label | None = None
+    called: Label = Field(default="", alias="name")
+    metadata: Metadata = Field(default_factory=dict)
     sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] = "created_at"
     sort_order: Order = "asc"
 
@@ -133,35 +146,35 @@ class NewThread(Body):
     unsupported = ("supersteps", "ttl")
 
     thread_id: Name | None = None
-    metadata: Object = Field(default_factory=dict)
+    metadata: Metadata = Field(default_factory=dict)
     if_exists: Literal["raise", "do_nothing"] = "raise"
 
 
 class ThreadPatch(Body):
     unsupported = ("ttl",)
 
-    metadata: Object = Field(default_factory=dict)
+    metadata: Metadata = Field(default_factory=dict)
 
 
 class ThreadSearch(_Page):
     unsupported = ("extract",)
 
-    metadata: Object = Field(default_factory=dict)
-    values: Object = Field(default_factory=dict)
-    ids: list[Name] | None = None
+    metadata: Metadata = Field(default_factory=dict)
+    values: Metadata = Field(default_factory=dict)
+    ids: Names | None = None
     status: ThreadStatus | None = None
     sort_by: Literal["thread_id", "status", "created_at", "updated_at", "state_updated_at"] = (
         "updated_at"
     )
     sort_order: Order = "desc"
-    select: list[str] | None = None
+    select: Labels | None = None
 
 
 class ThreadStream(Body):
     inert = ("stream_modes",)
 
     stream_mode: Annotated[
-        list[Literal["run_modes", "lifecycle", "state_update"]], BeforeValidator(_listed)
+        list[Literal["run_modes", "lifecycle", "state_update"]], FEW_ITEMS, BeforeValidator(_listed)
     ] = Field(default_factory=lambda: ["run_modes"])  # type: ignore[arg-type]
 
 
@@ -173,7 +186,7 @@ class StateRead(Body):
 
 
 class StateWrite(Body):
-    values: Object | None = None
+    values: Values | None = None
     as_node: Name | None = None
     checkpoint: Checkpoint = _Checkpoint()
     checkpoint_id: Name | None = None
@@ -185,21 +198,23 @@ class History(Body):
     limit: PageSize = 10
     before: Checkpoint = _Checkpoint()
     checkpoint: Checkpoint = _Checkpoint()
-    metadata: Object = Field(default_factory=dict)
+    metadata: Metadata = Field(default_factory=dict)
 
 
 class _Target(Body):
     node: Name
-    input: Any = Field(default=None, validation_alias=AliasChoices("input", "arg", "args"))
+    input: Input = Field(default=None, validation_alias=AliasChoices("input", "arg", "args"))
 
 
-Targets = Annotated[list[Annotated[_Target, BeforeValidator(_targeted)]], BeforeValidator(_listed)]
+Targets = Annotated[
+    list[Annotated[_Target, BeforeValidator(_targeted)]], FEW_ITEMS, BeforeValidator(_listed)
+]
 
 
 class Steering(Body):
     """LangGraph's `Command`."""
 
-    resume: Any = None
+    resume: Json = None
     update: Update | None = None
     goto: Targets = Field(default_factory=list)
 
@@ -215,15 +230,13 @@ class _Config(Body):
 
     model_config = ConfigDict(extra="allow")
 
-    configurable: Object = Field(default_factory=dict)
-    metadata: Object = Field(default_factory=dict)
+    configurable: Context = Field(default_factory=dict)
+    metadata: Metadata = Field(default_factory=dict)
     recursion_limit: Annotated[int, Field(ge=1, le=2**31)] | None = None
     max_concurrency: Annotated[int, Field(ge=1, le=2**31)] | None = None
     run_name: Name | None = None
-    tags: list[Annotated[str, Field(max_length=1000)]] = Field(
-        default_factory=list, max_length=1000
-    )
-    callbacks: list[Any] = Field(default_factory=list, max_length=0)
+    tags: Labels = Field(default_factory=list)
+    callbacks: list[Json] = Field(default_factory=list, max_length=0)
     """No code can be sent, and the server chooses a run's id. An empty value asks for neither."""
     run_id: None = None
 
@@ -237,8 +250,8 @@ class Configured(Body):
     """What may come with a run's input, and with an answer."""
 
     config: _Config = _Config()
-    context: Object = Field(default_factory=dict)
-    metadata: Object = Field(default_factory=dict)
+    context: Context = Field(default_factory=dict)
+    metadata: Metadata = Field(default_factory=dict)
 
     _left_out: Collection[str] = PrivateAttr(default=())
 
@@ -275,7 +288,7 @@ class NewRun(Configured):
     inert = ("stream_resumable", "strict_resume", "durability", "checkpoint_during", "raise_error")
 
     assistant_id: Name
-    input: Any = None
+    input: Input = None
     command: Steering = Steering()
     checkpoint: Checkpoint = _Checkpoint()
     checkpoint_id: Name | None = None
@@ -334,7 +347,7 @@ class _Response(Body):
     inert = ("namespace",)
 
     interrupt_id: Name
-    response: Any = None
+    response: Json = None
 
 
 class Responding(Configured):
@@ -342,8 +355,8 @@ class Responding(Configured):
     inert = ("namespace", "strict_resume")
 
     interrupt_id: Name | None = None
-    response: Any = None
-    responses: list[_Response] = Field(default_factory=list, max_length=1000)
+    response: Json = None
+    responses: Annotated[list[_Response], FEW_ITEMS] = Field(default_factory=list)
     update: Update | None = None
 
 
@@ -351,8 +364,10 @@ _CHANNEL = r"^(values|updates|messages|tools|lifecycle|input|checkpoints|tasks|c
 
 
 class Filter(Body):
-    channels: list[Annotated[str, Field(pattern=_CHANNEL)]] = Field(min_length=1, max_length=100)
-    namespaces: list[list[str]] = Field(default_factory=list, max_length=1000)
+    channels: list[Annotated[Label, Field(pattern=_CHANNEL)]] = Field(min_length=1, max_length=100)
+    namespaces: Annotated[
+        list[Annotated[list[Label], Field(max_length=100, fail_fast=True)]], FEW_ITEMS
+    ] = Field(default_factory=list)
     depth: Seq | None = None
     since: Seq | None = None
 

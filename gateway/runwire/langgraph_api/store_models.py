@@ -3,10 +3,12 @@
 import re
 from typing import Annotated, Any, Literal
 
+import orjson
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from runwire.langgraph_api.models import Body, Object
-from runwire_protocol.commands import Name, PageSize
+from runwire.langgraph_api.models import Body
+from runwire_protocol.commands import Name, Names, PageSize
+from runwire_protocol.limits import MAX_QUERY_CHARS, Metadata, Object
 
 _OPERATORS = {"$eq", "$ne", "$gt", "$gte", "$lt", "$lte"}
 _FILTER_KEY = re.compile(r"[\w.-]+")
@@ -28,13 +30,8 @@ def _split(given: object) -> object:
 
 def _storable(value: Any) -> Any:
     """PostgreSQL's JSON has no NUL, so no database takes one."""
-    if isinstance(value, str) and "\0" in value:
+    if b"\\u0000" in orjson.dumps(value).replace(b"\\\\", b"__"):
         raise ValueError("text cannot hold the character NUL")
-    if isinstance(value, dict):
-        _storable([*value, *value.values()])
-    elif isinstance(value, list):
-        for item in value:
-            _storable(item)
     return value
 
 
@@ -51,7 +48,7 @@ def _applicable(given: Object) -> Object:
 _Label = Annotated[Name, AfterValidator(_without_period)]
 _Path = Annotated[tuple[_Label, ...], Field(max_length=100), BeforeValidator(_as_tuple)]
 _Namespace = Annotated[_Path, Field(min_length=1)]
-_Text = Annotated[str, AfterValidator(_storable)]
+_Text = Annotated[str, Field(max_length=MAX_QUERY_CHARS), AfterValidator(_storable)]
 _Key = Annotated[str, Field(min_length=1, max_length=500), AfterValidator(_storable)]
 _Offset = Annotated[int, Field(ge=0, le=2**31)]
 
@@ -64,7 +61,7 @@ class Put(Operation):
     namespace: _Namespace
     key: _Key
     value: Annotated[Object, AfterValidator(_storable)]
-    index: Literal[False] | list[Name] | None = None
+    index: Literal[False] | Names | None = None
     ttl: Annotated[float, Field(gt=0, le=10**8)] | None = None
     """In minutes."""
 
@@ -82,7 +79,9 @@ class Delete(Operation):
 
 class Search(Operation):
     namespace: _Path = Field((), alias="namespace_prefix")
-    filter: Annotated[Object, AfterValidator(_storable), AfterValidator(_applicable)] | None = None
+    filter: Annotated[Metadata, AfterValidator(_storable), AfterValidator(_applicable)] | None = (
+        None
+    )
     query: _Text | None = None
     limit: PageSize = 10
     offset: _Offset = 0

@@ -13,6 +13,7 @@ from runwire.commands.context import Server
 from runwire.commands.sharing import record_contributor
 from runwire.commands.start import open_thread
 from runwire.commands.start_point import turn_of
+from runwire.langgraph_api import models
 from runwire.runs import lifecycle
 from runwire.runs.transaction import Transaction
 from runwire.store.rows import Thread
@@ -48,9 +49,9 @@ async def add_metadata(
     def merge(transaction: Transaction) -> Thread:
         thread = permissions.own(user, transaction.thread(thread_id), "thread")
         merged = {**thread.metadata, **metadata}
-        limit = server.settings.max_command_bytes
-        if len(orjson.dumps(merged)) > limit:
-            raise Refusal("invalid", f"metadata: a thread keeps at most {limit} bytes of it.")
+        has_grown = len(orjson.dumps(merged)) > len(orjson.dumps(thread.metadata))
+        if has_grown:  # A thread may have been stored with more than the limit.
+            models.ThreadPatch.parse({"metadata": merged})
         if server.handlers:
             require_indexable(merged)
         record_contributor(thread, user)  # A graph reads its thread's metadata.

@@ -11,15 +11,13 @@ from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
 
 from runwire.commands import dispatch
 from runwire.commands.order import Claim, Place
+from runwire.json_text import command_id_in
 from runwire.transports.connection import RECONNECT, Connection
-from runwire.transports.requests import parse_json, require_within_limits
+from runwire.transports.requests import admit_frame, read_json
 from runwire.transports.unanswered import Unanswered
 from runwire_protocol import Refusal
 
 CommandId = str | int | None
-
-# Room for any `auth`. Parsing megabytes of JSON holds the loop, which a stranger must not do.
-_MAX_ANONYMOUS_BYTES = 64 * 1024
 
 _MAX_READ_WHILE_FULL = 1000
 """A cancel gets past a large reply on a slow link, but a peer that reads nothing is held up."""
@@ -113,17 +111,14 @@ class Socket(ABC):
         server = connection.server
         command_id = None
         try:
-            try:
-                if message.type is not WSMsgType.TEXT:
-                    raise Refusal("invalid", "Send commands as text frames, not binary ones.")
-                if connection.user is None and len(message.data) > _MAX_ANONYMOUS_BYTES:
-                    raise Refusal("unauthenticated", "Send `auth` first.")
-                await server.quotas.pace(connection.user, connection, len(message.data))
-                parsed = parse_json(message.data)
-                command_id = dispatch.command_id(parsed)
-            finally:
-                server.quotas.spend(connection.user, connection)
-            require_within_limits(message.data, parsed, server.settings.max_command_depth)
+            is_text = message.type is WSMsgType.TEXT
+            text = message.data.encode() if is_text else message.data
+            command_id = command_id_in(text) if is_text else None
+            await admit_frame(server, connection.user, connection, text)
+            if not is_text:
+                raise Refusal("invalid", "Send commands as text frames, not binary ones.")
+            parsed = await read_json(server, connection.user, connection, text)
+            command_id = dispatch.command_id(parsed)
             if work := await self.accept(command_id, parsed):
                 answer = partial(self._answer, command_id, work)
                 self.unanswered.add(work.claim, len(message.data), answer)

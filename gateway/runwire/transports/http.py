@@ -7,8 +7,9 @@ from aiohttp import web
 from runwire.access.identity import User
 from runwire.commands import credentials, dispatch
 from runwire.commands.handler_actions import authorized
+from runwire.json_text import command_id_in
 from runwire.transports.callers import authenticate, caller
-from runwire.transports.requests import SERVER, body, body_object, refused, reply
+from runwire.transports.requests import SERVER, body_object, read_body, read_json, refused, reply
 from runwire_protocol import commands
 from runwire_protocol.schema import json_schema
 
@@ -22,11 +23,11 @@ async def _command(request: web.Request) -> web.Response:
     try:
         # A stranger's body is not read; a known caller's is, so that any `nack` has its `id`.
         user = await authenticate(request)
-        try:
-            parsed = await body(request, user)
-            command_id = dispatch.command_id(parsed)
-        finally:
-            server.quotas.spend(user, request.protocol)
+        text = await read_body(request, user) or b"{}"
+        command_id = command_id_in(text)
+        server.quotas.spend(user, request.protocol)
+        parsed = await read_json(server, user, request.protocol, text)
+        command_id = dispatch.command_id(parsed)
         result = await _do(request, user, dispatch.read_command(parsed))
     except ConnectionError:
         raise

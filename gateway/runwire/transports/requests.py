@@ -2,6 +2,7 @@
 
 import time
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import orjson
@@ -11,9 +12,11 @@ from aiohttp.typedefs import Handler
 
 from runwire.access.identity import User
 from runwire.access.project_auth import HandlerRefusal
+from runwire.access.quotas import is_small
 from runwire.commands.context import Server
 from runwire.commands.dispatch import as_refusal
-from runwire.json_integers import TOO_LARGE, first_rounded
+from runwire.json_limits import Size, counted, parse
+from runwire.json_text import outline_of
 from runwire_protocol import Refusal
 from runwire_protocol.errors import HTTP_STATUS
 
@@ -30,13 +33,17 @@ ARRIVED = web.RequestKey("arrived", float)
 """When the request reached this process, by `time.monotonic`."""
 EARLY_BODY = web.RequestKey("body", bytes)
 
+# Room for any `auth`.
+_MAX_STRANGERS_BYTES = 64 * 1024
+_MAX_STRANGERS_VALUES = 100
+
 
 class TooLarge(Refusal):
     def __init__(self, limit: int) -> None:
         super().__init__("invalid", f"The body is larger than {limit} bytes.")
 
 
-async def _read_body(request: web.Request, user: User | None) -> bytes:
+async def read_body(request: web.Request, user: User | None) -> bytes:
     if EARLY_BODY in request:
         return request[EARLY_BODY]
     server = request.app[SERVER]
@@ -57,54 +64,64 @@ async def _read_body(request: web.Request, user: User | None) -> bytes:
 
 
 async def read_body_early(request: web.Request) -> bytes:
-    """Read the body for a project's `authenticate`, and keep it for the route."""
-    request[EARLY_BODY] = await _read_body(request, None)
-    return request[EARLY_BODY]
-
-
-async def body(request: web.Request, user: User) -> Any:
-    """The request's JSON. No body at all reads as an empty object."""
-    text = await _read_body(request, user) or b"{}"
-    parsed = parse_json(text)
-    require_within_limits(text, parsed, request.app[SERVER].settings.max_command_depth)
-    return parsed
+    """Read the body for a project's `authenticate`, which may parse it. Keep it for the route."""
+    if EARLY_BODY in request:
+        return request[EARLY_BODY]
+    server = request.app[SERVER]
+    text = await read_body(request, None)
+    size = Size(len(text))
+    may_be_json = text.lstrip()[:1] in (b"{", b"[")
+    if may_be_json and _needs_turn(server, text, size):
+        async with server.quotas.turn(None, request.protocol, size):
+            counted(text, size, server.settings.max_command_values)
+    request[EARLY_BODY] = text
+    return text
 
 
 async def body_object(request: web.Request, user: User) -> dict[str, Any]:
-    given = await body(request, user)
+    """The request's JSON. No body at all reads as an empty object."""
+    text = await read_body(request, user) or b"{}"
+    given = await read_json(request.app[SERVER], user, request.protocol, text)
     if not isinstance(given, dict):
         raise Refusal("invalid", "The body must be a JSON object.")
     return given
 
 
-def parse_json(text: bytes | str) -> Any:
-    """Parse a request's body or a socket's frame, or raise `invalid`."""
-    try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError as error:
-        raise Refusal("invalid", f"This is not valid JSON: {error}.") from None
+async def admit_frame(server: Server, user: User | None, connection: object, text: bytes) -> None:
+    """Count a socket's frame as one of the caller's commands, or refuse it unparsed."""
+    if user is None:
+        await server.quotas.pace_stranger(connection, len(text))
+    else:
+        await server.quotas.pace(user, connection, len(text))
+    server.quotas.spend(user, connection)
+    if user is None and not _may_be_auth(text):
+        raise Refusal("unauthenticated", "Send `auth` first.")
 
 
-def require_within_limits(text: bytes | str, parsed: Any, max_depth: int) -> None:
-    """Raise `invalid` for JSON that is nested too deep, or that parsing has rounded."""
-    _require_depth(parsed, max_depth)
-    path = first_rounded(text)
-    if path is not None:
-        raise Refusal("invalid", f"{path[:200] or 'The body'}: {TOO_LARGE}")
+def _may_be_auth(text: bytes) -> bool:
+    return (
+        len(text) <= _MAX_STRANGERS_BYTES
+        and outline_of(text, _MAX_STRANGERS_VALUES).values <= _MAX_STRANGERS_VALUES
+    )
 
 
-def _require_depth(value: Any, max_depth: int) -> None:
-    containers = [value] if isinstance(value, dict | list) else []
-    for _ in range(max_depth):
-        containers = [
-            child
-            for parent in containers
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        if not containers:
-            return
-    raise Refusal("invalid", f"The JSON is nested more than {max_depth} deep.")
+async def read_json(server: Server, user: User | None, connection: object, text: bytes) -> Any:
+    """Parse a body or a frame, or raise `invalid`. A large one first waits for its turn."""
+    settings = server.settings
+    size = Size(len(text))
+    read = partial(parse, text, size, settings.max_command_values, settings.max_command_depth)
+    if not _needs_turn(server, text, size):
+        parsed = read()
+        if is_small(size):  # Now that its messages are counted too.
+            return parsed
+    async with server.quotas.turn(user, connection, size):
+        return read()
+
+
+def _needs_turn(server: Server, text: bytes, size: Size) -> bool:
+    if is_small(size):  # By its bytes, so it costs little to count its values.
+        counted(text, size, server.settings.max_command_values)
+    return not is_small(size)
 
 
 class _Reply(web.Response):

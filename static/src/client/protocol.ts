@@ -416,6 +416,7 @@ export interface Hello {
  */
 export interface Limits {
   max_command_bytes: number;
+  max_command_values: number;
   max_command_depth: number;
   max_event_bytes: number;
   max_subscriptions: number;
@@ -704,6 +705,9 @@ export interface Start {
   metadata?: {
     [k: string]: unknown;
   } | null;
+  /**
+   * @maxItems 1000
+   */
   modes?: (
     | "values"
     | "updates"
@@ -784,6 +788,9 @@ export interface UpdateState {
   } | null;
   checkpoint_id?: string | null;
   expected_checkpoint_id?: string | null;
+  /**
+   * @maxItems 1000
+   */
   ns?: string[];
   as_node?: string | null;
 }

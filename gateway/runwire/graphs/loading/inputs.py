@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 from uuid import uuid4
 
-from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 
 from runwire.access import input_rules
 from runwire.access.identity import STATE_WRITE, User
@@ -12,11 +12,12 @@ from runwire.access.permissions import may_set_values
 from runwire.graphs.langgraph_private import ROOT
 from runwire.graphs.loading.catalog import Served
 from runwire.graphs.loading.schemas import narrowed
-from runwire.graphs.messages import messages_within, transcript_message
+from runwire.graphs.messages import NOT_A_MESSAGE, messages_within, transcript_message
 from runwire.json_schema import faults
 from runwire.json_values import exact
 from runwire_protocol import Refusal
 from runwire_protocol.events import Said
+from runwire_protocol.limits import MAX_MESSAGE_PARTS
 
 
 def from_message(served: Served, message: object) -> dict[str, Any]:
@@ -46,11 +47,24 @@ def normalised(given: Any, field: str, *, keep_ids: bool = True) -> Any:
     written = given["messages"]
     try:
         messages = convert_to_messages(written if isinstance(written, list) else [written])
-    except (ValueError, TypeError, KeyError, AttributeError, NotImplementedError):
+        if sum(map(_parts, messages)) > MAX_MESSAGE_PARTS:
+            raise Refusal(
+                "invalid",
+                f"{field}.messages: they may have at most {MAX_MESSAGE_PARTS:,} "
+                "content blocks and tool calls in all.",
+            )
+        return {**given, "messages": [stored(message, keep_id=keep_ids) for message in messages]}
+    except NOT_A_MESSAGE:
         raise Refusal(
             "invalid", f"{field}.messages: each is text, or an object with `role` and `content`."
         ) from None
-    return {**given, "messages": [stored(message, keep_id=keep_ids) for message in messages]}
+
+
+def _parts(message: BaseMessage) -> int:
+    blocks = len(message.content) if isinstance(message.content, list) else 0
+    if isinstance(message, AIMessage):
+        return blocks + len(message.tool_calls) + len(message.invalid_tool_calls)
+    return blocks
 
 
 def stored(message: BaseMessage, *, keep_id: bool = True) -> dict[str, Any]:

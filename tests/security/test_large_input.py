@@ -1,0 +1,184 @@
+"""What is past a limit is refused briefly and cheaply, and what people really send is not."""
+
+import asyncio
+import base64
+import io
+import json
+import random
+import re
+import time
+from pathlib import Path
+from uuid import uuid4
+
+import psutil
+import pytest
+
+from runwire.access.identity import ADMIN
+from runwire.settings import MIB
+from tests.security.process_graphs import brief, targets
+from tests.security.tokens import SECRET, mint
+
+
+def repeated(item, count):
+    return f"[{','.join([item] * count)}]"
+
+
+def keys(count):
+    return ",".join(f'"k{number}":0' for number in range(count))
+
+
+def messages(*each):
+    return f'"input":{{"messages":[{",".join(each)}]}}'
+
+
+def call_with(arguments):
+    call = {"id": "c", "function": {"name": "f", "arguments": arguments}}
+    return json.dumps({"role": "assistant", "content": "", "tool_calls": [call]})
+
+
+def past_a_limit():
+    """Members of a `start` or of a run's body, and what their refusal must say."""
+    empties = repeated("{}", 2_700_000)
+    yield f'"modes":{repeated("0", 350_000)}', "modes.*200,000 values"
+    yield f'"interrupt_before":{repeated(json.dumps("n"), 190_000)}', "interrupt_before.*1000 items"
+    yield keys(190_000), "1,000 keys"
+    yield f'"{"k" * 2 * MIB}":0', "1,000 characters"
+    yield f'"metadata":{{"a":{empties}}}', "metadata.a.*200,000 values"
+    yield f'"metadata":{{"a":{repeated("{}", 190_000)}}}', "metadata.*2,000 values"
+    yield f'"metadata":{{"a":"{"x" * 7 * MIB}"}}', "metadata.*65,536 bytes"
+    yield f'"context":{{{keys(190_000)}}}', "context.*1,000 keys"
+    yield f'"input":{{"a":{repeated(json.dumps(""), 2_700_000)}}}', "input.a.*200,000 values"
+    yield messages(*['""'] * 190_000), "input.*5,000 items"
+    blocks = repeated('""', 190_000)
+    yield messages(f'{{"role":"user","content":{blocks}}}'), "messages.*10,000 content blocks"
+    yield messages(call_with(f'{{"a":{empties}}}')), "arguments.*200,000 values"
+    yield messages(call_with("[" * 5000)), "input.messages"
+    yield f'"input":{{"a":{repeated("1", 190_000)},"b":{2**64}}}', "input.b.*64 bits"
+
+
+async def over_a_socket(wire, members):
+    # With its id last, where a reader that stops early would miss it.
+    reply = await wire.send_raw(f'{{"command":"start","data":{{{members}}},"id":"x"}}', "x")
+    assert reply["data"]["code"] == "invalid"
+    return json.dumps(reply)
+
+
+async def posted(wire, path, text):
+    headers = {"Content-Type": "application/json"}
+    body = io.BytesIO(text.encode())
+    async with wire.http.post(wire.url + path, data=body, headers=headers) as response:
+        assert response.status in (400, 422)
+        return await response.text()
+
+
+async def as_a_posted_command(wire, members):
+    text = f'{{"id":"x","command":"start","data":{{{members}}}}}'
+    reply = await posted(wire, "/commands", text)
+    assert json.loads(reply)["id"] == "x"
+    return reply
+
+
+async def to_the_langgraph_api(wire, members):
+    return await posted(wire, "/langgraph/runs", f'{{"assistant_id":"brief",{members}}}')
+
+
+async def to_chat(wire, members):
+    with_input = members if members.startswith('"input"') else f'"message":"Hi",{members}'
+    return await posted(wire, "/chat", f"{{{with_input}}}")
+
+
+def peak_memory(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(180)
+@pytest.mark.skipif(not psutil.LINUX, reason="It reads the peak of memory from /proc.")
+@pytest.mark.parametrize(
+    "send", [over_a_socket, as_a_posted_command, to_chat, to_the_langgraph_api]
+)
+async def test_a_refusal_is_short_names_the_limit_and_costs_little(
+    spawn, open_wire, subtests, send
+):
+    server = await spawn(*targets("brief"), env={"RUNWIRE_JWT_SECRET": SECRET}, forked=True)
+    process = psutil.Process(server.pid)
+    await (await (await open_wire(server, token=mint())).start(message="Hi")).completed()
+    memory = peak_memory(process)
+    for members, expected in past_a_limit():
+        with subtests.test(expected):
+            wire = await open_wire(server, token=mint(uuid4().hex, ADMIN))
+            before = sum(process.cpu_times()[:2])
+            reply = await send(wire, members)
+            assert sum(process.cpu_times()[:2]) - before < 0.3
+            assert len(reply) < 1000
+            assert re.search(expected, reply)
+            assert peak_memory(process) - memory < 100 * MIB
+
+
+def history(turns):
+    for number in range(turns):
+        call = {"id": f"c{number}", "function": {"name": "find", "arguments": '{"q": "a, b"}'}}
+        yield {"role": "user", "content": [{"type": "text", "text": f"Question {number}"}]}
+        yield {"role": "assistant", "content": "", "tool_calls": [call]}
+        yield {"role": "tool", "content": '[{"a": 1}, {"a": 2}]', "tool_call_id": call["id"]}
+        yield {"role": "assistant", "content": "Two.", "response_metadata": {"model": "m"}}
+
+
+def photo():
+    data = base64.b64encode(random.Random(1).randbytes(6_000_000)).decode()
+    return {"message": [{"type": "image", "base64": data, "mime_type": "image/jpeg"}]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "fields",
+    [
+        photo,
+        lambda: {"input": {"messages": [*history(1000), "And now?"]}},
+        lambda: {"message": "Hi", "context": {"embedding": [n / 7e7 for n in range(90_000)]}},
+        lambda: {"message": '1,2,"[3]",{4}\\\n' * 300_000},
+    ],
+    ids=["a photo", "a long history", "an embedding", "a pasted table"],
+)
+async def test_what_people_really_send_is_taken(wire_to, fields):
+    wire = await wire_to(brief)
+    assert (await (await wire.start(**fields())).completed())["answer"] == "Noted"
+
+
+async def test_a_command_may_hold_exactly_so_many_values(serve, connect):
+    wire = await connect(await serve({"chat": brief}, max_command_values=50))
+
+    async def send(count):
+        """The command, its id, name, data, message, context and list are seven of them."""
+        return await wire.send("start", message="[{,,,}]", context={"a": [{}] * (count - 7)})
+
+    assert (await send(50))["event"] == "ack"
+    assert (await send(51))["data"]["message"] == (
+        "data.context.a: a command may hold at most 50 values in all."
+    )
+
+
+async def test_large_commands_take_turns_over_all_connections_and_small_ones_pass_them(
+    serve_with_auth, open_wire
+):
+    server = await serve_with_auth({"chat": brief})
+    wires = [await open_wire(server, way, token=mint()) for way in ("websocket", "sse", "sse")]
+    small = await open_wire(server, token=mint())
+    other = await open_wire(server, token=mint("other"))
+    # 4 KB, but a quarter of the messages that a second allows.
+    large = {"thread_id": "none", "values": {"messages": [""] * 1250}}
+    began = time.monotonic()
+    sending = [asyncio.create_task(wire.send("update_state", **large)) for wire in wires]
+    await asyncio.wait(sending, return_when=asyncio.FIRST_COMPLETED)
+    await small.ask("ping")
+    await other.send("update_state", **large)
+    assert not all(task.done() for task in sending)
+    await asyncio.gather(*sending)
+    assert time.monotonic() - began >= 0.49
+
+
+async def test_a_strangers_frame_with_many_values_is_not_parsed(serve_with_auth, open_wire):
+    wire = await open_wire(await serve_with_auth({"chat": brief}))
+    nack = await wire.refused("auth", token=mint(), padding=[{}] * 1000)
+    assert nack["code"] == "unauthenticated"
