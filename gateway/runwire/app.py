@@ -31,11 +31,12 @@ from runwire.monitoring import logs
 from runwire.monitoring.metrics import Metrics
 from runwire.monitoring.readiness import Readiness
 from runwire.monitoring.watchdog import Watchdog
+from runwire.runs import handover
 from runwire.runs.journal import Journal
 from runwire.runs.leases import Leases
 from runwire.runs.maintenance import Maintenance
 from runwire.runs.scheduler import Scheduler
-from runwire.runs.thread_expiry import ThreadExpiry
+from runwire.runs.thread_expiry import ThreadExpiry, lifetime_of
 from runwire.settings import Settings
 from runwire.thread_pool import ThreadPool
 from runwire.transports import (
@@ -172,13 +173,14 @@ async def _open_server(
         leases = Leases(database, journal, scheduler, settings.lease)
         maintenance = Maintenance(database, persistence, journal, scheduler, leases, settings)
         await maintenance.settle()
+        if auth is not None:
+            await handover.mention(database)
         watchdog = Watchdog(metrics.loop_lag.observe)
         background = [watchdog.run(), bus.run(), journal.run(), maintenance.run(), leases.run()]
         receipts = Receipts(database)
         background += [receipts.run(), readiness.run()]
-        if storage.thread_ttl:
-            expiry = ThreadExpiry(database, persistence, journal, storage.thread_ttl)
-            background.append(expiry.run())
+        if lifetime := lifetime_of(settings, storage.thread_ttl):
+            background.append(ThreadExpiry(database, persistence, journal, lifetime).run())
         if settings.role != "web":
             hub.listeners.join(EVERY_RUN, scheduler)
         for coroutine in background:

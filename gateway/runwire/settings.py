@@ -48,6 +48,8 @@ class Settings(BaseSettings):
     """`web` only holds connections and `worker` only executes. Both need PostgreSQL."""
     retention: PositiveFloat = 24 * 3600
     """Seconds for which a run's events are kept after it ends. Its snapshot stays."""
+    thread_ttl: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """Seconds after its last change that a thread is deleted. By default, none ever is."""
     lease: PositiveFloat = 15
     """Seconds before a silent server's legs are taken over. Keep it above any mere pause."""
     max_attempts: PositiveInt = 3

@@ -13,6 +13,8 @@ import pytest
 from aiohttp import web
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
+from langgraph.store.postgres import PostgresStore
+from langgraph_sdk import get_client
 from structlog.testing import capture_logs
 
 from runwire.errors import StartupError
@@ -21,6 +23,8 @@ from runwire.graphs.loading.project import read_project
 from runwire.graphs.storage import load_storage
 from runwire.settings import Settings
 from tests.loading.projects import write
+from tests.support.graphs import chat_graph
+from tests.support.model import ScriptedModel
 from tests.support.postgres import Postgres
 from tests.support.process import free_port
 from tests.support.turns import answers, turn
@@ -416,3 +420,45 @@ async def test_a_factorys_own_index_is_left_in_place_and_reported(serve, open_wi
         server = await serve({"notes": lambda: recalling(own)})
     assert answers(await turn(await open_wire(server), "food")) == ["dinner 1"]
     assert "store_is_in_memory" in [line["event"] for line in logged]
+
+
+def sql_at(url, statement):
+    with psycopg.connect(url) as sql:
+        return sql.execute(statement).fetchall()
+
+
+@pytest.fixture
+def applications_store(postgres_url):
+    """A database whose store another application made. Its one item has expired."""
+    with PostgresStore.from_conn_string(postgres_url) as store:
+        store.setup()
+        store.put(("theirs",), "key", {"text": "Private"}, ttl=1)
+    sql_at(postgres_url, "UPDATE store SET expires_at = now() - interval '1 day' RETURNING key")
+    return postgres_url
+
+
+@pytest.mark.slow
+async def test_another_applications_items_are_neither_swept_nor_shown_to_an_admin(
+    applications_store, serve
+):
+    server = await serve({"agent": chat_graph(ScriptedModel("Hi"))}, database=applications_store)
+    async with get_client(url=f"{server.url}/langgraph") as sdk:
+        await sdk.store.put_item(["mine"], "key", {})
+        found = (await sdk.store.search_items([]))["items"]
+        assert [item["namespace"] for item in found] == [["mine"]]
+        await sdk.store.delete_item(["theirs"], "key")
+    assert sql_at(applications_store, "SELECT key FROM store WHERE prefix = 'theirs'") == [("key",)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keys", [{"index": INDEX}, {"ttl": {"default_ttl": 1}}])
+async def test_another_applications_store_gets_no_index_and_no_expiry(applications_store, keys):
+    assert "Another application made" in await refusal(applications_store, **keys)
+
+
+@pytest.mark.slow
+async def test_a_store_that_the_first_release_made_is_known_to_be_runwires(migrated_postgres_url):
+    with psycopg.connect(migrated_postgres_url) as sql:
+        sql.execute("DROP TABLE runwire_store_origin")
+    async with store_at(migrated_postgres_url, ttl={"default_ttl": 1}) as store:
+        await take_notes(store)

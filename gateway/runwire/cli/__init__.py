@@ -7,7 +7,7 @@ import click
 
 from runwire.errors import StartupError
 
-_COMMANDS = ["serve", "chat", "token"]
+_COMMANDS = ["serve", "chat", "token", "hand-over"]
 
 
 class _Group(click.Group):
@@ -19,7 +19,8 @@ class _Group(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(import_module(f"{__name__}.{name}"), name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

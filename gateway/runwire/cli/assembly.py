@@ -11,7 +11,14 @@ from aiohttp import web
 
 from runwire.access.identity import Authenticate
 from runwire.access.jwt import auth_from
-from runwire.cli.config import CommandSettings, load_settings, project_variables
+from runwire.cli.config import (
+    DATABASE_URL,
+    CommandSettings,
+    load_settings,
+    passed_over_database,
+    project_variables,
+)
+from runwire.cli.former_database import choose_database
 from runwire.errors import StartupError
 from runwire.graphs.loading.project import MANIFEST, Project, project_with, read_project
 from runwire.monitoring import logs
@@ -31,9 +38,7 @@ def assemble(
     guarded = project_with("auth", projects)
     auth: Any = auth_from(settings)
     _check_auth(settings, has_jwt=auth is not None, has_handlers=guarded is not None)
-    for name, value in project_variables(projects).items():
-        os.environ.setdefault(name, value)
-    logs.configure()
+    configure(projects, settings, flags)
     for project in projects:
         for notice in project.notices:
             log.warning("manifest_has_no_effect", detail=notice)
@@ -79,6 +84,16 @@ def assemble(
     settings.policy = policies | settings.policy
     storage = load_storage(projects, settings)
     return build_app(graphs, auth, settings, storage, load_site(projects)), settings
+
+
+def configure(projects: Sequence[Project], settings: Settings, flags: Mapping[str, Any]) -> None:
+    """Set up the log, settle which database is used, and give the projects their variables."""
+    logs.configure()
+    if url := passed_over_database(projects, flags):
+        is_exported = os.environ.get(DATABASE_URL) == url
+        settings.database = choose_database(settings, url, is_exported=is_exported)
+    for name, value in project_variables(projects).items():
+        os.environ.setdefault(name, value)
 
 
 def read_projects(targets: Sequence[str], demo: bool) -> list[Project]:

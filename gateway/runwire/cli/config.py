@@ -15,7 +15,9 @@ from runwire.graphs.loading.project import MANIFEST, Project, read_env, read_pro
 from runwire.policy import Policy, ToolPolicy
 from runwire.settings import Settings
 
-_PLATFORM_VARIABLES = {"port": "PORT", "database": "DATABASE_URL"}
+DATABASE_URL = "DATABASE_URL"
+
+_PLATFORM_VARIABLES = {"port": "PORT", "database": DATABASE_URL}
 
 
 class CommandSettings(Settings):
@@ -37,10 +39,13 @@ def load_settings(projects: Sequence[Project] | None = None, **flags: Any) -> Co
         projects = [read_project(MANIFEST)] if Path(MANIFEST).exists() else []
     folders = dict.fromkeys([Path.cwd(), *(project.folder.resolve() for project in projects)])
     tomls = [path for folder in folders if (path := folder / "runwire.toml").exists()]
+    environment = dict(os.environ)
+    if environment.get(DATABASE_URL) in _project_urls(projects):
+        del environment[DATABASE_URL]
     layers = {
         "the command line": {name: value for name, value in flags.items() if value is not None},
-        "the environment": _from_variables(os.environ),
-        "the project's .env": _from_variables(project_variables(projects)),
+        "the environment": _from_variables(environment),
+        "the project's .env": _from_variables(project_variables(projects) | {DATABASE_URL: ""}),
         **{str(path): _from_toml(path) for path in tomls},
     }
 
@@ -55,10 +60,32 @@ def load_settings(projects: Sequence[Project] | None = None, **flags: Any) -> Co
 
 def project_variables(projects: Sequence[Project]) -> dict[str, str]:
     """The variables that the projects' `env` keys give, over those of `./.env`."""
-    variables = read_env(Path(".env")) if Path(".env").is_file() else {}
+    variables = _dotenv()
     for project in reversed(projects):
         variables |= project.env
     return variables
+
+
+def passed_over_database(projects: Sequence[Project], flags: Mapping[str, Any]) -> str | None:
+    """The project's own `DATABASE_URL`, unless something that ranks above it names a database."""
+    if flags.get("database"):
+        return None
+    for variables in (os.environ, project_variables(projects)):
+        if "database" in _from_variables({**variables, DATABASE_URL: ""}):
+            return None
+        if url := variables.get(DATABASE_URL):
+            return url if url in _project_urls(projects) else None
+    return None
+
+
+def _project_urls(projects: Sequence[Project]) -> set[str]:
+    """A `DATABASE_URL` with one of these values is the project's, also in the environment."""
+    files = (_dotenv(), *(project.env for project in projects))
+    return {variables[DATABASE_URL] for variables in files if DATABASE_URL in variables}
+
+
+def _dotenv() -> dict[str, str]:
+    return read_env(Path(".env")) if Path(".env").is_file() else {}
 
 
 def _from_variables(variables: Mapping[str, str]) -> dict[str, Any]:

@@ -56,7 +56,7 @@ async def resume(
         # A reviewer who only decides guarded approvals does not become the run's user.
         only_reviews = all(approval.required_scope for approval in decided)
         acts_on_run = update or not only_reviews
-        changes_hands = acts_on_run and (server.handlers or headers is not None)
+        changes_hands = acts_on_run and (server.auth or headers is not None)
         if not (options or changes_hands):
             return
         request = runs.request(transaction.sql, run)

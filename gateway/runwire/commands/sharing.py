@@ -4,11 +4,11 @@ Say that Bob answers a question of Ann's run. What follows is his doing, so it e
 identity and not hers. And he has now had a hand in the thread, so he can't be its reviewer.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from runwire.access import permissions
 from runwire.access.callers import as_caller
-from runwire.access.identity import ProjectUser, User
+from runwire.access.identity import LOCAL, ProjectUser, User
 from runwire.store.rows import Approval, Request, Thread
 from runwire_protocol import Refusal
 
@@ -31,10 +31,14 @@ def taken_over(
     request: Request,
     user: User,
     headers: Mapping[str, str] | None,
-    its_approvals: Iterable[Approval],
+    its_approvals: Sequence[Approval],
 ) -> Request:
     """The request of a waiting run that this user lets go on."""
-    if isinstance(user, ProjectUser):
+    is_owner = any(approval.owner == user.identity for approval in its_approvals)
+    was_handed_over = is_owner and request["caller"]["identity"] == LOCAL.identity
+    if was_handed_over:
+        request = {**request, "caller": as_caller(user)}
+    elif isinstance(user, ProjectUser):
         is_reviewed = any(approval.required_scope for approval in its_approvals)
         if is_reviewed and user.identity != request["caller"]["identity"]:
             raise Refusal(

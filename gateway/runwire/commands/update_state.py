@@ -82,7 +82,7 @@ async def update_state(
         record_contributor(thread, user)
         if run is None or run.status != "waiting":
             return
-        if server.handlers:
+        if server.auth:
             request = runs.request(transaction.sql, run)
             request = taken_over(request, runner, headers, transaction.approvals(run))
             runs.save_request(transaction.sql, run, request)

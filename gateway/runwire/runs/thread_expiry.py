@@ -1,6 +1,7 @@
-"""Deleting the threads that nobody has used for the manifest's `checkpointer.ttl`."""
+"""Deleting the threads that nobody has used for their lifetime, and then what they leave behind."""
 
 import asyncio
+import math
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -12,10 +13,39 @@ from runwire.graphs.loading.manifest import ThreadTtl
 from runwire.runs import deletion
 from runwire.runs.journal import Journal
 from runwire.runs.transaction import Transaction
+from runwire.settings import Settings
 from runwire.store import idleness
 from runwire.store.database import Database, Unavailable
 
 log = structlog.get_logger()
+
+_PAGE = 200
+_LONGEST_SWEEP_INTERVAL = 300
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """Times are in seconds."""
+
+    of_threads: float
+    of_remains: float
+    """For the rows of deleted runs, which keep a command that is sent again from running twice."""
+    sweep_interval: float
+    sweep_limit: float = math.inf
+
+
+def lifetime_of(settings: Settings, manifest: ThreadTtl | None) -> Lifetime | None:
+    """The setting wins over the manifest's `checkpointer.ttl`. With neither, threads stay."""
+    if settings.thread_ttl:
+        seconds = settings.thread_ttl
+        interval = min(max(seconds / 10, settings.poll_interval), _LONGEST_SWEEP_INTERVAL)
+        return Lifetime(seconds, settings.retention, interval)
+    if manifest and manifest.default_ttl:
+        limit = manifest.sweep_limit or math.inf
+        return Lifetime(
+            60 * manifest.default_ttl, settings.retention, manifest.sweep_seconds, limit
+        )
+    return None
 
 
 @dataclass
@@ -25,32 +55,45 @@ class ThreadExpiry:
     database: Database
     persistence: Persistence
     journal: Journal
-    ttl: ThreadTtl
+    lifetime: Lifetime
 
     async def run(self) -> None:
         while True:
-            try:
-                await self._sweep()
-            except Unavailable:
-                pass
-            except Exception:
-                log.exception("upkeep_failed")
-            await asyncio.sleep(self.ttl.sweep_seconds)
+            for sweep in (self._delete_idle_threads, self._delete_remains):
+                try:
+                    await sweep()
+                except Unavailable:
+                    pass
+                except Exception:
+                    log.exception("upkeep_failed")
+            await asyncio.sleep(self.lifetime.sweep_interval)
 
-    async def _sweep(self) -> None:
-        assert self.ttl.default_ttl is not None
+    async def _delete_idle_threads(self) -> None:
         now = time.time()
-        cutoff = now - 60 * self.ttl.default_ttl
+        cutoff = now - self.lifetime.of_threads
         # Threads that are older than the rule get its whole time too, so that the first start
         # with it destroys nothing.
         if await self.database.write(partial(idleness.counted_since, now=now)) > cutoff:
             return
-        find = partial(idleness.idle_threads, since=cutoff, limit=self.ttl.sweep_limit or 1000)
-        for thread_id in await self.database.read(find):
-            if await self.journal.change(partial(_erase_if_idle, thread_id, cutoff)):
-                await deletion.finish(self.database, self.persistence, thread_id)
-                log.info("thread_expired", thread_id=thread_id)
-            await asyncio.sleep(0)  # SQLite's queries never yield.
+        allowed = self.lifetime.sweep_limit
+        while allowed > 0:
+            find = partial(idleness.idle_threads, since=cutoff, limit=int(min(allowed, _PAGE)))
+            thread_ids = await self.database.read(find)
+            if not thread_ids:
+                return
+            allowed -= len(thread_ids)
+            for thread_id in thread_ids:
+                if await self.journal.change(partial(_erase_if_idle, thread_id, cutoff)):
+                    await deletion.finish(self.database, self.persistence, thread_id)
+                    log.info("thread_expired", thread_id=thread_id)
+                await asyncio.sleep(0)  # SQLite's queries never yield.
+
+    async def _delete_remains(self) -> None:
+        before = time.time() - self.lifetime.of_remains
+        batch = partial(idleness.delete_some_remains, before=before, limit=_PAGE)
+        # With pauses between, so that live runs hardly notice.
+        while await self.database.write(batch):  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
 
 
 def _erase_if_idle(thread_id: str, cutoff: float, transaction: Transaction) -> bool:

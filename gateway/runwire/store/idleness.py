@@ -1,8 +1,8 @@
 """Queries for the threads that nobody uses."""
 
-from sqlalchemy import Connection, Select, exists, func, insert, or_, select
+from sqlalchemy import Connection, Select, delete, exists, func, insert, or_, select
 
-from runwire.store.tables import runs, thread_ttl, threads
+from runwire.store.tables import approvals, runs, thread_ttl, threads
 
 
 def counted_since(sql: Connection, now: float) -> float:
@@ -20,6 +20,26 @@ def idle_threads(sql: Connection, *, since: float, limit: int) -> list[str]:
 
 def is_idle(sql: Connection, thread_id: str, *, since: float) -> bool:
     return sql.scalar(_idle(since).where(threads.c.id == thread_id)) is not None
+
+
+def delete_some_remains(sql: Connection, *, before: float, limit: int) -> bool:
+    """Delete rows of runs that were deleted before a time, with their approvals. Were there any?
+
+    A run that had a guarded approval stays, as the record of who decided what, and when.
+    """
+    is_guarded = approvals.c.required_scope.is_not(None)
+    had_a_guard = exists().where(approvals.c.run_id == runs.c.id, is_guarded)
+    is_being_deleted = exists().where(
+        threads.c.id == runs.c.thread_id, threads.c.deleted_at.is_not(None)
+    )
+    query = select(runs.c.id).where(
+        runs.c.deleted, runs.c.updated_at < before, ~had_a_guard, ~is_being_deleted
+    )
+    run_ids = list(sql.scalars(query.limit(limit)))
+    if run_ids:
+        sql.execute(delete(approvals).where(approvals.c.run_id.in_(run_ids)))
+        sql.execute(delete(runs).where(runs.c.id.in_(run_ids)))
+    return bool(run_ids)
 
 
 def _idle(since: float) -> Select[str]:

@@ -21,9 +21,11 @@ from runwire.graphs.checkpoints import custom
 from runwire.graphs.checkpoints.backend import Persistence
 from runwire.graphs.checkpoints.opening import backend_of, is_private, open_persistence
 from runwire.graphs.memory_store.embedding import Embedder, embedder_of
+from runwire.graphs.memory_store.sql_store import is_foreign
 from runwire.graphs.storage import Storage
 from runwire.settings import Settings
 from runwire.store import checkpoints
+from runwire.store.addresses import shown
 from runwire.store.database import Database
 from runwire.store.opening import open_database
 
@@ -83,7 +85,18 @@ async def open_storage(
         if store is not None:
             await _report_hidden_items(persistence.store)
             persistence = replace(persistence, store=store)
+        log.info(
+            "storage_opened",
+            database=shown(settings.database),
+            checkpointer=_place_of_checkpoints(settings, storage, persistence.saver is saver),
+        )
         yield database, replace(persistence, indexed=bool(storage.embedder or storage.store))
+
+
+def _place_of_checkpoints(settings: Settings, storage: Storage, is_the_projects: bool) -> str:
+    if is_the_projects:
+        return storage.saver.origin if storage.saver else shown(str(storage.mongodb_url))
+    return shown(settings.checkpointer) if settings.checkpointer else "with the database"
 
 
 def _common_embedder(stores: Iterable[BaseStore | None]) -> Embedder | None:
@@ -114,7 +127,7 @@ async def _may_switch(
 
 
 async def _report_hidden_items(default: BaseStore) -> None:
-    if await default.alist_namespaces(limit=1):
+    if not is_foreign(default) and await default.alist_namespaces(limit=1):
         log.warning(
             "store_items_hidden",
             detail='Runwire\'s own store has items. Graphs do not see them while "store.path" is '

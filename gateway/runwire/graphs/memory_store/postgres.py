@@ -22,6 +22,13 @@ _WHOLE_MINUTES = """
     SELECT 1 FROM pg_attribute
     WHERE attrelid = 'store'::regclass AND attname = 'ttl_minutes' AND atttypid = 'int'::regtype
 """
+# The first release left no record. It made its own tables before LangGraph's, and ids count up.
+_RECORD_ORIGIN = """
+    CREATE TABLE IF NOT EXISTS runwire_store_origin AS
+    SELECT to_regclass('store') IS NULL
+        OR coalesce(to_regclass('store')::oid > to_regclass('runwire_version')::oid, false)
+        AS made_by_runwire
+"""
 
 
 class _ExactStore(AsyncPostgresStore):
@@ -43,12 +50,14 @@ class _PostgresTables:
     def __init__(self, store: AsyncPostgresStore, pool: Pool) -> None:
         self._store = store
         self._pool = pool
+        self.are_foreign = False
 
     async def batch(self, ops: Sequence[Op]) -> list[Result]:
         return await self._store.abatch(ops)
 
     async def sweep(self) -> None:
-        await self._store.sweep_ttl()
+        if not self.are_foreign:
+            await self._store.sweep_ttl()
 
     async def execute(self, statement: str, *values: object) -> list[tuple[Any, ...]]:
         async with self._pool.connection() as sql, sql.cursor(row_factory=tuple_row) as cursor:
@@ -64,6 +73,16 @@ async def open_postgres_store(pool: Pool, storage: Storage) -> AsyncIterator[Bas
     )
     stop_store_batching(store)
     tables = _PostgresTables(store, pool)
+    await tables.execute(_RECORD_ORIGIN)
+    [(made_by_runwire,)] = await tables.execute("SELECT made_by_runwire FROM runwire_store_origin")
+    tables.are_foreign = not made_by_runwire
+    if tables.are_foreign and (storage.embedder or storage.store_ttl):
+        raise StartupError(
+            'Another application made the table "store" in this database, and an index or a time '
+            "to live would rewrite its vectors or delete its items. Name its store in "
+            '"store.path", or use another database. If Runwire may have that table, run '
+            "`UPDATE runwire_store_origin SET made_by_runwire = true`."
+        )
     if storage.embedder:
         await _require_pgvector(tables)
     await store.setup()

@@ -75,6 +75,11 @@ class SqlStore(BaseStore):
         return await asyncio.shield(task)
 
 
+def is_foreign(store: BaseStore) -> bool:
+    """Whether it has another application's items, only because the two share a database."""
+    return isinstance(store, SqlStore) and store.tables.are_foreign
+
+
 @asynccontextmanager
 async def open_sql_store(tables: StoreTables, storage: Storage) -> AsyncIterator[SqlStore]:
     """Bring the index up to date, and sweep from time to time. One server at a time may enter."""

@@ -29,6 +29,7 @@ class _SqliteTables:
     """Used from one thread, since a search reads every vector under its prefix."""
 
     vector = "packed(?)"
+    are_foreign = False  # Runwire names the file.
 
     def __init__(self, store: SqliteStore, thread: ThreadPoolExecutor) -> None:
         self._store = store

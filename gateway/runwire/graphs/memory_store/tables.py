@@ -12,6 +12,8 @@ class StoreTables(Protocol):
 
     vector: str
     """The SQL for a parameter that is a vector, written as JSON."""
+    are_foreign: bool
+    """Whether another application made them. Then only what a graph or a caller asks is done."""
 
     async def batch(self, ops: Sequence[Op]) -> list[Result]:
         """Have LangGraph do these. A search's query is a vector, written as JSON."""

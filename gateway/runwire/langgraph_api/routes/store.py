@@ -14,6 +14,7 @@ from langgraph.store.base import NOT_PROVIDED, BaseStore, InvalidNamespaceError,
 
 from runwire.access.identity import ADMIN
 from runwire.commands.authorization import rules_the_store
+from runwire.graphs.memory_store.sql_store import is_foreign
 from runwire.json_values import exact
 from runwire.langgraph_api import store_models
 from runwire.langgraph_api.routes.routing import Call, Routes
@@ -110,7 +111,8 @@ async def _accessing(
     persistence = call.server.persistence
     value = body.model_dump()
     ruled = await rules_the_store(call.server, user, action, value)
-    sees_whole_store = ruled or user.has(ADMIN)
+    administers = user.has(ADMIN) and not is_foreign(persistence.store)
+    sees_whole_store = ruled or administers
     root = () if sees_whole_store else user.store_namespace
     try:
         yield _Access(persistence.store, root, value)

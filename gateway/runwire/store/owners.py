@@ -1,0 +1,44 @@
+"""Queries that move rows from one owner to another. None reads what may be encrypted."""
+
+from collections import Counter
+
+from sqlalchemy import Connection, Table, func, select, update
+
+from runwire.store.tables import approvals, runs, threads
+
+_BATCH = 500
+
+
+def count_threads(sql: Connection, owner: str) -> int:
+    query = select(func.count()).where(threads.c.owner == owner, threads.c.deleted_at.is_(None))
+    return sql.execute(query).scalar_one()
+
+
+def move_a_thread(sql: Connection, owner: str, to: str) -> Counter[str]:
+    """Move one thread whole, under its lock. Count its rows, of which there are none at the end."""
+    theirs = (threads.c.owner == owner, threads.c.deleted_at.is_(None))
+    thread_id = sql.scalar(select(threads.c.id).where(*theirs).limit(1).with_for_update())
+    if thread_id is None:
+        return Counter()
+    sql.execute(update(threads).where(threads.c.id == thread_id).values(owner=to))
+    moved = Counter(threads=1)
+    for name, table in (("runs", runs), ("approvals", approvals)):
+        of_thread = update(table).where(table.c.thread_id == thread_id, table.c.owner == owner)
+        moved[name] = sql.execute(of_thread.values(owner=to)).rowcount
+    return moved
+
+
+def move_some_remains(sql: Connection, owner: str, to: str) -> Counter[str]:
+    """Move some of the rows that deleted threads have left, such as the records of decisions."""
+
+    def move(table: Table) -> int:
+        has_thread = select(threads.c.id).where(
+            threads.c.id == table.c.thread_id,
+            threads.c.owner == owner,
+            threads.c.deleted_at.is_(None),
+        )
+        keys = select(table.c.key).where(table.c.owner == owner, ~has_thread.exists())
+        some = update(table).where(table.c.key.in_(list(sql.scalars(keys.limit(_BATCH)))))
+        return sql.execute(some.values(owner=to)).rowcount
+
+    return +Counter({"deleted runs": move(runs), "approvals": move(approvals)})
