@@ -262,7 +262,7 @@ class LegRunner:
         raw = RawModes(self._claimed.request)
         self.translator.messages.redaction.find_in(graph)
         config = {**config, "callbacks": [self._callbacks], "run_id": self._trace_id()}
-        runtime: Runtime[Any] = Runtime(heartbeat=self._log.progress.note)
+        runtime: Runtime[Any] = Runtime(store=graph.store, heartbeat=self._log.progress.note)
         config["configurable"] = {**config["configurable"], CONFIG_KEY_RUNTIME: runtime}
         limits = (self._served.policy.recursion_limit, self._claimed.request.get("recursion_limit"))
         if any(limits):
