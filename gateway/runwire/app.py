@@ -20,6 +20,7 @@ from runwire.delivery.receipts import Receipts
 from runwire.delivery.subscription import Source
 from runwire.errors import StartupError
 from runwire.graphs.checkpoints import open_storage
+from runwire.graphs.encryption import open_keys, require_keys
 from runwire.graphs.loading.catalog import Catalog
 from runwire.graphs.loading.factories import GraphSource, source_of
 from runwire.graphs.storage import Storage
@@ -111,6 +112,7 @@ def build_app(
             # Factories and nodes may use what the project's lifespan sets up.
             started = await stack.enter_async_context(hosting.running())
             await server.catalog.inspect()
+            await require_keys(server.database, server.catalog)
             if settings.role != "web":
                 await stack.enter_async_context(_running(scheduler.run()))
             started.set()
@@ -163,6 +165,7 @@ async def _open_server(
         if settings.role != "all" and not database.shared:
             raise StartupError(f"--role {settings.role} needs a postgresql:// --database.")
         catalog = Catalog.of(sources, settings, persistence)
+        await open_keys(database, catalog)  # Those of factories follow, once they can be called.
         metrics = Metrics()
         readiness = Readiness()
         readiness.watch("database", database.check)

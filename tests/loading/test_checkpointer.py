@@ -229,6 +229,7 @@ async def test_graphs_get_the_projects_store_and_items_left_behind_are_reported(
         ({"allowed_msgpack_modules": None}, "ticket", "dict"),
         ({"allowed_msgpack_modules": [["agent", "Ticket"]]}, "ticket", "Ticket"),
         ({"allowed_msgpack_modules": [["agent", "Other"]]}, "ticket", "dict"),
+        ({"allowed_msgpack_modules": True}, "ticket", "Ticket"),
         ({"pickle_fallback": True}, "plain", "Plain"),
     ],
 )
@@ -236,6 +237,35 @@ async def test_serde_decides_which_classes_come_back(serving, database, serde, k
     async with serving({"database": database}, checkpointer={"serde": serde}) as server:
         await say(server, kept)
         assert await say(server, "type") == revived
+
+
+ENCRYPTING = """
+    import sqlite3
+    from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+    from langgraph.checkpoint.sqlite import SqliteSaver
+
+    serde = EncryptedSerializer.from_pycryptodome_aes(key=b"1" * 16)
+    saver = SqliteSaver(sqlite3.connect("own.db", check_same_thread=False), serde=serde)
+    """
+WITH_A_KEY = {
+    "in .env": {"env": ".env"},
+    "in .env, for its checkpointer": {"env": ".env", "checkpointer": {"path": "own:entered_async"}},
+    "in .env, with a format": {"env": ".env", "checkpointer": {"serde": {"pickle_fallback": True}}},
+    "in its checkpointer": {"checkpointer": {"path": "encrypting.py:saver"}},
+}
+
+
+@pytest.mark.parametrize("keys", WITH_A_KEY.values(), ids=WITH_A_KEY)
+async def test_a_projects_key_covers_every_file(serving, folder, keys):
+    write(folder, {".env": f"LANGGRAPH_AES_KEY={'1' * 16}", "encrypting.py": ENCRYPTING})
+    for count in ("1", "3"):
+        async with serving(**keys) as server:
+            assert await say(server, "confidential") == count
+    files = list(folder.rglob("*.db*"))
+    assert len(files) >= 3
+    assert [file.name for file in files if b"confidential" in file.read_bytes()] == []
+    if "encrypting" in sys.modules:
+        sys.modules["encrypting"].saver.conn.close()
 
 
 async def test_nothing_is_pickled_unless_the_manifest_asks(serving):

@@ -4,6 +4,7 @@ import ast
 import asyncio
 import operator
 from copy import copy
+from enum import Enum
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -19,6 +20,7 @@ from langchain_core.tools import tool
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.checkpoint.serde.jsonplus import EXT_DELTA_SNAPSHOT, JsonPlusSerializer
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.prebuilt import ToolRuntime
@@ -385,6 +387,30 @@ async def test_a_node_inherits_the_heartbeat_of_the_runtime_in_the_config():
     graph = builder(lambda state, runtime: runtime.heartbeat()).compile()
     await graph.ainvoke(NO_NOTES, {"configurable": where})
     assert beats == [1]
+
+
+class Mood(Enum):
+    GLAD = "glad"
+
+
+def test_a_serializer_shows_its_allow_lists_and_takes_another_hook():
+    stock = JsonPlusSerializer()
+    strict = JsonPlusSerializer(allowed_msgpack_modules=[Mood], allowed_json_modules=[("a", "B")])
+    assert private.msgpack_allowlist(stock) is True
+    assert private.msgpack_allowlist(strict) == {(__name__, "Mood")}
+    assert [private.allows_json_classes(each) for each in (stock, strict)] == [False, True]
+    hooked = private.with_ext_hook(stock, lambda code, data: code)
+    stored = stock.dumps_typed(private.DeltaSnapshot(1))
+    assert hooked.loads_typed(stored) == EXT_DELTA_SNAPSHOT
+    assert ("langgraph.types", "Interrupt") in private.SAFE_MSGPACK_TYPES
+
+
+def test_the_classes_in_a_states_annotations_are_found():
+    class State(TypedDict):
+        moods: dict[str, list[Mood]]
+
+    graph = StateGraph(State).add_node("a", lambda state: {}).add_edge(START, "a").compile()
+    assert private.annotated_classes(graph) == {(__name__, "Mood")}
 
 
 def test_an_auth_keeps_its_handlers_where_project_auth_reads_them():

@@ -7,7 +7,7 @@ from runwire.access.identity import User
 from runwire.commands.cancel import requested_by
 from runwire.commands.context import Server
 from runwire.delivery.waiting import until
-from runwire.runs import deletion, lifecycle
+from runwire.runs import deletion, lifecycle, lost_keys
 from runwire.runs.transaction import Transaction
 from runwire.store.rows import Run
 from runwire_protocol import ENDED, Refusal, commands
@@ -21,6 +21,7 @@ async def delete_thread(server: Server, user: User, command: commands.DeleteThre
 
     def stop_or_erase(transaction: Transaction) -> Run | None:
         thread = permissions.removable(user, transaction.thread(command.thread_id), "thread")
+        lost_keys.drop_unreadable(transaction, thread)
         queue = transaction.queue(thread)
         if not queue:
             deletion.begin(transaction, thread)

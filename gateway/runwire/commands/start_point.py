@@ -20,6 +20,7 @@ from runwire.access.callers import as_caller
 from runwire.access.identity import User
 from runwire.commands.context import Server
 from runwire.store import approvals, checkpoints, runs, threads
+from runwire.store.keyring import keyring_of
 from runwire.store.rows import Approval, CheckpointRef, Request, Run, Thread
 from runwire_protocol import Refusal
 
@@ -61,6 +62,7 @@ class Placement:
 def read_head(sql: Connection, user: User, thread_id: str, naming: str | None = None) -> StartPoint:
     """The head of a thread that the caller may read. `naming` is a checkpoint that it must have."""
     thread = permissions.readable(user, threads.get(sql, thread_id), "thread")
+    keyring_of(sql.dialect).require(thread.key_id)
     if naming is not None:
         _checkpoint(sql, thread, naming)
     source, request = _run_and_request(sql, user, thread.head_run_id)

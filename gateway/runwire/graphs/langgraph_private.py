@@ -10,14 +10,17 @@ handlers of an `Auth`. It has a canary too.
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
-from langgraph._internal import _constants
+from langgraph._internal import _constants, _serde
+from langgraph.checkpoint.serde import _msgpack, types
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel, _loop, _runner, _tools
@@ -44,6 +47,36 @@ CONFIG_KEY_CHECKPOINTER: str = _constants.CONFIG_KEY_CHECKPOINTER
 
 CONFIG_KEY_RUNTIME: str = _constants.CONFIG_KEY_RUNTIME
 """Holds the runtime that nodes inherit from. `astream` has no argument for its `heartbeat`."""
+
+SAFE_MSGPACK_TYPES: frozenset[tuple[str, ...]] = _msgpack.SAFE_MSGPACK_TYPES
+"""The classes that even LangGraph's strict mode revives. Each release has its own list."""
+
+DeltaSnapshot: Callable[[Any], object] = types._DeltaSnapshot
+"""Holds a `DeltaChannel`'s whole value. LangGraph's reader would not pass its contents to ours."""
+
+
+def annotated_classes(graph: _Graph) -> set[tuple[str, ...]]:
+    """Those in a graph's state, at any depth. A graph keeps this list only in strict mode."""
+    return _serde.collect_allowlist_from_schemas(channels=graph.channels)
+
+
+def msgpack_allowlist(serde: JsonPlusSerializer) -> set[tuple[str, ...]] | Literal[True] | None:
+    """True if it calls whatever is named. A serializer does not show how it was configured."""
+    return None if serde._custom_unpack_ext_hook else serde._allowed_msgpack_modules
+
+
+def allows_json_classes(serde: JsonPlusSerializer) -> bool:
+    return bool(serde._allowed_json_modules)
+
+
+def with_ext_hook(
+    serde: JsonPlusSerializer, hook: Callable[[int, bytes], Any]
+) -> JsonPlusSerializer:
+    """A copy that reads objects with `hook`. A subclass's constructor need not take one."""
+    changed = copy(serde)
+    changed._unpack_ext_hook = hook
+    return changed
+
 
 PREVIOUS = "__previous__"
 """The channel with an entrypoint's memory, whose messages must not be sent again as new."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from runwire.errors import StartupError
 from runwire.graphs.loading.imports import load_attribute
@@ -17,6 +17,7 @@ from runwire.graphs.loading.manifest import (
 )
 from runwire.graphs.loading.project import Project, project_with
 from runwire.graphs.memory_store.embedding import Embedder, load_embedder
+from runwire.graphs.serializers import ProjectsFormat, made_safe
 from runwire.settings import Settings
 
 
@@ -38,7 +39,7 @@ class Storage:
     saver: Imported | None = None
     mongodb_url: str | None = None
     """Where the checkpoints go, but not the store."""
-    serde: JsonPlusSerializer | None = None
+    serde: SerializerProtocol | None = None
     thread_ttl: ThreadTtl | None = None
 
 
@@ -88,8 +89,9 @@ def _mongodb_url(checkpointer: CheckpointerConfig) -> str:
     return url
 
 
-def _serializer(serde: SerdeConfig) -> JsonPlusSerializer:
+def _serializer(serde: SerdeConfig) -> SerializerProtocol:
     """A list of modules that is set to null allows none, so only a missing key has the default."""
     given = serde.model_fields_set & {"allowed_json_modules", "allowed_msgpack_modules"}
     allowed = {key: getattr(serde, key) or None for key in given}
-    return JsonPlusSerializer(pickle_fallback=bool(serde.pickle_fallback), **allowed)
+    chosen = ProjectsFormat(pickle_fallback=bool(serde.pickle_fallback), **allowed)
+    return chosen if "allowed_msgpack_modules" in given else made_safe(chosen)

@@ -9,6 +9,7 @@ from functools import partial
 from runwire.access.visibility import without_values
 from runwire.delivery.hub import Notice
 from runwire.graphs.checkpoints import Persistence, ownership
+from runwire.runs.lost_keys import drop_unreadable
 from runwire.runs.transaction import Transaction
 from runwire.store import approvals, checkpoints, runs, threads
 from runwire.store.database import Database, Unavailable
@@ -17,6 +18,7 @@ from runwire.store.rows import Thread
 
 def begin(transaction: Transaction, thread: Thread) -> None:
     """Erase a thread whose runs have all ended. Who decided what, and when, is kept."""
+    drop_unreadable(transaction, thread)
     for approval in approvals.of_thread(transaction.sql, thread.id, thread.created_at):
         decision = approval.decision and without_values(approval.decision)
         kept = {"card": without_values(approval.card), "decision": decision, "answer": None}

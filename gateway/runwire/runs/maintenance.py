@@ -92,14 +92,14 @@ class Maintenance:
 
 def _expire(run_id: str, transaction: Transaction) -> None:
     run = transaction.run(run_id)
-    if run:
+    if run and transaction.keyring.holds(run.key_id):
         lifecycle.expire(transaction, run)
 
 
 def _fail_if_waiting(run_id: str, transaction: Transaction) -> None:
     """Checkpoints kept in memory went with the last process, so no answer could be used."""
     run = transaction.run(run_id)
-    if run is None or run.status != "waiting":
+    if run is None or run.status != "waiting" or not transaction.keyring.holds(run.key_id):
         return
     for card in log.snapshot(transaction.sql, run)["tools"]:
         if card["status"] == "waiting":

@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Literal
 
-from sqlalchemy import Connection, bindparam, func, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from runwire.store.conditions import EVERY_THREAD, Condition
 from runwire.store.keyring import keyring_of
 from runwire.store.legs import CLOCKS
-from runwire.store.rows import Approval, Receipt, Run, selecting
+from runwire.store.rows import Approval, Receipt, Run, Thread, selecting
 from runwire.store.tables import approvals, encrypted
 
 _ALL = selecting(approvals, Approval)
@@ -49,6 +49,11 @@ def add(sql: Connection, approval: Approval) -> None:
 def save(sql: Connection, approval: Approval, changes: Mapping[str, object]) -> None:
     values = encrypted(sql, approvals, approval.key_id, changes)
     sql.execute(_SAVE, {**values, "which": approval.key})
+
+
+def remove_of_thread(sql: Connection, thread: Thread) -> None:
+    its_own = (approvals.c.thread_id == thread.id, approvals.c.created_at >= thread.created_at)
+    sql.execute(delete(approvals).where(*its_own))
 
 
 def now(sql: Connection) -> float:

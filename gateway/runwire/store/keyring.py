@@ -72,7 +72,11 @@ class Keyring:
     def __init__(self) -> None:
         self.keys: dict[str, Key] = {}
         self.ids_by_graph: dict[str | None, str] = {}
-        """The key for new rows. The graph None is that of a thread which has none yet."""
+        """The key for new rows. A thread that has no graph yet borrows that of the first."""
+
+    def add(self, graph: str, key: Key) -> None:
+        self.keys = {**self.keys, key.id: key}  # A query in another thread may be iterating.
+        self.ids_by_graph = {None: key.id, **self.ids_by_graph, graph: key.id}
 
     def holds(self, key_id: str | None) -> bool:
         return key_id is None or key_id in self.keys

@@ -25,11 +25,13 @@ def add(sql: Connection, key: StoredKey) -> None:
     sql.execute(_ADD[sql.dialect.name], vars(key))
 
 
-def in_use(sql: Connection) -> dict[str, set[str]]:
-    """The ids of the keys that each graph's threads are encrypted with."""
-    query = select(threads.c.graph, threads.c.key_id).distinct()
-    query = query.where(threads.c.key_id.is_not(None), threads.c.deleted_at.is_(None))
-    found = defaultdict(set)
-    for graph, key_id in sql.execute(query):
-        found[graph].add(key_id)
+def in_use(sql: Connection) -> dict[str, list[StoredKey]]:
+    """The keys that each graph's threads are encrypted with."""
+    by_id = {key.id: key for key in every(sql)}
+    found = defaultdict(list)
+    if by_id:
+        query = select(threads.c.graph, threads.c.key_id).distinct()
+        query = query.where(threads.c.key_id.in_(by_id), threads.c.deleted_at.is_(None))
+        for graph, key_id in sql.execute(query):
+            found[graph].append(by_id[key_id])
     return found

@@ -1,10 +1,12 @@
 """What every backend provides."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
+
+from runwire.graphs import serializers
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,12 @@ class Persistence:
     """Whether checkpoints outlive the process."""
     indexed: bool = False
     """Whether the store searches by meaning, or is the project's own choice."""
+    graph_savers: dict[str, BaseCheckpointSaver[str]] = field(default_factory=dict)
+    """By graph, `saver` with that graph's own serializer. The catalog fills this."""
+
+    def for_graph(self, own_saver: object) -> "Persistence":
+        """With the cipher and the format of the checkpointer that a graph was compiled with."""
+        return replace(self, saver=serializers.for_graph(self.saver, own_saver))
 
     def replaces(self, own: BaseStore | None) -> bool:
         """Whether a graph gets this store in place of the one that it was compiled with."""

@@ -46,6 +46,7 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 from langgraph.types import Overwrite
 
 from runwire.graphs.checkpoints import Persistence, subgraph_memory
+from runwire.graphs.checkpoints.blobs import is_scalar, with_blobs
 from runwire.graphs.checkpoints.headers import MARK
 from runwire.graphs.checkpoints.task_attempts import TaskAttempts
 from runwire.graphs.langgraph_private import (
@@ -54,6 +55,7 @@ from runwire.graphs.langgraph_private import (
     ERROR_SOURCE_NODE,
     NULL_TASK_ID,
 )
+from runwire.graphs.serializers import cipher_of
 from runwire.store.database import Unavailable
 from runwire.thread_pool import charged_to
 
@@ -103,6 +105,7 @@ class BranchSaver(BaseCheckpointSaver[Any]):
         self.namespaces = {""}
         """Of the graphs that have read from it. A subgraph with `checkpointer=False` never does."""
         self._saver = persistence.saver
+        self._encrypts = cipher_of(persistence.saver) is not None
         self._transient = persistence.transient
         self._branch_head = branch_head
         self._single = single
@@ -148,9 +151,7 @@ class BranchSaver(BaseCheckpointSaver[Any]):
             metadata = {**metadata, "parents": metadata["parents"] | {"": self._branch_head.head}}
         marked = cast(CheckpointMetadata, {**metadata, MARK: True})
         await self._branch_head.before_write(nested=nested)
-        stored = await self._retrying(
-            lambda: self._saver.aput(address, checkpoint, marked, new_versions)
-        )
+        stored = await self._retrying(lambda: self._put(address, checkpoint, marked, new_versions))
         if not nested:
             await self._branch_head.advance(checkpoint, metadata)
         return stored
@@ -201,6 +202,18 @@ class BranchSaver(BaseCheckpointSaver[Any]):
 
     def get_delta_channel_history(self, **query: Any) -> Mapping[str, DeltaChannelHistory]:
         return self._from_thread(self.aget_delta_channel_history(**query))
+
+    async def _put(
+        self,
+        address: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        versions: ChannelVersions,
+    ) -> RunnableConfig:
+        saver = self._saver
+        if self._encrypts:
+            saver, checkpoint, versions = with_blobs(saver, checkpoint, versions, is_scalar)
+        return await saver.aput(address, checkpoint, metadata, versions)
 
     async def _find(self, config: RunnableConfig) -> CheckpointTuple | None:
         address = _address(config)

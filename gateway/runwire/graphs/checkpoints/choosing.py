@@ -22,6 +22,7 @@ from runwire.graphs.checkpoints.backend import Persistence
 from runwire.graphs.checkpoints.opening import backend_of, is_private, open_persistence
 from runwire.graphs.memory_store.embedding import Embedder, embedder_of
 from runwire.graphs.memory_store.sql_store import is_foreign
+from runwire.graphs.serializers import cipher_from_environment, cipher_of, for_listing, protect
 from runwire.graphs.storage import Storage
 from runwire.settings import Settings
 from runwire.store import checkpoints
@@ -50,6 +51,7 @@ async def open_storage(
         transient: tuple[type[Exception], ...] = ()
         if storage.saver:
             saver = await stack.enter_async_context(custom.open_custom_saver(storage.saver))
+            protect(saver, cipher_from_environment())
         elif storage.mongodb_url:
             in_mongodb = settings.model_copy(update={"checkpointer": storage.mongodb_url})
             mongodb = await stack.enter_async_context(
@@ -75,6 +77,8 @@ async def open_storage(
             )
         )
         persistence = await stack.enter_async_context(open_persistence(settings, storage))
+        # Where the project's checkpointer is not used after all, its cipher still is.
+        protect(persistence.saver, cipher_of(saver))
         if saver is not None and await _may_switch(database, persistence.saver, saver):
             persistence = replace(
                 persistence,
@@ -114,7 +118,8 @@ async def _may_switch(
     if newest:
         where = {"thread_id": newest.thread_id, "checkpoint_ns": "", "checkpoint_id": newest.id}
         address: RunnableConfig = {"configurable": where}
-        if await default.aget_tuple(address) and not await projects.aget_tuple(address):
+        in_default = await for_listing(default).aget_tuple(address)
+        if in_default and not await for_listing(projects).aget_tuple(address):
             log.warning(
                 "manifest_has_no_effect",
                 detail='The "checkpointer" of langgraph.json is not used, because this database\'s '

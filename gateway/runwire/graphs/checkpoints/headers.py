@@ -39,5 +39,7 @@ async def page(
     except NotImplementedError:  # A project's own checkpointer may keep only the newest.
         newest = await saver.aget_tuple({"configurable": thread | {"checkpoint_ns": ""}})
         found = [newest] if newest else []
-    headers = [Header(saved.checkpoint["id"], saved.metadata) for saved in found]
+    headers = [
+        Header(saved.config["configurable"]["checkpoint_id"], saved.metadata) for saved in found
+    ]
     return [header for header in headers if before is None or header.id < before]

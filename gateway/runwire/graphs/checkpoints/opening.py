@@ -11,6 +11,7 @@ from langgraph.store.memory import InMemoryStore
 from runwire.errors import StartupError, missing_extra
 from runwire.graphs.checkpoints.backend import Persistence
 from runwire.graphs.memory_store.sqlite import open_sqlite_store
+from runwire.graphs.serializers import cipher_from_environment, protect
 from runwire.graphs.storage import Storage
 from runwire.settings import Settings
 
@@ -57,8 +58,7 @@ async def open_persistence(
         except Exception as error:
             cause = _without_password(" ".join(str(error).split()), url)
             raise StartupError(f"Cannot open the {backend} checkpointer: {cause}") from None
-        if storage.serde:
-            persistence.saver.serde = storage.serde
+        protect(persistence.saver, cipher_from_environment(), storage.serde)
         yield persistence
 
 

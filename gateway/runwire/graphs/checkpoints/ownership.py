@@ -19,6 +19,7 @@ from sqlalchemy import Connection
 from runwire.graphs.checkpoints import headers
 from runwire.graphs.checkpoints.backend import Persistence
 from runwire.graphs.checkpoints.headers import MARK, Header
+from runwire.graphs.serializers import for_listing
 from runwire.store import checkpoints, runs, threads
 from runwire.store.database import Database, Unavailable
 from runwire_protocol import Refusal
@@ -84,6 +85,7 @@ async def _page(
     persistence: Persistence, thread_id: str, before: str | None, limit: int | None = None
 ) -> list[Header]:
     try:
-        return await headers.page(persistence.saver, thread_id, before, limit)
+        saver = for_listing(persistence.saver, persistence.graph_savers.values())
+        return await headers.page(saver, thread_id, before, limit)
     except persistence.transient as error:
         raise Unavailable from error

@@ -5,16 +5,13 @@ NaN and infinity, and gives a large float back as an integer. Other values go to
 """
 
 import re
-from copy import copy
-from dataclasses import dataclass
-from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
-from langgraph.checkpoint.serde.base import SerializerProtocol
 from psycopg_pool import AsyncConnectionPool
 
+from runwire.graphs.checkpoints.blobs import with_blobs
 from runwire.graphs.checkpoints.headers import Header
 
 _NOT_IN_JSONB = re.compile("[\0\ud800-\udfff]")
@@ -25,33 +22,11 @@ _HEADERS = """
 """
 
 
-@dataclass(frozen=True)
-class _Blob:
-    """Makes a scalar look like any other value, until it is serialised."""
-
-    value: object
-
-
-@dataclass
-class _BlobSerializer:
-    """Stores a `_Blob` as the scalar inside it."""
-
-    serde: SerializerProtocol
-
-    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
-        return self.serde.dumps_typed(obj.value if isinstance(obj, _Blob) else obj)
-
-    def loads_typed(self, data: tuple[str, bytes]) -> Any:
-        return self.serde.loads_typed(data)
-
-
-def _guarded(value: object) -> object:
-    if isinstance(value, str) and _NOT_IN_JSONB.search(value):
-        return _Blob(value)
+def _is_not_for_jsonb(value: object) -> bool:
+    if isinstance(value, str):
+        return bool(_NOT_IN_JSONB.search(value))
     # From 1e16 on, a float is written with an exponent. NaN fails the comparison too.
-    if isinstance(value, float) and not abs(value) < 1e16:
-        return _Blob(value)
-    return value
+    return isinstance(value, float) and not abs(value) < 1e16
 
 
 class PostgresSaver(AsyncPostgresSaver):
@@ -69,9 +44,5 @@ class PostgresSaver(AsyncPostgresSaver):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        values = {key: _guarded(value) for key, value in checkpoint["channel_values"].items()}
-        guarded: Checkpoint = {**checkpoint, "channel_values": values}
-        # Only a copy gets the wrapper, through which LangGraph could not apply its allowlist.
-        saver = copy(self)
-        saver.serde = _BlobSerializer(self.serde)
-        return await AsyncPostgresSaver.aput(saver, config, guarded, metadata, new_versions)
+        saver, guarded, versions = with_blobs(self, checkpoint, new_versions, _is_not_for_jsonb)
+        return await AsyncPostgresSaver.aput(saver, config, guarded, metadata, versions)

@@ -20,9 +20,12 @@ from runwire.errors import StartupError
 from runwire.graphs.backports import apply_backports
 from runwire.graphs.checkpoints import Persistence
 from runwire.graphs.checkpoints.branch_saver import BranchHead, BranchSaver
+from runwire.graphs.langgraph_private import annotated_classes
 from runwire.graphs.loading.factories import Graph, GraphSource
 from runwire.graphs.loading.run_config import FactoryContext, server_runtime, thread_config
 from runwire.graphs.loading.schemas import GraphSchema, names_in, schema_of
+from runwire.graphs.revival.classes import declare
+from runwire.graphs.serializers import AES_KEY, cipher_of, protect_caches
 from runwire.policy import Policy
 from runwire.settings import Settings
 from runwire.thread_pool import charged_to
@@ -73,15 +76,27 @@ class Served:
             single = [
                 k for k, c in graph.channels.items() if type(c) in (LastValue, EphemeralValue)
             ]
-            graph.checkpointer = BranchSaver(self.persistence, branch_head, single)
+            graph.checkpointer = BranchSaver(self._persistence_for(graph), branch_head, single)
             if self.persistence.replaces(graph.store):
                 graph.store = self.persistence.store
+            protect_caches(graph)
             yield graph
+
+    def _persistence_for(self, graph: Graph) -> Persistence:
+        """A factory may give each run another serializer."""
+        persistence = self.persistence.for_graph(graph.checkpointer)
+        if cipher_of(persistence.saver) and not cipher_of(self.persistence.saver):
+            raise StartupError(
+                f"{self.source.origin} encrypts this run's checkpoints, but gave no cipher at "
+                f"start-up, so the run's log would be in the clear. Set {AES_KEY} for the log."
+            )
+        return persistence
 
 
 class Catalog:
     def __init__(self, graphs: dict[str, Served], default: str | None) -> None:
         self.graphs = graphs
+        self._withdrawn: dict[str | None, str] = {}
         self.default = default or None
         if not default and len(graphs) == 1:
             [self.default] = graphs
@@ -105,7 +120,11 @@ class Catalog:
                     )
         graphs = {
             name: Served(
-                name, source, settings.policy.get(name, Policy()), GraphSchema(), persistence
+                name,
+                source,
+                settings.policy.get(name, Policy()),
+                GraphSchema(),
+                persistence.for_graph(source.own_saver),
             )
             for name, source in sources.items()
         }
@@ -114,14 +133,25 @@ class Catalog:
     async def inspect(self) -> None:
         """Open each graph once, so that one which cannot be served stops the start."""
         for name, served in self.graphs.items():
-            schema = await _inspect(name, served.source, served.policy, served.persistence)
-            self.graphs[name] = replace(served, schema=schema)
+            schema, own_saver = await _inspect(
+                name, served.source, served.policy, served.persistence
+            )
+            persistence = served.persistence.for_graph(own_saver)
+            persistence.graph_savers[name] = persistence.saver
+            self.graphs[name] = replace(served, schema=schema, persistence=persistence)
+
+    def withdraw(self, name: str, cause: str) -> None:
+        """Stop serving a graph, and tell those who ask for it why."""
+        del self.graphs[name]
+        self._withdrawn[name] = cause
 
     def get(self, name: str | None) -> Served:
         """Find a graph, or the default one, or refuse with the names that there are."""
         served = self.graphs.get(name or self.default or "")
         if served:
             return served
+        if (name or self.default) in self._withdrawn:
+            raise Refusal("internal", self._withdrawn[name or self.default])
         choice = f"The graphs are: {', '.join(self.graphs)}."
         if name is None:
             raise Refusal("invalid", f"graph: name one. {choice}")
@@ -154,7 +184,8 @@ def _account(config: RunnableConfig) -> str:
 
 async def _inspect(
     name: str, source: GraphSource, policy: Policy, persistence: Persistence
-) -> GraphSchema:
+) -> tuple[GraphSchema, object]:
+    """Its schema, and the checkpointer that it was compiled with."""
     config = thread_config(name, "", None)
     del config["configurable"]["thread_id"], config["metadata"]["thread_id"]
     runtime = server_runtime("assistants.read", config, persistence.store)
@@ -168,10 +199,11 @@ async def _inspect(
                 log.warning("policy_name_not_found", graph=name, node=node)
             for tool in sorted(policy.tools.keys() - tools):
                 log.warning("policy_name_not_found", graph=name, tool=tool)
-            return schema_of(graph)
+            declare(annotated_classes(graph))
+            return schema_of(graph), graph.checkpointer
     except Exception as error:
         cause = str(error) if isinstance(error, StartupError) else f"{source.origin}: {error!r}"
         if not source.takes_config:
             raise StartupError(cause) from error
         log.warning("graph_needs_a_runs_config", graph=name, cause=cause)
-        return GraphSchema()
+        return GraphSchema(), None

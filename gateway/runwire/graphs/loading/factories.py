@@ -45,6 +45,8 @@ class GraphSource:
     takes_config: bool = False
     own_store: BaseStore | None = None
     """The store that it was compiled with, unless a factory makes it."""
+    own_saver: object = None
+    """Likewise its checkpointer."""
 
 
 def source_of(target: object, origin: str, description: str = "") -> GraphSource:
@@ -59,7 +61,11 @@ def source_of(target: object, origin: str, description: str = "") -> GraphSource
         with _blaming(origin):
             graph = _compiled(target)
         return GraphSource(
-            origin, lambda config, runtime: nullcontext(graph), description, own_store=graph.store
+            origin,
+            lambda config, runtime: nullcontext(graph),
+            description,
+            own_store=graph.store,
+            own_saver=graph.checkpointer,
         )
     if isinstance(target, AbstractContextManager | AbstractAsyncContextManager):
         raise StartupError(

@@ -16,6 +16,7 @@ from types import ModuleType
 from runwire.errors import StartupError
 from runwire.graphs.loading.factories import GraphSource, source_of
 from runwire.graphs.loading.project import Project, split_reference
+from runwire.graphs.revival.classes import add_project_package
 
 
 def load_graphs(projects: Iterable[Project]) -> dict[str, GraphSource]:
@@ -55,6 +56,7 @@ def load_attribute(reference: str, project: Project) -> object:
         module = _import_file(file, roots) if file else importlib.import_module(place)
     except (Exception, SystemExit) as error:
         raise StartupError(f"Cannot load {reference}: {_cause(error, roots)}") from error
+    add_project_package(module.__name__)
     try:
         return attrgetter(attribute)(module)
     except AttributeError:

@@ -20,6 +20,7 @@ from runwire.langgraph_api.search import contains
 from runwire.langgraph_api.thread_reader import ThreadReader
 from runwire.langgraph_api.threads import add_metadata, create_thread
 from runwire.store import runs, threads
+from runwire.store.keyring import KeyMissing
 from runwire.store.rows import Thread
 from runwire_protocol import Refusal, commands
 
@@ -146,6 +147,8 @@ async def _still_there(call: Call, thread: Thread, *, with_state: bool) -> dict[
     call = replace(call, user=permissions.as_finder(call.user, thread))
     try:
         return await _describe(call, thread.id, with_state=with_state)
+    except KeyMissing:  # One such thread must not fail a search of all the others.
+        return None
     except Refusal as refusal:
         if refusal.code != "not_found":
             raise

@@ -1,0 +1,1 @@
+"""Turning stored values back into objects, without letting them choose code to run."""
