@@ -141,6 +141,38 @@ async def test_a_guard_of_the_apis_usual_paths_covers_langgraph_too(host, app, a
         assert (await ask(server, f"POST {path}", KEY, json={})).status == 200
 
 
+@pytest.mark.parametrize("guarded", ["/threads", "/runs", "/threads/"])
+async def test_a_guard_of_the_apis_paths_covers_runwires_own_routes_too(
+    host, app, ask, http, guarded
+):
+    require_key(app, where=lambda path: path.startswith(f"/api{guarded}"))
+    server = await host(app, mount_prefix="/api")
+    lines = ("POST /commands", "POST /runwire/chat", "GET /chat?message=Hi", "GET /events")
+    for line in lines:
+        assert (await ask(server, line, json={})).status == 402, line
+    for path in ("/ws", "/runwire/ws"):
+        assert (await ask(server, f"GET {path}", HANDSHAKE)).status == 402
+    assert (await ask(server, "GET /health")).status == 200
+
+    async with http.ws_connect(f"{server.url}/ws", headers=KEY) as socket:
+        assert "hello" in await socket.receive_str()
+    listed = await ask(server, "POST /commands", KEY, json={"command": "list_threads"})
+    assert (listed.status, listed.said["data"]["items"]) == (200, [])
+
+
+async def test_a_request_that_it_moves_to_runwires_own_route_is_guarded_too(host, app, ask):
+    require_key(app, where=lambda path: path.startswith("/threads"))
+
+    @app.middleware("http")
+    async def strip(request, call_next):
+        request.scope["path"] = request.scope["path"].removeprefix("/v2")
+        return await call_next(request)
+
+    server = await host(app)
+    assert (await ask(server, "POST /v2/commands", json={"command": "ping"})).status == 403
+    assert (await ask(server, "POST /v2/commands", KEY, json={"command": "ping"})).status == 200
+
+
 async def test_a_path_left_open_for_the_project_opens_none_of_the_servers_routes(host, app, ask):
     app.post("/chat")(lambda: "mine")
     app.post("/threads/search")(lambda: "mine")

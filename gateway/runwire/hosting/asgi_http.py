@@ -30,12 +30,14 @@ async def answer(
     return exchange.response
 
 
-async def answer_in_memory(app: ASGIApp, scope: Scope, calls: Calls) -> web.Response:
-    """The response to a request that has no body, without sending it."""
+async def answer_in_memory(
+    app: ASGIApp, scope: Scope, calls: Calls, request_body: bytes = b""
+) -> web.Response:
+    """The response to a request, without sending it."""
     response = web.Response(status=500)
     body = bytearray()
     over = asyncio.Event()
-    unread: list[Message] = [{"type": "http.request", "body": b"", "more_body": False}]
+    unread: list[Message] = [{"type": "http.request", "body": request_body, "more_body": False}]
 
     async def receive() -> Message:
         if unread:

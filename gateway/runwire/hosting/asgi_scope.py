@@ -64,6 +64,14 @@ def websocket_scope(request: web.Request, http: Scope) -> Scope:
     }
 
 
+def as_json_post(http: Scope, body: bytes) -> Scope:
+    """The same caller's request, made a plain `POST` of that body."""
+    replaced = (b"content-", b"transfer-encoding", b"connection", b"upgrade", b"sec-websocket-")
+    headers = [(name, value) for name, value in http["headers"] if not name.startswith(replaced)]
+    headers += [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    return {**http, "method": "POST", "headers": headers}
+
+
 def as_text(headers: Iterable[tuple[bytes, bytes]]) -> CIMultiDict[str]:
     return CIMultiDict((name.decode("latin-1"), value.decode("latin-1")) for name, value in headers)
 

@@ -24,7 +24,7 @@ RUNWIRE = "/runwire"
 """Where Runwire's own routes and its console are, beside a project's application."""
 
 _PARAMETER = re.compile(r"\{[^{}]*\}")
-_AN_ID = "00000000-0000-0000-0000-000000000000"
+AN_ID = "00000000-0000-0000-0000-000000000000"
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Paths:
             if self._is_kept(route.path):
                 log.warning("project_route_unreachable", path=route.path)
                 continue
-            met = [each for each in ours if route.pattern.match(_PARAMETER.sub(_AN_ID, each[1]))]
+            met = [each for each in ours if route.pattern.match(_PARAMETER.sub(AN_ID, each[1]))]
             # Middleware that lets anyone reach the project's POST /chat must not open GET /chat.
             if any(not is_api for _, _, is_api in met):
                 route = replace(route, methods=None)

@@ -8,6 +8,10 @@ requests out of the project's stack again:
                                                    -> `inner`, for a route of the server's
 
 With no middleware, the server's requests never enter the stack.
+
+Middleware that was written for LangGraph's server may guard only that API's paths, and let `/ws`
+through. So where there is no other auth, a caller of Runwire's own routes must also get past it
+with trial requests for the API, which `_dispatch` answers itself.
 """
 
 import asyncio
@@ -25,7 +29,7 @@ from multidict import CIMultiDict
 from starlette.applications import Starlette
 from starlette.authentication import AuthCredentials
 from starlette.middleware import Middleware
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from yarl import URL
 
@@ -34,10 +38,16 @@ from runwire.graphs.loading.manifest import HttpConfig
 from runwire.hosting import asgi_http, asgi_websocket
 from runwire.hosting.asgi_calls import Calls
 from runwire.hosting.asgi_lifespan import lifespan
-from runwire.hosting.asgi_scope import as_text, http_scope, is_handshake, websocket_scope
+from runwire.hosting.asgi_scope import (
+    as_json_post,
+    as_text,
+    http_scope,
+    is_handshake,
+    websocket_scope,
+)
 from runwire.hosting.forwarding import forward
 from runwire.hosting.inner import Inner
-from runwire.hosting.paths import RUNWIRE, Paths
+from runwire.hosting.paths import AN_ID, RUNWIRE, Paths
 from runwire.hosting.routes import Routes
 from runwire.hosting.sdk_clients import ROUTE_CALLER
 from runwire.transports import origin_guard
@@ -48,10 +58,7 @@ from runwire_protocol import Refusal
 log = structlog.get_logger()
 
 _VISIT = "runwire.visit"
-_GUARD_EVERY_PATH = (
-    "If the project's middleware guards the server, it must refuse every path that it doesn't "
-    "know. Runwire adds /ws, /events, /chat, /commands, /runwire/ and others."
-)
+_TRIAL_PATHS = ("/threads", f"/threads/{AN_ID}/runs/stream", "/runs/stream")
 _PROBES = ("/ok", "/info", "/health", "/ready")
 _OF_A_BODY = (hdrs.CONTENT_LENGTH, hdrs.CONTENT_TYPE, hdrs.CONTENT_ENCODING)
 
@@ -65,8 +72,9 @@ class _Visit:
     scope: Scope
     """As the middleware was given it, and then as the middleware left it."""
     user: User | None = None
+    is_trial: bool = False
     admitted: bool = False
-    """Whether the middleware let a handshake for one of the server's sockets through."""
+    """Whether the middleware let a trial through, or a handshake for a socket of the server's."""
     handshake_headers: CIMultiDict[str] = field(default_factory=CIMultiDict)
 
     def __post_init__(self) -> None:
@@ -99,6 +107,7 @@ class ProjectApp:
         self._http = http
         self._inner = inner
         self._api = {route.handler for route in routes.api}
+        self._transports = {r.handler for r in routes.transports if isinstance(r, web.RouteDef)}
         self._api_token = routes.api_token
         self._paths = Paths(http)
         self._calls = Calls()
@@ -122,8 +131,6 @@ class ProjectApp:
             # Only now, because a lifespan may add routes.
             self._paths.learn(self._app.routes, web_app.router, self._api)
             log.info("project_app_served", app=self._http.app, console=f"{RUNWIRE}/")
-            if self._has_middleware and web_app[SERVER].settings.no_auth:
-                log.warning("project_middleware_guards_alone", detail=_GUARD_EVERY_PATH)
             try:
                 yield
             finally:
@@ -139,12 +146,17 @@ class ProjectApp:
         needs_middleware = self._has_middleware and not request.match_info.http_exception
         if is_servers and not needs_middleware:
             return await handler(request)
-        visit = _Visit(request, is_servers, self._scope(request))
+        path = self._paths.as_project_knows(request.method, request.path)
+        visit = _Visit(request, is_servers, self._scope(request, path))
         if self._http.middleware_order == "auth_first":
             try:
                 await self._sign_in_first(visit)
             except Refusal as refusal:
                 return _refusing(refusal)
+        if is_servers:
+            turned_away = await self._refusal_of_api(visit, request.match_info)
+            if turned_away is not None:
+                return turned_away
         if not is_handshake(request):
             return await asgi_http.answer(request, self._call, visit.scope, self._calls)
         if is_servers:
@@ -152,10 +164,26 @@ class ProjectApp:
         visit.scope = websocket_scope(request, visit.scope)
         return await asgi_websocket.answer(request, self._call, visit.scope, self._calls)
 
-    def _scope(self, request: web.Request) -> Scope:
-        path = self._paths.as_project_knows(request.method, request.path)
+    def _scope(self, request: web.Request, path: str) -> Scope:
         root_path = self._http.root if self._paths.is_under_root(path) else ""
         return {**http_scope(request, path, root_path), "state": dict(self._state)}
+
+    async def _refusal_of_api(
+        self, visit: _Visit, match: web.UrlMappingMatchInfo
+    ) -> web.Response | None:
+        """For one of Runwire's own routes, how the middleware keeps this caller from the API."""
+        request = visit.request
+        if match.handler not in self._transports or request.app[SERVER].auth is not None:
+            return None
+        for path in _TRIAL_PATHS:
+            scope = as_json_post(self._scope(request, self._http.root + path), b"{}")
+            trial = _Visit(request, True, scope, visit.user, is_trial=True)
+            if trial.user:
+                await trial.sign_in()
+            answer = await asgi_http.answer_in_memory(self._call, scope, self._calls, b"{}")
+            if not trial.admitted:
+                return answer
+        return None
 
     async def _sign_in_first(self, visit: _Visit) -> None:
         request = visit.request
@@ -211,6 +239,10 @@ class ProjectApp:
         if visit is None:  # The lifespan, or the project calling its own application.
             await router(scope, receive, send)
             return
+        if visit.is_trial:
+            visit.admitted = True
+            await JSONResponse({})(scope, receive, send)
+            return
         visit.scope = scope
         send = _offering_console(visit, receive, send)
         try:
@@ -247,6 +279,8 @@ class ProjectApp:
             return None
         # The guard may have let it in as a link to one of the project's pages.
         origin_guard.from_allowed_origin(request)
+        if await self._refusal_of_api(visit, match) is not None:
+            raise Refusal("forbidden", "The project's middleware does not let you start runs.")
         return path
 
     async def _admit_to_project(self, visit: _Visit) -> None:
