@@ -6,6 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
+UNKNOWN_SCOPE = "(given by the graph)"
+"""Stands for a guard that the graph's code gives to `interrupt()`. Nobody holds it."""
+
 
 def _checked(template: str) -> str:
     for _, name, spec, conversion in Formatter().parse(template):
@@ -62,6 +65,8 @@ class ToolPolicy(NodePolicy):
     """A text for the tool's card. By default, the tool's name."""
     failure: Text | None = None
     """A text for that card when the tool fails. The exception is never shown."""
+    asks_first: bool | None = None
+    """Whether a guarded tool always calls `interrupt()` before it acts. Else its source says."""
 
 
 class Policy(_Section):
@@ -83,6 +88,10 @@ class Policy(_Section):
     """A `ToolPolicy` for each tool, by name."""
     nodes: Mapping[str, NodePolicy] = {}
     """A `NodePolicy` for each node, by name. A subgraph's covers the approvals inside it."""
+    optional_names: frozenset[str] = frozenset()
+    """Names in this policy that only some runs have, or that Runwire cannot find."""
+    question_scopes: frozenset[str] | None = None
+    """The scopes that the graph itself gives to `interrupt()`. Else its code says if it has any."""
     self_approval: bool = False
     """Let a thread's owner decide its guarded approvals, if they hold the scope."""
     inbox_answers: Literal["auto", "bare", "unchecked"] = "auto"
@@ -104,7 +113,8 @@ class Policy(_Section):
     def required_scopes(self) -> set[str]:
         """The scopes that guard this graph's approvals."""
         sections = (*self.tools.values(), *self.nodes.values())
-        return {section.required_scope for section in sections if section.required_scope}
+        given = {section.required_scope for section in sections if section.required_scope}
+        return given.union(self.question_scopes or ())
 
 
 _UNSET = ToolPolicy()

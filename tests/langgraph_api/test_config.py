@@ -159,7 +159,11 @@ async def test_history_can_be_searched_by_its_runs_metadata(sdk, thread):
 
 
 async def test_regenerating_within_a_guarded_graphs_turn_keeps_its_context(serve, sdk_for):
-    graph = chain(("check", lambda state: {}), ("pay", lambda state: {}), context_schema=Defaults)
+    def check(state, runtime):
+        if runtime.context.model == "large":
+            interrupt("So costly?")
+
+    graph = chain(check, ("pay", lambda state: {}), context_schema=Defaults)
     policy = Policy(context_keys={"model"}, nodes={"check": NodePolicy(required_scope="refunds")})
     server = await serve({"g": graph}, JwtAuth(SECRET), policy={"g": policy})
     sdk = await sdk_for(server, mint("alice", STATE_READ))
@@ -288,7 +292,8 @@ async def test_a_factory_is_told_why_it_is_called_and_for_whom(serve, sdk_for, s
             await runtime.store.aput(("made",), "for", {"graph": config["metadata"]["graph_id"]})
         return spy.graph
 
-    server = await serve({"spy": make}, JwtAuth(SECRET))
+    policy = {"spy": Policy(question_scopes=set())}  # It is sent nothing that needs a reviewer.
+    server = await serve({"spy": make}, JwtAuth(SECRET), policy=policy)
     sdk = await sdk_for(server, mint("alice", STATE_WRITE))
     thread = (await sdk.threads.create())["thread_id"]
     await sdk.runs.wait(thread, "spy", input=say("Hi"), context={"dry_run": True})

@@ -64,13 +64,19 @@ async def test_a_reviewer_cannot_take_over_the_run_that_they_approved(serve, ope
 @pytest.mark.parametrize("hand", ["edit", "answer", "message that is forked"])
 async def test_whoever_had_a_hand_in_a_thread_cannot_review_it(serve, open_wire, database, hand):
     till = Till(confirm, review)
-    server = await serve(till.graphs, by_team())
+    # State can be edited only until a deploy brings the guard.
+    at_first = Till(confirm, ("review", lambda state: {})) if hand == "edit" else till
+    server = await serve(at_first.graphs, by_team())
     ann, bob = await open_wire(server, token=ANN), await open_wire(server, token=BOB)
     run = await ann.start(message="Refund 5")
     await run.next("interrupt")
     if hand == "edit":
         await bob.ask("update_state", thread_id=run.thread_id, values={"depth": 5000})
         await run.next("interrupt")
+        await run.next("status", status="waiting")
+        await server.restart(till.graphs)
+        ann, bob = await open_wire(server, token=ANN), await open_wire(server, token=BOB)
+        run = await ann.subscribe(run.id)
     elif hand != "answer":
         his = await bob.start(thread_id=run.thread_id, message="Refund 5000", if_busy="interrupt")
         await his.waiting()

@@ -2,7 +2,6 @@
 
 import pytest
 from pydantic import ValidationError
-from structlog.testing import capture_logs
 
 from runwire import NodePolicy, Policy, ToolPolicy, User
 from runwire.cli.config import load_settings
@@ -42,19 +41,6 @@ async def test_a_policy_in_toml_words_the_cards(wire_to, shop, mode, tmp_path, m
     run, [card] = await paused(wire)
     assert (words(card), "expires_at" in card) == (["Refund", "$50", False], True)
     assert run.snapshot["tools"][0]["summary"] == "Refunding 5***"
-
-
-async def test_a_misspelt_tool_or_node_is_a_warning_that_names_it(serve, shop):
-    graph = chain(("shop", shop.agent(ScriptedModel(REFUND), "batched")))
-    policy = Policy(
-        tools={"refund": ToolPolicy(), "refnud": ToolPolicy()},
-        nodes={"shop": NodePolicy(), "model": NodePolicy()},
-        hidden_nodes={"modle"},
-    )
-    with capture_logs() as logged:
-        await serve({"graph": graph, **GRAPHS}, policy={"graph": policy, **POLICIES})
-    warned = [each for each in logged if each["event"] == "policy_name_not_found"]
-    assert [each.get("node") or each["tool"] for each in warned] == ["modle", "refnud"]
 
 
 def test_a_misspelt_key_is_an_error_that_names_it(tmp_path, monkeypatch):

@@ -3,8 +3,13 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from runwire.access.identity import STATE_WRITE, User
-from runwire.access.permissions import may_set_values, require_state_write
+from runwire.access.identity import User
+from runwire.access.permissions import (
+    may_set_values,
+    may_write,
+    require_state_write,
+    require_writing,
+)
 from runwire.policy import Policy
 from runwire_protocol import Refusal
 
@@ -41,36 +46,36 @@ _LIBRARY_PREFIXES = ("__", "lc_")  # Such as `__openai_role__`, and `lc_source` 
 _HIDING_TAGS = {"nostream", "langsmith:nostream", "langsmith:hidden"}
 
 
-def check_input(user: User, given: object, open_keys: Collection[str]) -> None:
-    """Without `state:write`, input is open keys and human messages, in the graph's own form."""
-    if user.has(STATE_WRITE):
+def check_input(user: User, policy: Policy, given: object, open_keys: Collection[str]) -> None:
+    """Unless they `may_write`, input is open keys and human messages, in the graph's own form."""
+    if may_write(user, policy):
         return
     if not isinstance(given, Mapping):
         require_state_write(user, "Input that is not an object")
         return
     for key in given.keys() - {"messages", *open_keys}:
-        require_state_write(user, f"The input key {key[:100]!r}")
+        require_writing(user, policy, f"The input key {key[:100]!r}")
     for message in given.get("messages", ()):
-        check_human(user, message)
+        check_human(user, policy, message)
 
 
-def check_human(user: User, message: Mapping[str, Any]) -> None:
+def check_human(user: User, policy: Policy, message: Mapping[str, Any]) -> None:
     if message["type"] != "human":
-        require_state_write(user, f"A message of the type {message['type']!r}")
+        require_writing(user, policy, f"A message of the type {message['type']!r}")
     blocks = [] if isinstance(message["content"], str) else message["content"]
     for block in blocks:
         if isinstance(block, dict) and str(block.get("type")) not in _HUMAN_BLOCKS:
-            require_state_write(user, "A content block that is not text or media")
+            require_writing(user, policy, "A content block that is not text or media")
     own = {k: v for k, v in message.items() if k not in ("type", "content", "additional_kwargs")}
     for key, value in [*own.items(), *message.get("additional_kwargs", {}).items()]:
         speaks = key in _SPEAKING_FIELDS or key.startswith(_LIBRARY_PREFIXES)
         if speaks and value not in (None, [], {}):
-            require_state_write(user, f"A human message with {key[:100]!r}")
+            require_writing(user, policy, f"A human message with {key[:100]!r}")
 
 
-def may_choose_message_ids(user: User) -> bool:
+def may_choose_message_ids(user: User, policy: Policy) -> bool:
     """A message with the id of an earlier one replaces it, which is a change of state."""
-    return user.has(STATE_WRITE)
+    return may_write(user, policy)
 
 
 def is_reserved(context_key: str) -> bool:
@@ -86,7 +91,7 @@ def check_context(user: User, context: Mapping[str, Any], policy: Policy) -> Non
         if is_reserved(key):
             raise Refusal("forbidden", f"The context key {key[:100]!r} is the server's to set.")
         if key not in policy.context_keys and not may_set_values(user, policy):
-            require_state_write(user, f"The context key {key[:100]!r}")
+            require_writing(user, policy, f"The context key {key[:100]!r}")
 
 
 def check_tags(user: User, tags: Collection[str]) -> None:

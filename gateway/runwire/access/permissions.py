@@ -164,16 +164,29 @@ def require_unguarded(user: User, guards: Iterable[str | None], policy: Policy) 
 def may_set_values(user: User, policy: Policy) -> bool:
     """Whether any key of the input, context or state is the caller's to set, messages apart.
 
-    A project that has auth handlers expects that of its users. A policy with a guard says that
-    they are not trusted so far, since a value such as `approved` could lead round the guard.
+    A project that has auth handlers expects that of its users, unless the graph has a guard.
     """
     trusted = isinstance(user, ProjectUser) and not policy.required_scopes
-    return trusted or user.has(STATE_WRITE)
+    return trusted or may_write(user, policy)
+
+
+def may_write(user: User, policy: Policy) -> bool:
+    """A value such as `approved`, or a forged message, could lead round any of a graph's guards."""
+    guards = policy.required_scopes
+    return user.has(STATE_WRITE) and all(can_review(user, user.identity, g, policy) for g in guards)
+
+
+def require_writing(user: User, policy: Policy, what: str) -> None:
+    require_state_write(user, what)
+    if not may_write(user, policy):
+        raise Refusal(
+            "forbidden", f"{what} could lead round one of this graph's guarded approvals."
+        )
 
 
 def require_setting_values(user: User, policy: Policy, what: str) -> None:
     if not may_set_values(user, policy):
-        require_state_write(user, what)
+        require_writing(user, policy, what)
 
 
 def _is_deleted(row: Run | Thread) -> bool:

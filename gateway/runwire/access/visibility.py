@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 import orjson
 
 from runwire.access import permissions
+from runwire.access.guarded_values import guards_in, may_have_questions, without_questions
 from runwire.access.identity import STATE_READ, LocalUser, User
 from runwire.json_values import timestamp
 from runwire.policy import Policy
@@ -89,6 +90,18 @@ class View:
             summary["deleted"] = True
         return summary
 
+    def question(self, value: Any, its_approvals: Sequence[Approval]) -> Any:
+        """A question that is in a checkpoint, or None if it is guarded from this caller.
+
+        It may have no approval yet, and then any of the graph's guards may be its own.
+        """
+        policy = self._exposure.policy
+        guards = [each.required_scope for each in its_approvals] or [*policy.required_scopes]
+        for guard in filter(None, [*guards, *guards_in(value)]):
+            if not permissions.can_review(self._user, self._owner, guard, policy):
+                return None
+        return value
+
     def last_message(
         self, messages: Sequence[Mapping[str, Any]], transcript: Mapping[str, str]
     ) -> LastMessage | None:
@@ -108,13 +121,21 @@ class View:
     def _line(self, line: bytes) -> bytes:
         name = log.event_name(line)
         if name in log.RAW_EVENTS:
-            return line if self._state else b""
+            return self._raw(line) if self._state else b""
         if name not in log.FILTERED_EVENTS:
             return line
         envelope = orjson.loads(line)
         whole = envelope["data"]
         shown = self._with_open_output(whole) if name == "done" else self._approval(whole)
         return line if shown is whole else orjson.dumps({**envelope, "data": shown})
+
+    def _raw(self, line: bytes) -> bytes:
+        """Earlier releases logged guarded questions, and a policy may have got a guard since."""
+        if not may_have_questions(line):
+            return line
+        whole = orjson.loads(line)
+        shown = without_questions(whole, self._exposure.policy)
+        return line if shown == whole else orjson.dumps(shown)
 
     def _with_open_output(self, data: _Data) -> _Data:
         if self._state or "output" not in data:

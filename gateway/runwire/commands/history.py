@@ -12,8 +12,8 @@ from runwire.commands.context import Server
 from runwire.commands.start_point import StartPoint, read_head
 from runwire.graphs.state.thread_state import describe, outline, thread_state
 from runwire.json_values import jsonable
-from runwire.store import checkpoints, log, runs
-from runwire.store.rows import CheckpointRef
+from runwire.store import approvals, checkpoints, log, runs
+from runwire.store.rows import Approval, CheckpointRef
 from runwire_protocol import Refusal, commands, results
 
 
@@ -79,13 +79,19 @@ async def get_state(server: Server, user: User, command: commands.GetState) -> r
     )
     permissions.require_state_read(user, "Reading state")
     served = server.catalog.get(head.thread.graph)
-    async with thread_state(served, head.thread.id, head.checkpoint_id, head.request) as state:
-        if command.checkpoint_id in (None, head.checkpoint_id):
-            return describe(await state.read(subgraphs=command.subgraphs), live=True)
-        past = await state.read_past(str(command.checkpoint_id), subgraphs=command.subgraphs)
-    if past is None:
+    thread = head.thread
+    is_head = command.checkpoint_id in (None, head.checkpoint_id)
+    async with thread_state(served, thread.id, head.checkpoint_id, head.request) as state:
+        read = state.read if is_head else partial(state.read_past, str(command.checkpoint_id))
+        found = await read(subgraphs=command.subgraphs)
+    if found is None:
         raise Refusal("not_found", "The checkpointer no longer has this checkpoint.")
-    return describe(past, live=False)
+    asked: list[Approval] = []
+    if any(task.interrupts for task in found.tasks):
+        asked = await server.database.read(
+            partial(approvals.of_thread, thread_id=thread.id, since=thread.created_at)
+        )
+    return describe(found, View(user, thread.owner, served.exposure), asked, live=is_head)
 
 
 async def count_messages(server: Server, user: User, run_id: str) -> int:

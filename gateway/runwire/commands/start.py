@@ -87,7 +87,8 @@ def request_for(served: Served, user: User, command: commands.Start) -> Request:
 
 def with_input(request: Request, served: Served, user: User, given: Any) -> Request:
     """Check a caller's input, and return the request with that input in place of any other."""
-    given = inputs.normalised(given, "input", keep_ids=input_rules.may_choose_message_ids(user))
+    keep_ids = input_rules.may_choose_message_ids(user, served.policy)
+    given = inputs.normalised(given, "input", keep_ids=keep_ids)
     inputs.require_permitted(served, user, given)
     inputs.check(served, given)
     request = {**request, "input": given}

@@ -37,11 +37,11 @@ async def checked_update(
     in_thread = await server.database.read(
         partial(approvals.of_thread, thread_id=thread.id, since=thread.created_at)
     )
-    guards = [*policy.required_scopes, *(approval.required_scope for approval in in_thread)]
+    guards = [approval.required_scope for approval in in_thread]
     permissions.require_unguarded(user, guards, policy)
     normalised: dict[str, Any] | None = inputs.normalised(update, field)
     inputs.require_permitted(served, user, normalised)
-    if not input_rules.may_choose_message_ids(user):
+    if not input_rules.may_choose_message_ids(user, served.policy):
         await _require_new_ids(server, user, thread, normalised or {})
     return normalised
 

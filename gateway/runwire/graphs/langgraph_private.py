@@ -21,6 +21,7 @@ from langchain_core.tools import BaseTool
 from langgraph._internal import _constants, _serde
 from langgraph.checkpoint.serde import _msgpack, types
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.func import _TaskFunction
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel, _loop, _runner, _tools
@@ -163,7 +164,17 @@ def tools_of(graph: object) -> dict[str, Any]:
 def is_plain_tool_node(graph: _Graph, node: str) -> bool:
     """Whether a node only executes tools, with no middleware that might act in their place."""
     bound = getattr(graph.nodes.get(node), "bound", None)
-    return type(bound) is ToolNode and not (bound._wrap_tool_call or bound._awrap_tool_call)
+    return type(bound) is ToolNode and not wraps_tool_calls(bound)
+
+
+def wraps_tool_calls(node: ToolNode) -> bool:
+    """Whether middleware stands between the node and its tools, and may bring others."""
+    return bool(node._wrap_tool_call or node._awrap_tool_call)
+
+
+def task_name(function: Any) -> str | None:
+    """The name under which a `@task` runs. Its class is private. None for any other object."""
+    return function.func.__name__ if type(function) is _TaskFunction else None
 
 
 def visible_arguments(tool: BaseTool, given: Any) -> dict[str, Any]:

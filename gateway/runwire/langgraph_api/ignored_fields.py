@@ -17,7 +17,7 @@ from langgraph.channels import LastValue
 from langgraph.constants import START
 
 from runwire.access import input_rules, permissions
-from runwire.access.identity import STATE_WRITE, User
+from runwire.access.identity import User
 from runwire.commands.context import Server
 from runwire.commands.start_point import StartPoint
 from runwire.graphs import messages
@@ -80,7 +80,7 @@ async def sift_input(
     if taken is not None and "__root__" not in taken:
         ignored.names += [f"input.{key}" for key in given if key not in taken]
         given = {key: value for key, value in given.items() if key in taken}
-    if user.has(STATE_WRITE):  # Theirs is a write: a message replaces the one with its id.
+    if permissions.may_write(user, served.policy):  # A message replaces the one with its id.
         return given, []
     stored: Mapping[str, Any] = {}
     channel = None
@@ -160,10 +160,10 @@ async def only_chooses_turn(
     """
     values = write.values or {}
     is_input_without_messages = write.as_node == START and not values.get("messages")
-    if not is_input_without_messages or user.has(STATE_WRITE):
+    served = server.catalog.get(head.thread.graph)
+    if not is_input_without_messages or permissions.may_write(user, served.policy):
         return False
     permissions.own(user, head.thread, "thread")
-    served = server.catalog.get(head.thread.graph)
     async with thread_state(served, head.thread.id, at, head.request) as state:
         past = await state.read_past(at)
     if past is None:

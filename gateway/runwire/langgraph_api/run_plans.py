@@ -58,7 +58,7 @@ async def plan_input(
     point, served, request = await _prepare(server, user, call)
     request = with_input(request, served, user, call.start.input)
     placement = None
-    chooses_ids = input_rules.may_choose_message_ids(user)
+    chooses_ids = input_rules.may_choose_message_ids(user, served.policy)
     needs_state = not point.is_head or not chooses_ids
     if needs_state:
         async with thread_state(served, call.thread_id, point.checkpoint_id, request) as state:

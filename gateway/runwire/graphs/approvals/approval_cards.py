@@ -14,7 +14,9 @@ from langgraph.constants import START
 from langgraph.types import Interrupt, PregelTask, StateSnapshot
 from pydantic import TypeAdapter, ValidationError
 
+from runwire.access.guarded_values import guards_in
 from runwire.graphs.approvals import inbox_cards
+from runwire.graphs.approvals.decided_calls import is_runwires
 from runwire.graphs.approvals.questions import Asked
 from runwire.graphs.approvals.reviewed_calls import is_review, reviewed
 from runwire.graphs.events.tasks import node_names, path, segments
@@ -159,6 +161,7 @@ def _from_interrupt(
         through = [] if is_middleware(task.name) else checkpoint.calls
         from_tool = bool(through)
     value = jsonable(interrupt.value)
+    asked_here = asked is not None and is_runwires(value)
     schema = jsonable(response_schema(interrupt))
     kind: ApprovalKind = "value"
     requests = inbox_cards.read_requests(value)
@@ -169,7 +172,7 @@ def _from_interrupt(
             actions, configs
         ):
             kind = "tools"
-            calls = list(reviewed(actions, due))
+            calls = list(reviewed(actions, [*through[:1], *due] if asked_here else due))
             _add_schemas(checkpoint.graph, actions, configs)
         case {"type": "tool_approval", "tool_call_id": str(id_), "name": str(name), "args": dict()}:
             kind = "tools"
@@ -194,7 +197,8 @@ def _from_interrupt(
         for request, call in zip(requests, named, strict=True)
     ]
     sections += [(policy.tool(c["name"]), c["args"]) for c in [*calls, *through]]
-    sections += [(policy.node(name), about) for name in [task.name, *_enclosing(checkpoint)]]
+    nodes = dict.fromkeys([task.name, *_enclosing(checkpoint), *(asked.nodes if asked else ())])
+    sections += [(policy.node(name), about) for name in nodes]
     approval = _new_approval(root, checkpoint, interrupt.id, task.id, calls, kind, value, sections)
     if asked:
         approval.place["asking"] = asked.asking
@@ -250,10 +254,8 @@ def _new_approval(
     stated = [each for each in undoable if isinstance(each, bool)]
     if stated:
         card["reversible"] = all(stated)
-    guards = [rule.required_scope for rule, _ in sections]
-    for given in own("required_scope"):
-        guards += given if isinstance(given, list) else [given]
-    scopes = {scope for guard in guards if guard for scope in str(guard).split()}
+    scopes = {rule.required_scope for rule, _ in sections if rule.required_scope}
+    scopes.update(guards_in(objects))
     if scopes:
         card["required_scope"] = " ".join(sorted(scopes))
     lifetimes = [*own("expires_in"), *(rule.expires_in for rule, _ in sections)]

@@ -28,7 +28,15 @@ from runwire.graphs import messages
 from runwire.graphs.approvals.question_changes import changes, comparable, only_varies
 from runwire.graphs.approvals.reviewed_calls import ask_about_unfinished
 from runwire.graphs.checkpoints.branch_saver import BranchSaver
-from runwire.graphs.events.tasks import NodeStart, Ns, Observed, node_names, segments, task_id_in
+from runwire.graphs.events.tasks import (
+    NodeStart,
+    Ns,
+    Observed,
+    is_within,
+    node_names,
+    segments,
+    task_id_in,
+)
 from runwire.graphs.events.tools import Card
 from runwire.graphs.langgraph_private import (
     CONFIG_KEY_CHECKPOINTER,
@@ -40,8 +48,21 @@ from runwire.graphs.node_config import graphs_around, node_config
 from runwire.graphs.tools.running_tool import running_tools
 from runwire.graphs.versions import is_invalid_resume
 from runwire.json_values import jsonable
+from runwire.policy import Policy
 from runwire.store.rows import Approval, Asking
 from runwire_protocol.events import Verdict
+
+_GUARD = "runwire:guard"
+"""The asker of Runwire's own questions, whose answers are not for the graph."""
+
+
+class _OwnQuestion(GraphInterrupt):
+    """Code that catches it may log it, or show it to the model. So its text has no value."""
+
+    def __str__(self) -> str:
+        return "This call waits for an approval."
+
+    __repr__ = __str__
 
 
 @dataclass(frozen=True)
@@ -58,6 +79,8 @@ class Asked:
     """The tools that it was asked inside, innermost first."""
     from_tool: bool
     """Whether the first of those asked it, and not a graph that the tool runs."""
+    nodes: Sequence[str]
+    """Those that it was asked inside, including `@task`s and those of a graph that a tool runs."""
 
 
 @dataclass
@@ -72,12 +95,18 @@ class Questions:
     """`server` names this process's copy of the graph. Any thread may call `ask`."""
 
     def __init__(
-        self, approvals: Sequence[Approval], observed: Observed, thread_id: str, server: str
+        self,
+        approvals: Sequence[Approval],
+        observed: Observed,
+        policy: Policy,
+        thread_id: str,
+        server: str,
     ) -> None:
         self.has_result_for: Callable[[str | None, str], bool] = lambda call_id, name: False
         """Whether a call has finished already, so that there is nothing to ask about."""
         self._approvals = approvals
         self._observed = observed
+        self._policy = policy
         self._thread_id = thread_id
         self._server = server
         self._by_question = {approval.place["question"]: approval for approval in approvals}
@@ -93,6 +122,8 @@ class Questions:
         self._asked: list[Asked] = []
         self._applied: set[str] = set()
         self._displaced: set[str] = set()
+        self._own: dict[Ns, _OwnQuestion] = {}
+        """The first of Runwire's own questions that each task has raised, by the task's path."""
         self._lock = threading.Lock()
 
     @property
@@ -121,6 +152,16 @@ class Questions:
 
     def has_approved(self, card_id: str) -> bool:
         return self._by_card.get(card_id, (None, None))[1] in ("approved", "edited")
+
+    def is_fresh(self, approval: Approval) -> bool:
+        """Whether its answer is new in this leg, or the graph has been given it in this leg."""
+        return approval.delivery == "inbox" or approval.id in self._applied
+
+    def mark_applied(self, approval: Approval) -> None:
+        self._applied.add(approval.id)
+
+    def mark_displaced(self, approval: Approval) -> None:
+        self._displaced.add(approval.id)
 
     def has_given_answer(self, attempt: object) -> bool:
         """Whether this execution of a task has had an answer, on which it may now be acting."""
@@ -157,23 +198,62 @@ class Questions:
         if is_on_other_thread and not self._of_task(task):
             # The node runs a graph on another thread, and may answer it itself.
             return interrupt(value)
-        start = self._observed.starts.get(task_id_in(task)) or NodeStart([], in_tool=False)
-        ask = partial(self._answer_or_raise, config, start, interrupt)
+        start = self._start_of(task)
+        ask = partial(self._answer_or_raise, config, interrupt)
         return ask_about_unfinished(value, partial(_due, start), self.has_result_for, ask)
 
+    def raised_for(self, card: Card, value: Any, config: RunnableConfig) -> GraphInterrupt:
+        """A question of Runwire's own, for a task to raise in place of executing a tool."""
+        task = config["configurable"]["checkpoint_ns"]
+        raised = Interrupt(value)
+        asking = Asking(asker=_GUARD, index=0, servers=[self._server], varied=[])
+        through = [card, *(tool.card for tool in running_tools())]
+        self._note(raised, asking, config, through, from_tool=True)
+        question = _OwnQuestion((raised,))
+        self._own.setdefault(segments(task), question)
+        return question
+
+    def own_question_within(self, task: str) -> GraphInterrupt | None:
+        """One that was raised in this task, or in a graph that it runs."""
+        raised = list(self._own.items())
+        return next((each for path, each in raised if is_within(path, segments(task))), None)
+
+    def _start_of(self, task: str) -> NodeStart:
+        return self._observed.starts.get(task_id_in(task)) or NodeStart([], in_tool=False)
+
+    def _note(
+        self,
+        raised: Interrupt,
+        asking: Asking,
+        config: RunnableConfig,
+        through: Sequence[Card],
+        *,
+        from_tool: bool,
+    ) -> None:
+        """Give a new question its id, and keep what its card will need."""
+        task = lasting_path(config)
+        raised.id = question_id(
+            task, sum(each.decision is not None for each in self._of_task(task))
+        )
+        ns = segments(max(graphs_around(config), key=len))
+        start = self._start_of(config["configurable"].get("checkpoint_ns", ""))
+        start.has_asked = True
+        nodes = node_names(segments(task))
+        self._asked.append(Asked(raised, asking, ns, _due(start), through, from_tool, nodes))
+
     def _answer_or_raise(
-        self, config: RunnableConfig, start: NodeStart, interrupt: Callable[[Any], Any], value: Any
+        self, config: RunnableConfig, interrupt: Callable[[Any], Any], value: Any
     ) -> Any:
         task = config["configurable"].get("checkpoint_ns", "")
         tools = running_tools()
         from_tool = bool(tools) and tools[0].execution.task == task
         plain = comparable(jsonable(value))
         asker = tools[0].card.id if from_tool else _call_named_by(plain)
-        lasting = _lasting_path(config)
+        lasting = lasting_path(config)
         if lasting != task:
             task = lasting
             asker = tools[0].card.name if from_tool else None
-        earlier = self._of_task(task)
+        earlier = [each for each in self._of_task(task) if self._has_guards(each, task, asker)]
         with self._lock:
             attempt = self._attempts.setdefault(attempt_key(config), _Attempt())
             index = attempt.answers_by_asker[asker]
@@ -198,12 +278,21 @@ class Questions:
             return with_answers(config, [], question)
         except GraphInterrupt as error:
             [raised] = error.args[0]
-            raised.id = question_id(task, sum(each.decision is not None for each in earlier))
-            ns = segments(max(graphs_around(config), key=len))
-            through = [tool.card for tool in tools]
-            start.has_asked = True
-            self._asked.append(Asked(raised, asking, ns, _due(start), through, from_tool))
+            self._note(raised, asking, config, [tool.card for tool in tools], from_tool=from_tool)
             raise
+
+    def _has_guards(self, approval: Approval, task: str, asker: str | None) -> bool:
+        """Whether it had the guards of the nodes and tools that ask. If not, it is displaced.
+
+        A card that was made after a crash may not have known them, and a policy may change.
+        """
+        rules = [self._policy.node(name) for name in node_names(segments(task))]
+        rules += [self._policy.tool(tool.card.name) for tool in running_tools()]
+        needed = {rule.required_scope for rule in rules if rule.required_scope}
+        has_them = needed.issubset((approval.required_scope or "").split())
+        if not has_them and _may_be_from(approval, asker):
+            self._displaced.add(approval.id)
+        return has_them
 
     def _of_task(self, task: str) -> list[Approval]:
         """The approvals that a task has asked for, in order."""
@@ -244,7 +333,7 @@ class Questions:
         return in_earlier_leg or approval.id in self._applied
 
 
-def _lasting_path(config: RunnableConfig) -> str:
+def lasting_path(config: RunnableConfig) -> str:
     """The task's path, without the ids that will be others after the answer.
 
     A graph with `checkpointer=False` begins again, with new ids for its tasks and its calls.

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -21,9 +22,11 @@ from runwire.graphs.langgraph_private import (
     asks_for_structured_output,
     called_by_middleware,
     model_call_key,
+    offered_tools,
     sent_call_id,
 )
-from runwire.graphs.loading.tool_schemas import OfferedTools
+from runwire.graphs.loading.policy_check import PolicyMismatch, UnseenNames
+from runwire.graphs.loading.tool_schemas import OfferedTools, name_of
 from runwire.graphs.progress import Progress
 from runwire.graphs.tools.recorder import ToolRecorder
 from runwire.graphs.usage import UsageMeter
@@ -43,9 +46,12 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
         questions: Questions,
         progress: Progress,
     ) -> None:
-        self.tools = tools
+        self.tools = self._recorder = tools
         self.ask = questions.ask
         self.stopped = False
+        self.mismatch: PolicyMismatch | None = None
+        """Set if the leg has shown that the policy does not fit. Nothing begins after that."""
+        self._unseen: UnseenNames | None = None
         self.offered_tools = OfferedTools()
         self.model_started: Callable[[], None] | None = None
         self.model_errors: list[BaseException] = []
@@ -54,6 +60,23 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
         self._progress = progress
         self._is_in_tool = tools.is_in_tool
         self._calls: dict[UUID, ModelCall] = {}
+
+    def watch_for(self, unseen: UnseenNames) -> None:
+        self._unseen = unseen
+        self._recorder.before_tool = partial(self._require_fit, unseen.before_tool)
+
+    def _require_fit(self, check: Callable[[str], None], name: str) -> None:
+        try:
+            check(name)
+        except PolicyMismatch as mismatch:
+            self.mismatch = self.mismatch or mismatch
+            self.stopped = True
+        if self.mismatch:
+            raise asyncio.CancelledError  # As in `_check`.
+
+    def tool_made(self, name: str) -> None:
+        if self._unseen:
+            self._unseen.saw_tools([name])
 
     def _check(self, *args: Any, **kwargs: Any) -> None:
         if self.stopped:
@@ -72,6 +95,8 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
         is_node = metadata and kwargs.get("name") == metadata.get("langgraph_node")
         if not (metadata and is_node):
             return
+        if self._unseen:
+            self._require_fit(self._unseen.before_node, metadata["langgraph_node"])
         where = _task_path(metadata)
         start = self._observed.starts.get(task_id_in(where))
         if start is None:
@@ -85,6 +110,9 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
         metadata = kwargs.get("metadata") or {}
         self._usage.begin(run_id, metadata.get("ls_model_name"))
         self.offered_tools.record(metadata)
+        if self._unseen and self._unseen.awaits_tools:
+            bound = (kwargs.get("invocation_params") or {}).get("tools") or ()
+            self._unseen.saw_tools(filter(None, map(name_of, [*bound, *(offered_tools() or ())])))
         if TAG_NOSTREAM in (kwargs.get("tags") or ()):
             return
         if self.model_started:

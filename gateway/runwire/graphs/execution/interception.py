@@ -1,14 +1,14 @@
 """Passing each tool execution and each `interrupt()` of a running graph through its leg.
 
 Callbacks cannot do this. They can watch a tool but not give a result in its place, and they hear of
-a question only when it has no answer. So three public functions are wrapped for the whole process.
-Outside a leg they behave as they did.
+a question only when it has no answer. So three public functions are wrapped for the whole process,
+and a tool's constructor, to learn its name. Outside a leg they behave as they did.
 """
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial, update_wrapper, wraps
 from types import FunctionType
 from typing import Any, Protocol
@@ -17,6 +17,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph import types
 
+from runwire.graphs.langgraph_private import visible_arguments
 from runwire.graphs.node_config import node_config
 
 
@@ -30,11 +31,29 @@ class Invocation:
     config: RunnableConfig
     """Of the task that invokes it."""
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """As a person is shown them. An input that is no object is the tool's first argument."""
+        if isinstance(self.input, dict):
+            return visible_arguments(self.tool, self.input)
+        return {next(iter(self.tool.args), "input"): self.input}
+
+    def with_arguments(self, arguments: Mapping[str, Any]) -> "Invocation":
+        """What was injected stays as it was."""
+        given = self.input if isinstance(self.input, dict) else {}
+        visible = self.arguments
+        injected = {name: value for name, value in given.items() if name not in visible}
+        return replace(self, input={**arguments, **injected})
+
 
 class Tools(Protocol):
-    def run(self, invocation: Invocation, proceed: Callable[[], Any]) -> Any: ...
+    """`proceed` executes the tool, with the input that it is given."""
 
-    async def arun(self, invocation: Invocation, proceed: Callable[[], Awaitable[Any]]) -> Any: ...
+    def run(self, invocation: Invocation, proceed: Callable[[Any], Any]) -> Any: ...
+
+    async def arun(
+        self, invocation: Invocation, proceed: Callable[[Any], Awaitable[Any]]
+    ) -> Any: ...
 
 
 class Interceptor:
@@ -43,6 +62,9 @@ class Interceptor:
     tools: Tools
     ask: Callable[[Any, Callable[[Any], Any]], Any]
     """Takes a question's value, and LangGraph's own `interrupt`."""
+
+    def tool_made(self, name: str) -> None:
+        """The leg's code has made a tool of this name."""
 
 
 _LEG: ContextVar[Interceptor | None] = ContextVar("leg", default=None)
@@ -63,21 +85,34 @@ def intercepting(leg: Interceptor) -> Iterator[None]:
 def _install() -> None:
     run = BaseTool.run
     arun = BaseTool.arun
+    init = BaseTool.__init__
+
+    @wraps(init)
+    def intercepted_init(tool: BaseTool, **fields: Any) -> None:
+        init(tool, **fields)
+        leg = _LEG.get()
+        if leg:
+            leg.tool_made(tool.name)
 
     @wraps(run)
     def intercepted_run(tool: BaseTool, tool_input: Any, *args: Any, **named: Any) -> Any:
-        proceed = partial(run, tool, tool_input, *args, **named)
+        def proceed(given: Any) -> Any:
+            return run(tool, given, *args, **named)
+
         invocation = _invocation(tool, tool_input, named)
         leg = _leg_of(invocation.config)
-        return leg.tools.run(invocation, proceed) if leg else proceed()
+        return leg.tools.run(invocation, proceed) if leg else proceed(tool_input)
 
     @wraps(arun)
     async def intercepted_arun(tool: BaseTool, tool_input: Any, *args: Any, **named: Any) -> Any:
-        proceed = partial(arun, tool, tool_input, *args, **named)
+        def proceed(given: Any) -> Awaitable[Any]:
+            return arun(tool, given, *args, **named)
+
         invocation = _invocation(tool, tool_input, named)
         leg = _leg_of(invocation.config)
-        return await (leg.tools.arun(invocation, proceed) if leg else proceed())
+        return await (leg.tools.arun(invocation, proceed) if leg else proceed(tool_input))
 
+    BaseTool.__init__ = intercepted_init  # type: ignore[assignment]
     BaseTool.run = intercepted_run  # type: ignore[assignment]
     BaseTool.arun = intercepted_arun  # type: ignore[assignment]
     _wrap_in_place(types.interrupt, _intercepted_interrupt)

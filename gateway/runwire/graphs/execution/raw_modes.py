@@ -4,18 +4,22 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
 
+import orjson
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.types import INTERRUPT
 
+from runwire.access.guarded_values import may_have_questions, without_questions
 from runwire.graphs.events.tasks import path
 from runwire.graphs.loading.factories import Graph
 from runwire.graphs.loading.run_config import private_values, without
 from runwire.json_values import exact
+from runwire.policy import Policy
 from runwire.store.rows import Request
 
 
 class RawModes:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, policy: Policy) -> None:
+        self._policy = policy
         self.names = set(request["modes"]) - {"custom"}
         self._private = private_values(request)
 
@@ -26,6 +30,8 @@ class RawModes:
             # Interrupts reach clients as approvals, once they are saved.
             data = {key: each for key, each in data.items() if key != INTERRUPT}
         value = exact(data)
+        if mode != "messages" and may_have_questions(orjson.dumps(value)):
+            value = without_questions(value, self._policy)
         if self._private and mode not in ("values", "updates"):
             value = without(self._private, value)
         return {"value": value, **path(ns)}

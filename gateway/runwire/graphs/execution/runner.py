@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 from uuid import UUID, uuid4
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint
 from langgraph.errors import GraphDrained
@@ -15,6 +16,7 @@ from langgraph.runtime import RunControl, Runtime
 
 from runwire.graphs import messages
 from runwire.graphs.approvals import approval_cards
+from runwire.graphs.approvals.caught_questions import CaughtQuestions
 from runwire.graphs.approvals.questions import Questions
 from runwire.graphs.checkpoints.leased_head import LeasedHead, Log
 from runwire.graphs.events.from_threads import FromThreads
@@ -43,10 +45,12 @@ from runwire.graphs.loading import inputs
 from runwire.graphs.loading.catalog import Served
 from runwire.graphs.loading.context import build_context
 from runwire.graphs.loading.factories import Graph
+from runwire.graphs.loading.policy_check import UnseenNames, require_foreseen
 from runwire.graphs.loading.run_config import run_config, thread_config
 from runwire.graphs.state.pending import GraphCheckpoint, current_checkpoints
 from runwire.graphs.state.thread_state import store_answers_update
 from runwire.graphs.tools.executions import Executions
+from runwire.graphs.tools.guards import Guards
 from runwire.graphs.tools.open_calls import OpenCalls
 from runwire.graphs.tools.recorder import ToolRecorder
 from runwire.graphs.usage import UsageMeter
@@ -90,7 +94,7 @@ class LegRunner:
         self._answered = [approval for approval in claimed.approvals if approval.answer]
         self._observed = Observed()
         self.questions = Questions(
-            claimed.approvals, self._observed, claimed.run.thread_id, served.load_id
+            claimed.approvals, self._observed, served.policy, claimed.run.thread_id, served.load_id
         )
         from_threads = FromThreads(log.append).emit
         cards = ToolCards(from_threads, served.policy, claimed.earlier, self.questions.verdicts)
@@ -101,7 +105,8 @@ class LegRunner:
         self.executions = Executions(claimed.executions, cards, self.questions, serde)
         self.questions.has_result_for = self.executions.has_result_for
         self.usage = UsageMeter(claimed.run.usage, self._usage_changed)
-        self._tools = ToolRecorder(self.executions, cards, self.questions, log)
+        guards = Guards(served.policy, claimed.approvals, self.questions, cards)
+        self._tools = ToolRecorder(self.executions, cards, self.questions, guards, log)
         self._callbacks = LegCallbacks(
             self._observed, self.usage, self._tools, self.questions, log.progress
         )
@@ -137,6 +142,7 @@ class LegRunner:
             async with self._open() as graph:
                 if self._callbacks.stopped:  # The factory swallowed its cancellation.
                     raise asyncio.CancelledError
+                await self._check_policy(graph)
                 await self._recover_executions(graph)
                 if self.begun:
                     return await self._continue(graph)
@@ -151,7 +157,7 @@ class LegRunner:
         except (Exception, SystemExit) as error:
             self._tools.cancel_running()
             from_model = any(each is error for each in self._callbacks.model_errors)
-            failed = failure(error, from_model=from_model)
+            failed = failure(self._callbacks.mismatch or error, from_model=from_model)
             failed.task = self.translator.task_that_raised(error)
             return failed
 
@@ -175,6 +181,11 @@ class LegRunner:
         self.executions.close()
         repair = Repair(graph, self._config, checkpoints, self.translator, self._open_calls())
         await repair.run(messages.messages(self._claimed.request.get("input")))
+
+    async def _check_policy(self, graph: Graph) -> None:
+        missing = await self._served.missing_from(graph)
+        if missing.nodes or missing.tools:
+            self._callbacks.watch_for(UnseenNames(self._served.policy, graph, missing))
 
     def _head_at(self, checkpoint_id: str | None) -> LeasedHead:
         return LeasedHead(checkpoint_id, self._log, self.translator.loaded, self._checkpointed)
@@ -259,9 +270,12 @@ class LegRunner:
         return bool(due)
 
     async def _execute(self, graph: Graph, given: Any, config: RunnableConfig) -> Outcome:
-        raw = RawModes(self._claimed.request)
+        raw = RawModes(self._claimed.request, self._served.policy)
+        handlers: list[BaseCallbackHandler] = [self._callbacks]
+        if any(rule.required_scope for rule in self._served.policy.tools.values()):
+            handlers.append(CaughtQuestions(self.questions))
         self.translator.messages.redaction.find_in(graph)
-        config = {**config, "callbacks": [self._callbacks], "run_id": self._trace_id()}
+        config = {**config, "callbacks": handlers, "run_id": self._trace_id()}
         runtime: Runtime[Any] = Runtime(store=graph.store, heartbeat=self._log.progress.note)
         config["configurable"] = {**config["configurable"], CONFIG_KEY_RUNTIME: runtime}
         limits = (self._served.policy.recursion_limit, self._claimed.request.get("recursion_limit"))
@@ -301,6 +315,8 @@ class LegRunner:
                             await log.make_room()
         finally:
             self._fast_path.closed = True
+        if self._callbacks.mismatch:  # The graph has caught even a cancellation.
+            raise self._callbacks.mismatch
         return await self._outcome(graph)
 
     def _trace_id(self) -> UUID:
@@ -316,6 +332,7 @@ class LegRunner:
             statuses = self.translator.status
             asking = {task_id for task_id in statuses if statuses[task_id] == "waiting"}
             await self._tools.wait_for_tools_of(asking)
+            self._tools.keep_results_for_held_tasks()
             # Interrupts are streamed before they are saved, so they are read back instead.
             checkpoints = await current_checkpoints(graph, self._config)
             if checkpoints[0].unfinished:
@@ -345,7 +362,12 @@ class LegRunner:
         approvals = breakpoints + approval_cards.interrupts(checkpoints, policy, asked)
         if not approvals:  # A breakpoint in a subgraph that LangGraph cannot look into.
             name = f"breakpoint:{root.checkpoint_id}:{len(self._claimed.approvals)}"
-            approvals = [approval_cards.breakpoint_at(root, root, name, policy, root.state.next)]
+            # It may be at any node that is not the root graph's, so each one's guard applies.
+            inner = policy.nodes.keys() - root.graph.nodes.keys()
+            nodes = [*root.state.next, *(n for n in inner if policy.node(n).required_scope)]
+            approvals = [approval_cards.breakpoint_at(root, root, name, policy, nodes)]
+        for approval in approvals:
+            require_foreseen(policy, approval.card.get("required_scope"))
         for approval in approvals:
             self._callbacks.offered_tools.complete(approval.card, approval.place)
             approval_cards.show_waiting_calls(approval, asked, self.translator.tools)

@@ -1,5 +1,6 @@
 """The graphs that a server serves."""
 
+import asyncio
 import copy
 import secrets
 from collections.abc import AsyncIterator, Mapping
@@ -21,9 +22,12 @@ from runwire.graphs.backports import apply_backports
 from runwire.graphs.checkpoints import Persistence
 from runwire.graphs.checkpoints.branch_saver import BranchHead, BranchSaver
 from runwire.graphs.langgraph_private import annotated_classes
+from runwire.graphs.loading import policy_check
+from runwire.graphs.loading.contents import contents_of
 from runwire.graphs.loading.factories import Graph, GraphSource
+from runwire.graphs.loading.policy_check import Missing, PolicyMismatch
 from runwire.graphs.loading.run_config import FactoryContext, server_runtime, thread_config
-from runwire.graphs.loading.schemas import GraphSchema, names_in, schema_of
+from runwire.graphs.loading.schemas import GraphSchema, schema_of
 from runwire.graphs.revival.classes import declare
 from runwire.graphs.serializers import AES_KEY, cipher_of, protect_caches
 from runwire.policy import Policy
@@ -47,6 +51,8 @@ class Served:
     persistence: Persistence
     load_id: str = field(default_factory=lambda: secrets.token_hex(8))
     """Tells this server's copy of the graph from that of another server, or of another deploy."""
+    missing: Missing = field(default_factory=Missing)
+    """What start-up could not find of the policy's names."""
 
     @cached_property
     def open_inputs(self) -> frozenset[str]:
@@ -55,6 +61,12 @@ class Served:
     @cached_property
     def exposure(self) -> Exposure:
         return Exposure(self.policy, self.schema.declared_outputs | self.policy.output_keys)
+
+    async def missing_from(self, graph: Graph) -> Missing:
+        """Check the policy against a run's graph, if that is not the one that start-up saw."""
+        if self.source.factory is None or not policy_check.has_names(self.policy):
+            return self.missing
+        return await asyncio.to_thread(lambda: policy_check.check(self.policy, contents_of(graph)))
 
     @asynccontextmanager
     async def open(
@@ -133,12 +145,10 @@ class Catalog:
     async def inspect(self) -> None:
         """Open each graph once, so that one which cannot be served stops the start."""
         for name, served in self.graphs.items():
-            schema, own_saver = await _inspect(
-                name, served.source, served.policy, served.persistence
-            )
+            inspected, own_saver = await _inspect(served)
             persistence = served.persistence.for_graph(own_saver)
             persistence.graph_savers[name] = persistence.saver
-            self.graphs[name] = replace(served, schema=schema, persistence=persistence)
+            self.graphs[name] = replace(inspected, persistence=persistence)
 
     def withdraw(self, name: str, cause: str) -> None:
         """Stop serving a graph, and tell those who ask for it why."""
@@ -182,28 +192,32 @@ def _account(config: RunnableConfig) -> str:
     return f"user {user.identity}"
 
 
-async def _inspect(
-    name: str, source: GraphSource, policy: Policy, persistence: Persistence
-) -> tuple[GraphSchema, object]:
-    """Its schema, and the checkpointer that it was compiled with."""
+async def _inspect(served: Served) -> tuple[Served, object]:
+    """With what it shows of itself, and the checkpointer that it was compiled with."""
+    name = served.name
+    source = served.source
     config = thread_config(name, "", None)
     del config["configurable"]["thread_id"], config["metadata"]["thread_id"]
-    runtime = server_runtime("assistants.read", config, persistence.store)
+    runtime = server_runtime("assistants.read", config, served.persistence.store)
+    policy = policy_check.with_question_scopes(served.policy, contents_of(source.factory))
     try:
         async with source.open(config, runtime) as graph:
-            if type(graph.store) is InMemoryStore and not persistence.replaces(graph.store):
+            if type(graph.store) is InMemoryStore and not served.persistence.replaces(graph.store):
                 remedy = 'Move its index to "store.index" in langgraph.json to keep its items.'
                 log.warning("store_is_in_memory", graph=name, detail=remedy)
-            nodes, tools = names_in(graph)
-            for node in sorted({*policy.nodes, *policy.hidden_nodes} - nodes):
-                log.warning("policy_name_not_found", graph=name, node=node)
-            for tool in sorted(policy.tools.keys() - tools):
-                log.warning("policy_name_not_found", graph=name, tool=tool)
             declare(annotated_classes(graph))
-            return schema_of(graph), graph.checkpointer
+            contents = contents_of(graph)
+            policy = policy_check.with_question_scopes(policy, contents)
+            served = replace(served, policy=policy, schema=schema_of(graph))
+            if not source.takes_config:  # Or it may give a run another graph than this one.
+                policy_check.check_keys(policy, graph, served.schema.input_keys)
+                served = replace(served, missing=policy_check.check(policy, contents))
+            return served, graph.checkpointer
+    except PolicyMismatch as error:
+        raise StartupError(f"policy.{name}: {error}") from None
     except Exception as error:
         cause = str(error) if isinstance(error, StartupError) else f"{source.origin}: {error!r}"
         if not source.takes_config:
             raise StartupError(cause) from error
         log.warning("graph_needs_a_runs_config", graph=name, cause=cause)
-        return GraphSchema(), None
+        return replace(served, policy=policy), None

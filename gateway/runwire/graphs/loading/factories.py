@@ -47,6 +47,7 @@ class GraphSource:
     """The store that it was compiled with, unless a factory makes it."""
     own_saver: object = None
     """Likewise its checkpointer."""
+    factory: Callable[..., object] | None = None
 
 
 def source_of(target: object, origin: str, description: str = "") -> GraphSource:
@@ -102,7 +103,7 @@ def _factory_source(factory: Callable[..., object], origin: str, description: st
                 graph = _compiled(made)
             yield graph
 
-    return GraphSource(origin, open_graph, description, takes_config=bool(wanted))
+    return GraphSource(origin, open_graph, description, takes_config=bool(wanted), factory=factory)
 
 
 def _parameters(factory: Callable[..., object]) -> dict[str, inspect.Parameter]:

@@ -7,8 +7,8 @@ from uuid import uuid4
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 
 from runwire.access import input_rules
-from runwire.access.identity import STATE_WRITE, User
-from runwire.access.permissions import may_set_values
+from runwire.access.identity import User
+from runwire.access.permissions import may_set_values, may_write
 from runwire.graphs.langgraph_private import ROOT
 from runwire.graphs.loading.catalog import Served
 from runwire.graphs.loading.schemas import narrowed
@@ -78,15 +78,16 @@ def stored(message: BaseMessage, *, keep_id: bool = True) -> dict[str, Any]:
 
 def require_permitted(served: Served, user: User, given: Any) -> None:
     """Refuse normalised input, or an update, that the caller may not send."""
-    if user.has(STATE_WRITE) or not may_set_values(user, served.policy):
-        input_rules.check_input(user, given, served.open_inputs)
+    policy = served.policy
+    if may_write(user, policy) or not may_set_values(user, policy):
+        input_rules.check_input(user, policy, given, served.open_inputs)
         return
     # Any value is theirs to set, but a graph may keep a conversation under any key, or under none.
     if isinstance(given, Mapping):
-        input_rules.check_input(user, given, open_keys=given)
+        input_rules.check_input(user, policy, given, open_keys=given)
         given = {k: v for k, v in given.items() if k not in ("messages", *served.open_inputs)}
     for message in messages_within(given):
-        input_rules.check_human(user, stored(message))
+        input_rules.check_human(user, policy, stored(message))
 
 
 def plainly_open_keys(served: Served, user: User, given: Mapping[str, Any]) -> frozenset[str]:

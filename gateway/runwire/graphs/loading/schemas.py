@@ -8,7 +8,7 @@ from langgraph.graph.state import CompiledStateGraph
 from pydantic import PydanticUserError, create_model
 from pydantic.fields import FieldInfo
 
-from runwire.graphs.langgraph_private import is_agent, keys_of, state_keys, tools_of
+from runwire.graphs.langgraph_private import is_agent, keys_of, state_keys
 from runwire.graphs.loading.factories import Graph
 from runwire.json_values import jsonable
 
@@ -92,14 +92,6 @@ def schemas_of(graph: Graph) -> dict[str, _Schema | None]:
         except PydanticUserError:  # One of its fields has no JSON form.
             schemas["context_schema"] = {"type": "object", **_schema(context)}
     return {**schemas, "config_schema": schemas["context_schema"]}
-
-
-def names_in(graph: Graph) -> tuple[set[str], set[str]]:
-    """The nodes and the tools that can be seen in a graph and its subgraphs, without running it."""
-    graphs = [graph, *(sub for _, sub in graph.get_subgraphs(recurse=True))]
-    nodes = {name for each in graphs for name in getattr(each, "nodes", ())}
-    tools = {name for each in graphs for name in tools_of(each)}
-    return nodes, tools
 
 
 def narrowed(schema: _Schema, keys: frozenset[str]) -> _Schema:

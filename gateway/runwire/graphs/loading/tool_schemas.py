@@ -32,7 +32,7 @@ _ANY_OBJECT = {"type", "title"}
 def arguments_schema(graph: Graph, tool_name: str) -> Schema | None:
     """What the model is asked for. None unless one of the graph's `ToolNode`s has the tool."""
     tool = tools_of(graph).get(tool_name)
-    return None if tool is None else _schema_of(tool)
+    return None if tool is None else schema_of_arguments(tool)
 
 
 class OfferedTools:
@@ -61,8 +61,8 @@ class OfferedTools:
         within = [path for path in self._by_graph if task_id and task_id in path]
         for path in [*reversed(within), place["ns"]]:
             for tool in self._by_graph.get(path, ()):
-                if _name_of(tool) == tool_name:
-                    return _schema_of(tool)
+                if name_of(tool) == tool_name:
+                    return schema_of_arguments(tool)
         return None
 
 
@@ -99,7 +99,7 @@ def _schema_places(card: Mapping[str, Any]) -> Iterator[tuple[str, Schema, str]]
             yield name, action, "args"
 
 
-def _name_of(tool: Any) -> str | None:
+def name_of(tool: Any) -> str | None:
     """A tool may be given in a provider's own form."""
     if isinstance(tool, Mapping):
         name: str | None = tool.get("function", tool).get("name", tool.get("title"))
@@ -107,7 +107,7 @@ def _name_of(tool: Any) -> str | None:
     return getattr(tool, "name", None) or getattr(tool, "__name__", None)
 
 
-def _schema_of(tool: Any) -> Schema | None:
+def schema_of_arguments(tool: Any) -> Schema | None:
     try:
         given: Any
         if isinstance(tool, BaseTool):
@@ -119,7 +119,7 @@ def _schema_of(tool: Any) -> Schema | None:
         # It becomes part of a larger schema, whose root its references would point into.
         schema: Schema = jsonable(dereference_refs(given))
     except Exception:
-        log.warning("tool_has_no_json_schema", tool=_name_of(tool), exc_info=True)
+        log.warning("tool_has_no_json_schema", tool=name_of(tool), exc_info=True)
         return None
     for key in ("$defs", "$schema", "$id", "description"):
         schema.pop(key, None)

@@ -12,10 +12,11 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.types import TASKS
 from langgraph.constants import END, START
 from langgraph.errors import InvalidUpdateError
-from langgraph.types import Overwrite, Send, StateSnapshot
+from langgraph.types import Interrupt, Overwrite, Send, StateSnapshot
 from langgraph_sdk.runtime import AccessContext
 from pydantic import BaseModel, ValidationError
 
+from runwire.access.visibility import View
 from runwire.graphs import messages
 from runwire.graphs.checkpoints.branch_saver import UPDATE_TASK, BranchHead, BranchSaver
 from runwire.graphs.events.tasks import segments
@@ -28,7 +29,7 @@ from runwire.graphs.state.pending import GraphCheckpoint, current_checkpoints
 from runwire.graphs.state.tool_call_order import check_pairing, paired
 from runwire.graphs.state.update import Editor
 from runwire.json_values import jsonable
-from runwire.store.rows import Request
+from runwire.store.rows import Approval, Request
 from runwire_protocol import Refusal, results
 
 log = structlog.get_logger()
@@ -210,15 +211,22 @@ async def store_answers_update(
     await store_update(graph, checkpoint, name, update)
 
 
-def describe(state: StateSnapshot, *, live: bool) -> results.State:
+def describe(
+    state: StateSnapshot, view: View, approvals: Sequence[Approval], *, live: bool
+) -> results.State:
     """`live` is for the head, where tasks that have finished are no longer next."""
+
+    def shown(question: Interrupt) -> Any:
+        its_own = [each for each in approvals if each.place["question"] == question.id]
+        return view.question(jsonable(question.value), its_own)
+
     where = state.config["configurable"]
     tasks = []
     for task in state.tasks:
-        asked = [jsonable(interrupt.value) for interrupt in task.interrupts]
+        asked = [shown(each) for each in task.interrupts]
         tasks.append(results.StateTask(task_id=task.id, node=task.name, interrupts=asked))
         if isinstance(task.state, StateSnapshot) and task.state.metadata is not None:
-            tasks[-1]["state"] = describe(task.state, live=live)
+            tasks[-1]["state"] = describe(task.state, view, approvals, live=live)
     return results.State(
         values=jsonable(state.values),
         next=[task.name for task in state.tasks if task.result is None or not live],

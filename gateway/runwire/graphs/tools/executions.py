@@ -65,8 +65,8 @@ class Executions:
 
     @property
     def for_next_leg(self) -> list[ToolExecution]:
-        unsettled = [each for each in self.all if not self._cards.is_settled(each.id)]
-        return [*self._abandoned, *unsettled]
+        wanted = [each for each in self.all if each.carried or not self._cards.is_settled(each.id)]
+        return [*self._abandoned, *wanted]
 
     def abandoned(self, call: ToolCall) -> list[ToolExecution]:
         """The attempts at a call that failed runs began, and did not finish."""
@@ -215,6 +215,19 @@ class Executions:
             each.carried = each.status == "done" and not each.saved
             self._catch_up(each)
 
+    def carry_around(self, task: Ns, lasting: Ns) -> None:
+        """As `carry`, for the tasks that run again after Runwire's question in `task`.
+
+        Those are the ones around it, and all in a subgraph that keeps no checkpoints. `lasting` is
+        the task's path without the ids of such a subgraph's tasks.
+        """
+        kept = tuple(each for each, same in zip(task, lasting, strict=True) if each == same)
+        for each in self.all:
+            its_task = segments(each.task)
+            runs_again = is_within(task, its_task) or (kept != task and is_within(its_task, kept))
+            if runs_again and each.status == "done":
+                each.carried = True
+
     def close(self) -> None:
         """The run ends before its graph does."""
         self.closed = True
@@ -255,7 +268,7 @@ class Executions:
             return node_names(segments(old.task)) == node_names(segments(new.task))
         is_another_attempt = self._attempts.get(old.id) is not attempt
         # Middleware may also make one call twice within an attempt.
-        is_same_call = old.approved_ahead and old.call_id == new.call_id
+        is_same_call = old.approved_ahead and bool(new.call_id) and old.call_id == new.call_id
         return old.approved and old.task == new.task and (is_another_attempt or is_same_call)
 
     def _let_go(self, execution: ToolExecution, *, if_due_keep: bool = True) -> None:

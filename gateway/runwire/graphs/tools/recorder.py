@@ -25,9 +25,10 @@ from uuid import uuid4
 from langchain_core.messages import ToolCall
 from langgraph.errors import GraphDrained, GraphInterrupt, ParentCommand
 
-from runwire.graphs.approvals.questions import Questions
+from runwire.graphs.approvals.decided_calls import DecidedCall
+from runwire.graphs.approvals.questions import Questions, lasting_path
 from runwire.graphs.checkpoints.leased_head import Log
-from runwire.graphs.events.tasks import is_within, segments, task_id_in
+from runwire.graphs.events.tasks import Ns, is_within, segments, task_id_in
 from runwire.graphs.events.tools import Card, ToolCards
 from runwire.graphs.execution.interception import Invocation
 from runwire.graphs.langgraph_private import attempt_key, visible_arguments
@@ -35,6 +36,7 @@ from runwire.graphs.node_config import graphs_around
 from runwire.graphs.tools import tool_results
 from runwire.graphs.tools.executions import Executions
 from runwire.graphs.tools.fingerprint import fingerprint
+from runwire.graphs.tools.guards import Guards
 from runwire.graphs.tools.running_tool import RunningTool, inside, running_tools
 from runwire.graphs.tools.subgraph_numbers import watch_subgraphs
 from runwire.json_values import digest, jsonable
@@ -50,14 +52,31 @@ class _Instead:
     execution: ToolExecution
 
 
+@dataclass(frozen=True)
+class _Call:
+    input: Any
+    outputs: list[Any]
+    """For the tool's output. If it has one already, the tool must not run."""
+
+
 class ToolRecorder:
     """A sync tool never waits for the event loop: an async node may be holding it for that tool."""
 
     def __init__(
-        self, executions: Executions, cards: ToolCards, questions: Questions, log: Log
+        self,
+        executions: Executions,
+        cards: ToolCards,
+        questions: Questions,
+        guards: Guards,
+        log: Log,
     ) -> None:
         self.released = False
-        """Set when the graph has finished. A task that it left behind may then use tools freely."""
+        """Set when the graph has finished. What it left running may then use unguarded tools."""
+        self.before_tool: Callable[[str], None] = lambda name: None
+        """May refuse to let a tool begin, by raising."""
+        self._guards = guards
+        self._held: dict[Ns, Ns] = {}
+        """The tasks that Runwire's own questions have stopped, with their lasting paths."""
         self._executions = executions
         self._cards = cards
         self._questions = questions
@@ -81,6 +100,11 @@ class ToolRecorder:
             self._one_ended.clear()
             await self._one_ended.wait()
 
+    def keep_results_for_held_tasks(self) -> None:
+        """The graph's author did not ask for Runwire's question, so it must repeat no tool."""
+        for task, lasting in self._held.items():
+            self._executions.carry_around(task, lasting)
+
     def cancel_running(self) -> None:
         """When one of a `ToolNode`'s calls raises, the others go on after the graph has failed."""
         for task in list(self._running.values()):
@@ -93,42 +117,50 @@ class ToolRecorder:
         with self._cards.lock:
             self._halted.set()
 
-    def run(self, invocation: Invocation, proceed: Callable[[], Any]) -> Any:
-        if self.released:
-            return proceed()
-        with self._recording_blocking(invocation) as outputs:
-            if not outputs:
-                outputs.append(proceed())
-        return outputs[0]
+    def run(self, invocation: Invocation, proceed: Callable[[Any], Any]) -> Any:
+        if self._is_unrecorded(invocation):
+            return proceed(invocation.input)
+        with self._recording_blocking(invocation) as call:
+            if not call.outputs:
+                call.outputs.append(proceed(call.input))
+        return call.outputs[0]
 
-    async def arun(self, invocation: Invocation, proceed: Callable[[], Awaitable[Any]]) -> Any:
-        if self.released:
-            return await proceed()
+    async def arun(self, invocation: Invocation, proceed: Callable[[Any], Awaitable[Any]]) -> Any:
+        if self._is_unrecorded(invocation):
+            return await proceed(invocation.input)
         async with AsyncExitStack() as stack:
             if threading.get_ident() == self._thread:
-                outputs = await stack.enter_async_context(self._recording(invocation))
+                call = await stack.enter_async_context(self._recording(invocation))
             else:  # A sync node has an event loop of its own.
-                outputs = stack.enter_context(self._recording_blocking(invocation))
-            if not outputs:
-                outputs.append(await proceed())
-        return outputs[0]
+                call = stack.enter_context(self._recording_blocking(invocation))
+            if not call.outputs:
+                call.outputs.append(await proceed(call.input))
+        return call.outputs[0]
+
+    def _is_unrecorded(self, invocation: Invocation) -> bool:
+        """Raises for a tool that must not begin at all."""
+        name = invocation.tool.name
+        self.before_tool(name)
+        in_task = "checkpoint_ns" in invocation.config.get("configurable", {})
+        if self._guards.covers(name) and (self.released or not in_task):
+            raise PermissionError(f"{name} is guarded, and can be asked about only inside a node.")
+        return self.released
 
     @asynccontextmanager
-    async def _recording(self, invocation: Invocation) -> AsyncIterator[list[Any]]:
-        """Gives a list for the tool's output. If that has one already, the tool must not run."""
+    async def _recording(self, invocation: Invocation) -> AsyncIterator[_Call]:
         with self._cards.lock:
             tool = self._open(invocation)
         self._log.record(tool.execution)
         if isinstance(tool, _Instead):
-            yield [tool.output]
+            yield _Call(None, [tool.output])
             return
         self._running[tool] = asyncio.current_task()
         with self._storing_start(tool):
             await self._log.commit()
             await self._log.check_lease()
         try:
-            with self._executing(tool, invocation) as outputs:
-                yield outputs
+            with self._executing(tool, invocation) as call:
+                yield call
         finally:
             try:
                 if self._has_end_to_store(tool):
@@ -138,19 +170,19 @@ class ToolRecorder:
                 self._close(tool)
 
     @contextmanager
-    def _recording_blocking(self, invocation: Invocation) -> Iterator[list[Any]]:
+    def _recording_blocking(self, invocation: Invocation) -> Iterator[_Call]:
         with self._cards.lock:
             tool = self._open(invocation)
         if isinstance(tool, _Instead):
             self._store_blocking(tool.execution)
-            yield [tool.output]
+            yield _Call(None, [tool.output])
             return
         self._running[tool] = None
         with self._storing_start(tool):
             self._store_blocking(tool.execution)
         try:
-            with self._executing(tool, invocation) as outputs:
-                yield outputs
+            with self._executing(tool, invocation) as call:
+                yield call
         finally:
             try:
                 # The tool has acted, so the graph must get its result even if nothing else does.
@@ -188,13 +220,15 @@ class ToolRecorder:
             if numbers:
                 numbers.taken.update(recorded.subgraphs)
             self._cards.reuse(call, ns, task)
+            self._guards.take_decision(invocation, recorded)  # So that no other call gets it.
             return _Instead(self._executions.output(recorded, invocation.call_id), recorded)
 
         self._executions.follow_call(execution)
         card = self._cards.card_for(call, ns, task)
         card.task = task
         execution.id = card.id
-        refusal = self._refusal(card, execution, invocation)
+        decided = self._guards.take_decision(invocation, execution)
+        refusal = self._refusal(card, execution, invocation, decided)
         if refusal:
             # Kept as if it were an approved result, so that no later attempt executes the call.
             output = tool_results.in_place_of_output(refusal, execution.name, invocation.call_id)
@@ -205,15 +239,33 @@ class ToolRecorder:
             self._cards.skip(card)
             return _Instead(output, execution)
 
-        is_approved = self._questions.has_approved(card.id)
         earlier = self._executions.get(card.id)
-        execution.approved_ahead = earlier.approved_ahead if earlier else is_approved
+        if not decided and self._guards.holds(invocation.tool, execution, earlier):
+            raise self._hold(card, execution, invocation, attempt)
+        if decided and decided.is_runwires and decided.edited is not None:
+            invocation = invocation.with_arguments(decided.edited)
+
+        is_approved = bool(decided) or self._questions.has_approved(card.id)
+        was_ahead = earlier.approved_ahead if earlier else is_approved
+        execution.approved_ahead = bool(decided) or was_ahead
         execution.approved = is_approved or self._questions.has_given_answer(attempt)
         card.is_live = True
         self._executions.add(execution, attempt)
         self._cards.mark(card, "running")
         execution.summary = card.summary
-        return RunningTool(execution, card)
+        return RunningTool(execution, card, invocation.input)
+
+    def _hold(
+        self, card: Card, execution: ToolExecution, invocation: Invocation, attempt: object
+    ) -> BaseException:
+        """Leave a guarded tool waiting, and return the question about it."""
+        question = self._guards.question(invocation, card)
+        self._cards.mark(card, "waiting")
+        execution.status = "waiting"
+        execution.summary = card.summary
+        self._executions.add(execution, attempt)
+        self._held[card.task] = segments(lasting_path(invocation.config))
+        return question
 
     def _describe(self, invocation: Invocation) -> tuple[ToolExecution, ToolCall]:
         tool = invocation.tool
@@ -237,14 +289,19 @@ class ToolRecorder:
         )
         return execution, ToolCall(id=call_id, name=tool.name, args=args)
 
-    def _refusal(self, card: Card, new: ToolExecution, invocation: Invocation) -> str | None:
+    def _refusal(
+        self, card: Card, new: ToolExecution, invocation: Invocation, decided: DecidedCall | None
+    ) -> str | None:
         """What the model is told, if the tool must not be executed."""
+        if decided:
+            return None if decided.allows else tool_results.REJECTED
         if self._is_forbidden(card, invocation):
             return tool_results.not_executed(rejected=self._cards.is_rejected(card))
         # A retry goes back to ask again, but it cannot go back in a graph that a tool runs.
         attempts = self._executions.abandoned(card.call)
         is_spent = any(each.approved_ahead and each.arguments == new.arguments for each in attempts)
-        if is_spent and not self._questions.has_approved(card.id):
+        can_ask_again = self._guards.covers(new.name)
+        if is_spent and not (can_ask_again or self._questions.has_approved(card.id)):
             return tool_results.APPROVAL_SPENT
         return None
 
@@ -267,13 +324,13 @@ class ToolRecorder:
             raise
 
     @contextmanager
-    def _executing(self, tool: RunningTool, invocation: Invocation) -> Iterator[list[Any]]:
+    def _executing(self, tool: RunningTool, invocation: Invocation) -> Iterator[_Call]:
         """Note how the tool ends. If it is cancelled, nobody knows, and it stays `running`."""
         execution = tool.execution
-        outputs: list[Any] = []
+        call = _Call(tool.input, [])
         try:
             with inside(tool):
-                yield outputs
+                yield call
         except (GraphInterrupt, GraphDrained):
             execution.code = fingerprint(invocation.tool)
             execution.status = "waiting"
@@ -284,7 +341,7 @@ class ToolRecorder:
         except Exception:
             execution.status = "failed"
             raise
-        self._executions.keep_output(execution, outputs[0])
+        self._executions.keep_output(execution, call.outputs[0])
 
     def _close(self, tool: RunningTool) -> None:
         with self._cards.lock:

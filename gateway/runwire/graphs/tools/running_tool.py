@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
 from runwire.graphs.events.tools import Card
 from runwire.store.rows import ToolExecution
@@ -13,6 +14,8 @@ from runwire.store.rows import ToolExecution
 class RunningTool:
     execution: ToolExecution
     card: Card
+    input: Any
+    """What it is executed with, which a person may have edited."""
 
 
 _RUNNING: ContextVar[tuple[RunningTool, ...]] = ContextVar("running_tools", default=())

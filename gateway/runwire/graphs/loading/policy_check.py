@@ -1,0 +1,171 @@
+"""Refusing a policy that does not fit its graph, since a misspelt name would guard nothing.
+
+`check` looks for each name in the graph's contents, at start-up or once a factory has built a run's
+graph. Two kinds of name may still be missing then, and `UnseenNames` watches a leg for those:
+
+- a tool of a graph that gets tools as it runs. If it is guarded, no unguarded tool may run until it
+  has turned up, since that one may be the tool that was meant;
+- one of the policy's `optional_names`, which need never turn up.
+
+A missing name is refused in any case if it is very like one that the policy leaves out.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from langgraph.constants import START
+
+from runwire.graphs.langgraph_private import state_keys
+from runwire.graphs.loading.contents import Contents, contents_of
+from runwire.graphs.loading.factories import Graph
+from runwire.policy import UNKNOWN_SCOPE, Policy
+
+_VERY_LIKE = 0.8
+_IF_OPTIONAL = "If only some runs have it, add it to `optional_names`."
+
+
+class PolicyMismatch(Exception):
+    """Its message is for the graph's author."""
+
+
+@dataclass(frozen=True)
+class Missing:
+    """The names of a policy that its graph does not show, and that may yet turn up."""
+
+    nodes: frozenset[str] = frozenset()
+    tools: frozenset[str] = frozenset()
+
+
+def with_question_scopes(policy: Policy, contents: Contents) -> Policy:
+    """The policy, knowing whether the graph's own code gives `interrupt()` a guard."""
+    gives_guard = contents.asks and "required_scope" in contents.texts
+    if gives_guard and policy.question_scopes is None and not policy.required_scopes:
+        return policy.model_copy(update={"question_scopes": frozenset({UNKNOWN_SCOPE})})
+    return policy
+
+
+def require_foreseen(policy: Policy, guard: str | None) -> None:
+    """A guard that is known only once it asks could be passed by a state write before that."""
+    if guard and not policy.required_scopes:
+        raise PolicyMismatch(f"a question needs the scope {guard!r}. Add it to `question_scopes`.")
+
+
+def has_names(policy: Policy) -> bool:
+    return bool(policy.tools or policy.nodes or policy.hidden_nodes or policy.hidden_tags)
+
+
+def check_keys(policy: Policy, graph: Graph, input_keys: Collection[str] | None) -> None:
+    """`input_keys` is None for a graph that has no keys to check against."""
+    if input_keys is None:
+        return
+    _require_none(
+        "input key", policy.input_keys - {*input_keys, *policy.optional_names}, input_keys
+    )
+    outputs = {*state_keys(graph), *graph.output_channels}
+    _require_none("output key", policy.output_keys - outputs - policy.optional_names, outputs)
+
+
+def check(policy: Policy, contents: Contents) -> Missing:
+    """Raises `PolicyMismatch`."""
+    nodes = contents.nodes.keys() - {START}
+    missing = Missing(
+        nodes=frozenset(_nodes_of(policy) - nodes),
+        tools=frozenset(policy.tools.keys() - contents.tools),
+    )
+    _refuse_lookalikes("node", missing.nodes, nodes - _nodes_of(policy))
+    _refuse_lookalikes("tool", missing.tools, contents.tools - policy.tools.keys())
+    _require_none("node", missing.nodes - policy.optional_names, nodes)
+    if contents.has_tool_node and not contents.makes_tools:
+        _require_none("tool", missing.tools - policy.optional_names, contents.tools)
+    _require_none(
+        "tag", policy.hidden_tags - contents.texts - policy.optional_names, contents.texts
+    )
+    for name, rule in policy.nodes.items():
+        if rule.required_scope and name not in policy.optional_names:
+            _require_asking(name, contents)
+    return missing
+
+
+class UnseenNames:
+    """One leg's watch for the names that `check` could not find. Any thread may call it."""
+
+    def __init__(self, policy: Policy, graph: Graph, missing: Missing) -> None:
+        self._policy = policy
+        self._graph = graph
+        self._missing = missing
+        self._tools: set[str] = set()
+
+    @property
+    def awaits_tools(self) -> bool:
+        return not self._missing.tools <= self._tools
+
+    def saw_tools(self, names: Iterable[str]) -> None:
+        """These were made, or offered to a model."""
+        self._tools.update(names)
+
+    def before_node(self, name: str) -> None:
+        if name not in _nodes_of(self._policy):
+            _refuse_lookalikes("node", self._missing.nodes, [name])
+
+    def before_tool(self, name: str) -> None:
+        policy = self._policy
+        self._tools.add(name)
+        if not self.awaits_tools or policy.tool(name).required_scope:
+            return
+        if self._unseen_guards():  # The graph may have loaded tools, and kept them.
+            self._tools |= contents_of(self._graph).tools
+        if name not in policy.tools:
+            _refuse_lookalikes("tool", self._missing.tools - self._tools, [name])
+        _require_none("tool", self._unseen_guards(), set(self._tools))
+
+    def _unseen_guards(self) -> set[str]:
+        unseen = self._missing.tools - self._tools - self._policy.optional_names
+        return {name for name in unseen if self._policy.tool(name).required_scope}
+
+
+def _nodes_of(policy: Policy) -> set[str]:
+    return {*policy.nodes, *policy.hidden_nodes}
+
+
+def _require_asking(name: str, contents: Contents) -> None:
+    """A node's guard says who answers its questions, so one that has none would run unguarded."""
+    for graph, code in contents.nodes.get(name, ()):
+        inside = contents_of(code)
+        inner_graphs = [each for found in inside.nodes.values() for each, _ in found if each]
+        stops_inside = any(_breakpoints(each) for each in inner_graphs)
+        stops_here = graph is not None and not _breakpoints(graph).isdisjoint({name, "*"})
+        if not (inside.asks or stops_here or stops_inside):
+            raise PolicyMismatch(
+                f"the node {name!r} has a `required_scope`, but never asks. Call `interrupt()` in "
+                "it, or compile it into `interrupt_before`. If it does ask, add it to "
+                "`optional_names`."
+            )
+
+
+def _breakpoints(graph: Graph) -> set[str]:
+    return {*graph.interrupt_before_nodes, *graph.interrupt_after_nodes}
+
+
+def _refuse_lookalikes(kind: str, missing: Iterable[str], left_out: Collection[str]) -> None:
+    for name in sorted(missing):
+        meant = _closest(name, left_out, _VERY_LIKE)
+        if meant:
+            raise PolicyMismatch(
+                f"the graph has no {kind} {name!r}. Did you mean {meant!r}? If it can have both, "
+                f"give {meant!r} an entry in `{kind}s` too, and add {name!r} to `optional_names`."
+            )
+
+
+def _require_none(kind: str, missing: Collection[str], known: Collection[str]) -> None:
+    if missing:
+        name = min(missing)
+        meant = _closest(name, known)
+        hint = f" Did you mean {meant!r}?" if meant else ""
+        raise PolicyMismatch(f"the graph has no {kind} {name!r}.{hint} {_IF_OPTIONAL}")
+
+
+def _closest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    by_folded = {each.casefold(): each for each in known}
+    close = get_close_matches(name.casefold(), by_folded, n=1, cutoff=likeness)
+    return by_folded[close[0]] if close else None
