@@ -168,7 +168,8 @@ async def _open_server(
         await open_keys(database, catalog)  # Those of factories follow, once they can be called.
         metrics = Metrics()
         readiness = Readiness()
-        readiness.watch("database", database.check)
+        for part, check in {"database": database.check, **persistence.checks}.items():
+            readiness.watch(part, check)
         hub = Hub()
         bus = Bus(database, hub, settings.poll_interval)
         journal = Journal(database, hub, bus, metrics)

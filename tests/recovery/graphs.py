@@ -15,6 +15,7 @@ from functools import wraps
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.config import get_config, get_store
 from langgraph.types import interrupt
@@ -126,6 +127,16 @@ agent = _agent(_uses_the_tool_named)
 careful = _agent(_uses_the_tool_named, _asking)
 
 
+@tool("pay")
+def _pay_in_a_thread() -> str:
+    """Move money."""
+    asyncio.run(_pass("paid"))
+    return "paid"
+
+
+sync_agent = create_agent(ScriptedModel(_uses_the_tool_named), [_pay_in_a_thread])
+
+
 def _slowly(history):
     def paced(text):
         return [step for word in words(text) for step in (word, _Pause())]
@@ -162,6 +173,7 @@ async def ask_briefly(state):
 
 asks = chain(ask, act)
 asks_safely = chain(ask, act)
+nested = chain(("inner", chain(ask, act).compile()))
 twice = chain(ask_twice)
 deadline = chain(ask_briefly)
 

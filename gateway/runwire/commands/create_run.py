@@ -25,7 +25,7 @@ from runwire.commands.sharing import amended, record_contributor
 from runwire.commands.start_point import Placement, in_place_of, turn_of
 from runwire.commands.updates import show_update
 from runwire.graphs.loading import inputs
-from runwire.runs import lifecycle
+from runwire.runs import lifecycle, queues
 from runwire.runs.transaction import Transaction
 from runwire.store import checkpoints, runs
 from runwire.store.rows import CheckpointRef, Request, Run, Thread
@@ -107,7 +107,7 @@ async def create_run(
         only_marks_branch = isinstance(plan, Plan) and not plan.executes
         if not only_marks_branch:
             require_not_draining(server)
-        return await server.journal.change(admit)
+        return await queues.change(server.journal, admit)
 
     return await once(server, user, command, run_id, attempt)
 
@@ -126,9 +126,7 @@ def require_room(
 
 
 def supersede(transaction: Transaction, user: User, queue: Sequence[Run]) -> None:
-    # From the back, so that none of them is given a leg when the one before it ends.
-    for run in reversed(queue):
-        lifecycle.cancel(transaction, run, events.Cancelled(reason="superseded", by=user.identity))
+    queues.cancel_all(transaction, queue, events.Cancelled(reason="superseded", by=user.identity))
 
 
 def _is_busy(queue: Sequence[Run], supersedes: Collection[RunStatus]) -> bool:

@@ -7,7 +7,7 @@ from runwire.access.identity import User
 from runwire.commands.cancel import requested_by
 from runwire.commands.context import Server
 from runwire.delivery.waiting import until
-from runwire.runs import deletion, lifecycle, lost_keys
+from runwire.runs import deletion, lost_keys, queues
 from runwire.runs.transaction import Transaction
 from runwire.store.rows import Run
 from runwire_protocol import ENDED, Refusal, commands
@@ -25,16 +25,16 @@ async def delete_thread(server: Server, user: User, command: commands.DeleteThre
         queue = transaction.queue(thread)
         if not queue:
             deletion.begin(transaction, thread)
-        for run in reversed(queue):
-            lifecycle.cancel(transaction, run, requested_by(user))
+        queues.cancel_all(transaction, queue, requested_by(user))
         return next(iter(queue), None)
 
-    deadline = asyncio.get_running_loop().time() + _STOP_SECONDS
-    while stopping := await server.journal.change(stop_or_erase):
+    deadline = None
+    while stopping := await queues.change(server.journal, stop_or_erase):
+        deadline = deadline or asyncio.get_running_loop().time() + _STOP_SECONDS
         try:
             async with asyncio.timeout_at(deadline):
                 await until(server.source, stopping.id, ENDED)
         except TimeoutError:
             raise Refusal("thread_busy", "Its run is still being stopped. Try again.") from None
-    await deletion.finish(server.database, server.persistence, command.thread_id)
+    await deletion.finish(server.database, server.persistence, server.journal, command.thread_id)
     return Empty()

@@ -56,4 +56,5 @@ async def earlier_run(
     is_same = partial(runs.has_digest, run=run, digest=digest_of(command))
     if not (permissions.owns(user, run) and await server.database.read(is_same)):
         raise Refusal("conflict", "This run_id was taken by a different request.")
+    await server.database.flush()  # The first may still be waiting for the disk.
     return Started(run_id=run.id, thread_id=run.thread_id)

@@ -88,6 +88,9 @@ class Subscription:
             self._end()
 
     def expect(self, seq: int) -> None:
+        if self._outbox.awaits_ack(self.run):  # Or it would overtake the chunks that lead to `seq`.
+            self._outbox.postpone(partial(self.expect, seq))
+            return
         self._expected = max(self._expected, seq)
         if self.live and seq > self.cursor:
             self.live = False
@@ -124,7 +127,7 @@ class Subscription:
         if run is None or run.deleted:
             return run, []
         cursor_is_in_log = self.placed and self.cursor <= run.seq and not run.expired
-        if cursor_is_in_log:
+        if cursor_is_in_log and not log.is_in_gap(sql, run, self.cursor):
             chunks = log.page(sql, run, self.cursor)
             # Expiry on another server may have begun since the run was read.
             has_no_gap = bool(chunks) and chunks[0].first_seq <= self.cursor + 1

@@ -30,6 +30,7 @@ from runwire.graphs.state.thread_state import ThreadState, thread_state
 from runwire.langgraph_api.interrupts import is_breakpoint
 from runwire.langgraph_api.message_ids import keep_free_ids
 from runwire.langgraph_api.start_permissions import require_may_start_at
+from runwire.runs import queues
 from runwire.runs.transaction import Transaction
 from runwire.store.rows import Approval, Request, Run, RunConfig, Thread
 from runwire_protocol import ENDED, Refusal, RunStatus, commands
@@ -170,7 +171,7 @@ async def _stop_unfinished_runs(server: Server, user: User, call: Invocation) ->
         supersede(transaction, user, queue)
         return queue
 
-    for run in await server.journal.change(stop):
+    for run in await queues.change(server.journal, stop):
         await until(server.source, run.id, ENDED)
 
 

@@ -1,41 +1,91 @@
-"""Deleting a thread, which spans Runwire's database and the checkpointer's.
+"""Deleting a thread, which may be long, and spans Runwire's database and the checkpointer's.
 
-The thread is first marked, which hides it and keeps its id from being used again. The mark goes
-when its checkpoints have gone; maintenance finishes a deletion that a crash interrupted.
+`begin` only marks the thread and its runs, which hides them and keeps the id from being used
+again. `finish` erases what they hold, in batches, and removes the thread's mark last. So
+maintenance can finish a deletion that a crash interrupted.
 """
 
+from collections import deque
+from dataclasses import dataclass
 from functools import partial
 
 from runwire.access.visibility import without_values
 from runwire.delivery.hub import Notice
 from runwire.graphs.checkpoints import Persistence, ownership
+from runwire.runs.journal import Journal
 from runwire.runs.lost_keys import drop_unreadable
 from runwire.runs.transaction import Transaction
-from runwire.store import approvals, checkpoints, runs, threads
+from runwire.store import approvals, checkpoints, log, runs, threads
+from runwire.store.batches import Batch, in_batches
 from runwire.store.database import Database, Unavailable
 from runwire.store.rows import Thread
 
+_APPROVALS_AT_ONCE = 20
+
 
 def begin(transaction: Transaction, thread: Thread) -> None:
-    """Erase a thread whose runs have all ended. Who decided what, and when, is kept."""
+    """Hide a thread whose runs have all ended."""
     drop_unreadable(transaction, thread)
-    for approval in approvals.of_thread(transaction.sql, thread.id, thread.created_at):
-        decision = approval.decision and without_values(approval.decision)
-        kept = {"card": without_values(approval.card), "decision": decision, "answer": None}
-        approvals.save(transaction.sql, approval, kept)
-    erased = runs.erase(transaction.sql, thread.id, transaction.now)
-    transaction.notices += [Notice(run, (), thread.metadata) for run in erased]
+    runs.mark_deleted(transaction.sql, thread.id, transaction.now)
     thread.deleted_at = transaction.now
     thread.title = ""
-    thread.metadata = {}
 
 
-async def finish(database: Database, persistence: Persistence, thread_id: str) -> None:
+async def finish(
+    database: Database, persistence: Persistence, journal: Journal, thread_id: str
+) -> None:
+    """Return once it is all gone, also after a power cut."""
+    run_keys = await database.read(partial(runs.keys_to_erase, thread_id=thread_id))
+    erasing = _Erasing(thread_id, deque(run_keys))
+    await in_batches(partial(journal.change, erasing.some, flush=False))
+    database.erased()
     try:
         if await ownership.may_delete(database, persistence, thread_id):
             await persistence.saver.adelete_thread(thread_id)
     except persistence.transient as error:
-        raise Unavailable from error
+        raise Unavailable("checkpointer") from error
     # Only now, because `may_delete` knows old checkpoints by their index.
-    await database.write(partial(checkpoints.erase, thread_id=thread_id))
+    await in_batches(partial(database.write, partial(checkpoints.erase_some, thread_id=thread_id)))
     await database.write(partial(threads.remove, thread_id=thread_id))
+    database.erased()
+    await database.flush()
+
+
+@dataclass
+class _Erasing:
+    """How far the erasing of what Runwire's own database holds has come."""
+
+    thread_id: str
+    run_keys: deque[int]
+    approval_key: int = 0
+
+    def some(self, transaction: Transaction) -> bool:
+        """Return whether more is left."""
+        thread = transaction.thread(self.thread_id)
+        if thread is None or thread.deleted_at is None:
+            return False  # Another server has finished it.
+        thread.deleted_at = transaction.now  # So that maintenance does not take it to have stalled.
+        if self._approvals(transaction, thread) or self._runs(transaction, thread):
+            return True
+        thread.metadata = {}  # Last, because it says which watches hear of the runs.
+        return False
+
+    def _approvals(self, transaction: Transaction, thread: Thread) -> bool:
+        """Who decided what, and when, is kept."""
+        sql = transaction.sql
+        found = approvals.of_thread(
+            sql, thread.id, thread.created_at, after=self.approval_key, limit=_APPROVALS_AT_ONCE
+        )
+        for approval in found:
+            decision = approval.decision and without_values(approval.decision)
+            kept = {"card": without_values(approval.card), "decision": decision, "answer": None}
+            approvals.save(sql, approval, kept)
+            self.approval_key = approval.key
+        return len(found) == _APPROVALS_AT_ONCE
+
+    def _runs(self, transaction: Transaction, thread: Thread) -> bool:
+        batch = Batch()
+        while self.run_keys and log.delete_some(transaction.sql, self.run_keys[0], batch):
+            run = runs.erase(transaction.sql, self.run_keys.popleft(), batch)
+            transaction.notices.append(Notice(run, (), thread.metadata))
+        return bool(self.run_keys)

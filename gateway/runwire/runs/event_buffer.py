@@ -35,6 +35,8 @@ class Committer(Protocol):
 
     async def change(self, apply: Callable[[Transaction], _T]) -> _T: ...
 
+    async def flush(self) -> None: ...
+
     def record_blocking(self, run: Run, execution: ToolExecution) -> None: ...
 
 
@@ -113,8 +115,8 @@ class EventBuffer:
         with self.progress.waiting_for_storage():
             self._journal.record_blocking(self.run, execution)
 
-    async def commit(self) -> None:
-        """Wait until all that was appended is stored. Raises `LeaseLost`."""
+    async def commit(self, *, flush: bool = True) -> None:
+        """Wait until all that was appended is stored, and on disk. Raises `LeaseLost`."""
         if self._is_writable():
             stored = asyncio.get_running_loop().create_future()
             self._waiting.append(stored)
@@ -122,6 +124,8 @@ class EventBuffer:
             self._journal.schedule(self, now=True)
             with self.progress.waiting_for_storage():
                 await stored
+                if flush:
+                    await self._journal.flush()
         if not self._is_writable():
             raise LeaseLost
 
@@ -129,10 +133,10 @@ class EventBuffer:
         """Raise `LeaseLost` unless the leg is still ours. If in doubt, ask the database."""
         may_have_lapsed = time.monotonic() > self.lease_until
         if may_have_lapsed or not self._is_writable():
-            await self.commit()
+            await self.commit(flush=False)
 
     async def make_room(self) -> None:
-        await self.commit()
+        await self.commit(flush=False)
         self.crowded = False
         if self._size > self._settings.max_log_bytes:
             raise _too_large()

@@ -72,6 +72,9 @@ class Executor:
         run = self._claimed.run
         structlog.contextvars.bind_contextvars(run_id=run.id, thread_id=run.thread_id)
         try:
+            if self._claimed.approvals:
+                # Or a power cut could hide that this leg took an answer, and another act on it.
+                await self._journal.flush()
             outcome = await self._advance()
             self.buffer.leg_is_ending = True
             if self.buffer.lease_lost:

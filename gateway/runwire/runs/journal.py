@@ -19,6 +19,9 @@ For example, with the runs A and B executing on this server:
 Had another server taken B over, the same transaction would store only A's token. B's buffer would
 be marked `lease_lost`, and its graph would stop at its next commit.
 
+On SQLite a commit survives a kill, but only a `flush` makes it survive a power cut. Events are sent
+without one. An `ack`, a tool and a graph's next step wait for one.
+
 When a leg ends, `close` takes what is left in its buffer. Those events are stored by the `change`
 that ends the leg, so a run's new status is never seen without the events that came before it.
 """
@@ -26,6 +29,7 @@ that ends the leg, so a run's new status is never seen without the events that c
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -66,8 +70,12 @@ class Journal:
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
 
-    async def change(self, apply: Callable[[Transaction], _T]) -> _T:
-        """Run `apply` in a transaction. If it raises, nothing is stored or sent."""
+    async def change(self, apply: Callable[[Transaction], _T], *, flush: bool = True) -> _T:
+        """Run `apply` in a transaction. If it raises, nothing is stored or sent.
+
+        It returns once the change is on disk, so the caller may acknowledge it. Leave out the
+        `flush` only for what the next start would do again by itself.
+        """
 
         def transact(sql: Connection) -> tuple[Transaction, _T]:
             transaction = Transaction(sql)
@@ -83,7 +91,16 @@ class Journal:
             self._bus.announce(notice)
         for status in transaction.ended:
             self._metrics.runs_ended.labels(status).inc()
+        if flush:
+            await self._database.flush()
         return result
+
+    async def flush(self) -> None:
+        """Wait until all that has been committed is on disk, however long that is away."""
+        while True:
+            with suppress(Unavailable):
+                return await self._database.flush()
+            await asyncio.sleep(RETRY_SECONDS)
 
     def record_blocking(self, run: Run, execution: ToolExecution) -> None:
         """Store a tool's execution behind its leg's lease, from any thread."""
@@ -95,6 +112,7 @@ class Journal:
             tool_executions.save(sql, run, [execution])
 
         self._database.write_blocking(store)
+        self._database.flush_blocking()
 
     def schedule(self, buffer: EventBuffer, *, now: bool) -> None:
         self._scheduled[buffer] = None
@@ -107,7 +125,7 @@ class Journal:
     async def close(self, buffer: EventBuffer) -> Batch:
         """Close a buffer. Return its last events, to store with the change that ends its leg."""
         if buffer.in_flight:
-            await buffer.commit()
+            await buffer.commit(flush=False)
         self._scheduled.pop(buffer, None)
         return buffer.close()
 

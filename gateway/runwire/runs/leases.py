@@ -55,7 +55,7 @@ class Leases:
         for run_id, lease in leased:
             if lease not in ours:
                 taking = partial(lifecycle.take_over, run_id, lease, lapsed_only=shared)
-                if await self._journal.change(taking):
+                if await self._journal.change(taking, flush=False):
                     log.warning("leg_recovered", run_id=run_id)
 
     def _may_take_over(self) -> bool:

@@ -223,12 +223,13 @@ def end(transaction: Transaction, run: Run, event: str, data: Mapping[str, Any])
     legs.remove(transaction.sql, run)
     transaction.end(run, event, {**data, "usage": run.usage} if run.usage else data)
     if len(front) > 1:
-        _queue_next_run(transaction, transaction.thread_of(run))
+        _queue_next_run(transaction, transaction.thread_of(run), front)
 
 
-def _queue_next_run(transaction: Transaction, thread: Thread) -> None:
+def _queue_next_run(transaction: Transaction, thread: Thread, front: Sequence[Run]) -> None:
     """Give the thread's oldest unfinished run a leg, unless it has one or waits for an answer."""
-    following = next(iter(transaction.queue(thread)), None)
+    unfinished = [run for run in front if run.ended_at is None] or transaction.queue(thread)
+    following = next(iter(unfinished), None)
     if following is None or following.status == "waiting":
         return
     if legs.get(transaction.sql, following) is None:

@@ -20,6 +20,7 @@ from runwire.runs.scheduler import Scheduler
 from runwire.runs.transaction import Transaction
 from runwire.settings import Settings
 from runwire.store import approvals, log, runs, threads, tickets
+from runwire.store.batches import in_batches
 from runwire.store.database import Database, Unavailable
 
 logger = structlog.get_logger()
@@ -44,7 +45,7 @@ class Maintenance:
             await self.leases.recover()
             if not self.persistence.durable:
                 for run in await self.database.read(runs.unfinished):
-                    await self.journal.change(partial(_fail_if_waiting, run.id))
+                    await self.journal.change(partial(_fail_if_waiting, run.id), flush=False)
             await self._expire_approvals()
             if not self.database.shared:
                 await self._finish_deletions(stalled_for=0)
@@ -79,15 +80,18 @@ class Maintenance:
     async def _finish_deletions(self, stalled_for: float = _STALLED_DELETION_SECONDS) -> None:
         before = time.time() - stalled_for
         for thread_id in await self.database.read(partial(threads.deleted_before, time=before)):
-            await deletion.finish(self.database, self.persistence, thread_id)
+            await deletion.finish(self.database, self.persistence, self.journal, thread_id)
 
     async def _delete_old(self) -> None:
         now = time.time()
         await self.database.write(partial(tickets.expire, now=now))
-        batch = partial(log.expire_some, ended_before=now - self.settings.retention)
-        # Small batches with pauses between, so that live runs hardly notice.
-        while await self.database.write(batch):  # noqa: ASYNC110
-            await asyncio.sleep(0.005)
+        await in_batches(partial(self._expire_some_events, now - self.settings.retention))
+
+    async def _expire_some_events(self, ended_before: float) -> bool:
+        any_was_due = await self.database.write(partial(log.expire_some, ended_before=ended_before))
+        if any_was_due:
+            self.database.erased()
+        return any_was_due
 
 
 def _expire(run_id: str, transaction: Transaction) -> None:

@@ -109,7 +109,8 @@ class Scheduler:
             return
         began = time.monotonic()
         room = self._settings.max_legs - len(self.executors)
-        claimed, more = await self._journal.change(partial(self._lease, room, self._owners.copy()))
+        leasing = partial(self._lease, room, self._owners.copy())
+        claimed, more = await self._journal.change(leasing, flush=False)
         for leg in claimed:
             self._start(leg, began)
         self._cancelled_meanwhile.clear()

@@ -15,6 +15,7 @@ from runwire.runs.journal import Journal
 from runwire.runs.transaction import Transaction
 from runwire.settings import Settings
 from runwire.store import idleness
+from runwire.store.batches import in_batches
 from runwire.store.database import Database, Unavailable
 
 log = structlog.get_logger()
@@ -84,16 +85,14 @@ class ThreadExpiry:
             allowed -= len(thread_ids)
             for thread_id in thread_ids:
                 if await self.journal.change(partial(_erase_if_idle, thread_id, cutoff)):
-                    await deletion.finish(self.database, self.persistence, thread_id)
+                    await deletion.finish(self.database, self.persistence, self.journal, thread_id)
                     log.info("thread_expired", thread_id=thread_id)
                 await asyncio.sleep(0)  # SQLite's queries never yield.
 
     async def _delete_remains(self) -> None:
         before = time.time() - self.lifetime.of_remains
         batch = partial(idleness.delete_some_remains, before=before, limit=_PAGE)
-        # With pauses between, so that live runs hardly notice.
-        while await self.database.write(batch):  # noqa: ASYNC110
-            await asyncio.sleep(0.005)
+        await in_batches(partial(self.database.write, batch))
 
 
 def _erase_if_idle(thread_id: str, cutoff: float, transaction: Transaction) -> bool:

@@ -14,6 +14,7 @@ from runwire.store.keyring import keyring_of
 from runwire.store.log import Event
 from runwire.store.rows import Approval, Chunk, Request, Run, Thread
 from runwire_protocol import TRANSITIONS, RunStatus
+from runwire_protocol.events import Cancelled
 from runwire_protocol.lifecycle import ENDINGS
 
 _Row = TypeVar("_Row", Thread, Run, Approval)
@@ -34,6 +35,8 @@ class Transaction:
         self.notices: list[Notice] = []
         self.ended: list[RunStatus] = []
         self.keyring = keyring_of(sql.dialect)
+        self.cancel_first: tuple[list[Run], Cancelled] | None = None
+        """Runs that are too many to cancel here, and why they must be. See `queues.py`."""
         self._threads: dict[str, Thread] = {}
         self._runs: dict[str, Run] = {}
         self._approvals: dict[str, list[Approval]] = {}

@@ -33,10 +33,13 @@ def of_run(sql: Connection, run: Run) -> list[Approval]:
     return [Approval(*row) for row in sql.execute(_OF_RUN, {"run_id": run.id})]
 
 
-def of_thread(sql: Connection, thread_id: str, since: float) -> list[Approval]:
+def of_thread(
+    sql: Connection, thread_id: str, since: float, *, after: int = 0, limit: int | None = None
+) -> list[Approval]:
     """A thread's approvals. `since` leaves out those of a deleted thread with the same id."""
     query = _ALL.where(approvals.c.thread_id == thread_id, approvals.c.created_at >= since)
-    return [Approval(*row) for row in sql.execute(query.order_by(approvals.c.key))]
+    query = query.where(approvals.c.key > after).order_by(approvals.c.key).limit(limit)
+    return [Approval(*row) for row in sql.execute(query)]
 
 
 def add(sql: Connection, approval: Approval) -> None:

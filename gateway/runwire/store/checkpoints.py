@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
+from runwire.store.batches import BATCH_ROWS
 from runwire.store.prepared import Prepared
 from runwire.store.rows import CheckpointRef, Run, selecting
 from runwire.store.tables import checkpoints
@@ -63,5 +64,8 @@ def of_run(sql: Connection, run: Run, *, after: str, limit: int) -> list[str]:
     return list(sql.scalars(query, {"thread_id": run.thread_id}))
 
 
-def erase(sql: Connection, thread_id: str) -> None:
-    sql.execute(delete(checkpoints).where(_OF_THREAD), {"thread_id": thread_id})
+def erase_some(sql: Connection, thread_id: str) -> bool:
+    """Return whether there may be more."""
+    some = select(checkpoints.c.id).where(_OF_THREAD).limit(BATCH_ROWS)
+    erasing = delete(checkpoints).where(_OF_THREAD, checkpoints.c.id.in_(some))
+    return sql.execute(erasing, {"thread_id": thread_id}).rowcount == BATCH_ROWS

@@ -5,11 +5,13 @@ from contextlib import suppress
 from typing import Any, cast, get_args
 
 import orjson
-from sqlalchemy import Connection, bindparam, delete, func, select, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, literal, select, true, update
 
+from runwire.store.batches import BATCH_ROWS, Batch
 from runwire.store.keyring import KeyMissing, keyring_of
 from runwire.store.prepared import Prepared, driver
 from runwire.store.rows import Chunk, Run
+from runwire.store.runs import BODY_SIZE
 from runwire.store.tables import chunks, run_bodies, runs
 from runwire_protocol import Snapshot, events, fold
 
@@ -24,6 +26,8 @@ _PRIVATE_EVENTS = RAW_EVENTS | FILTERED_EVENTS
 _CHUNK_BYTES = 64 * 1024
 _PAGE_BYTES = 256 * 1024
 _PAGE_CHUNKS = 1000
+_GAP = 10**9
+"""More events than a power cut can have taken from one run."""
 
 _BETWEEN = (
     chunks.c.run_key == bindparam("key"),
@@ -32,6 +36,9 @@ _BETWEEN = (
 )
 _SIZES = select(chunks.c.last_seq, func.length(chunks.c.body)).where(*_BETWEEN)
 _SIZES = _SIZES.order_by(chunks.c.last_seq).limit(_PAGE_CHUNKS)
+_OLDEST = select(chunks.c.last_seq, func.length(chunks.c.body)).order_by(chunks.c.last_seq)
+_OLDEST_SIZES = Prepared(_OLDEST.where(chunks.c.run_key == bindparam("key")).limit(BATCH_ROWS))
+_DELETE = Prepared(delete(chunks).where(*_BETWEEN))
 _WHOLE = select(chunks.c.first_seq, chunks.c.last_seq, chunks.c.public, chunks.c.body)
 _CHUNKS = Prepared(_WHOLE.where(*_BETWEEN).order_by(chunks.c.last_seq))
 _TAILS = """
@@ -126,9 +133,28 @@ def envelopes(sql: Connection, run: Run, after: int) -> Iterator[dict[str, Any]]
         found = page(sql, run, after)
         if not found:
             return
-        body = b",".join(chunk.body for chunk in found).replace(b"\n", b",")
-        yield from orjson.loads(b"[%b]" % body)[after + 1 - found[0].first_seq :]
+        body = b",".join(chunk.body for chunk in found if chunk.body).replace(b"\n", b",")
+        yield from (each for each in orjson.loads(b"[%b]" % body) if each["seq"] > after)
         after = found[-1].last_seq
+
+
+def leave_gaps(sql: Connection) -> None:
+    """Have each unfinished run skip ahead, over an empty chunk. `power_cuts.py` says why."""
+    unfinished = runs.c.ended_at.is_(None)
+    gaps = select(runs.c.key, runs.c.seq + 1, runs.c.seq + _GAP, true(), literal(b""))
+    columns = ["run_key", "first_seq", "last_seq", "public", "body"]
+    sql.execute(insert(chunks).from_select(columns, gaps.where(unfinished)))
+    sql.execute(update(runs).where(unfinished).values(seq=runs.c.seq + _GAP))
+
+
+def is_in_gap(sql: Connection, run: Run, seq: int) -> bool:
+    """Whether `seq` is that of an event which a power cut has taken."""
+    if run.seq < _GAP:
+        return False
+    holder = select(chunks.c.first_seq, func.length(chunks.c.body).label("length"))
+    holder = holder.where(*_BETWEEN).order_by(chunks.c.last_seq).limit(1)
+    found = sql.execute(holder, {"key": run.key, "after": seq, "until": run.seq}).first()
+    return found is not None and found.first_seq <= seq and found.length == 0
 
 
 def store_snapshot(sql: Connection, run: Run) -> int:
@@ -143,21 +169,27 @@ def save_snapshot(sql: Connection, run: Run, current: Snapshot) -> int:
     return len(encoded)
 
 
-def expire_some(sql: Connection, ended_before: float, budget: int = 200) -> bool:
-    """Delete up to `budget` chunks of runs that ended before a time. Return whether any were due.
+def expire_some(sql: Connection, ended_before: float, budget: int = BATCH_ROWS) -> bool:
+    """Delete a batch of the chunks of runs that ended before a time. Return whether any were due.
 
     A run is marked first, so that nobody reads a log with a hole in it.
     """
-    due = select(run_bodies.c.run_key).where(run_bodies.c.kept_since < ended_before)
+    due = select(run_bodies.c.run_key, BODY_SIZE).where(run_bodies.c.kept_since < ended_before)
     due = due.order_by(run_bodies.c.kept_since).limit(20).with_for_update(skip_locked=True)
-    keys = sql.scalars(due).all()
-    for key in keys:
+    found = sql.execute(due).all()
+    batch = Batch(budget)
+    for key, body_size in found:
         sql.execute(update(runs).where(runs.c.key == key).values(expired=True))
-        oldest = select(chunks.c.last_seq).where(chunks.c.run_key == key)
-        oldest = oldest.order_by(chunks.c.last_seq).limit(budget)
-        some = delete(chunks).where(chunks.c.run_key == key, chunks.c.last_seq.in_(oldest))
-        budget -= sql.execute(some).rowcount
-        if budget == 0:
+        if not delete_some(sql, key, batch):
             break
         _SAVE_SNAPSHOT(sql, {"key": key, "kept_since": None})
-    return bool(keys)
+        batch.add(body_size)  # SQLite writes the whole row again.
+    return bool(found)
+
+
+def delete_some(sql: Connection, run_key: int, batch: Batch) -> bool:
+    """Delete a run's oldest chunks, as many as fit the batch. True says that none is left."""
+    taken = batch.take(_OLDEST_SIZES(sql, {"key": run_key}))
+    if taken:
+        _DELETE(sql, {"key": run_key, "after": 0, "until": taken[-1]})
+    return not batch.is_full

@@ -13,8 +13,9 @@ import structlog
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc
 
 from runwire.errors import StartupError
-from runwire.store import keepalive
+from runwire.store import keepalive, trials
 from runwire.store.database import Database, T, Unavailable
+from runwire.store.faults import Faults
 from runwire.store.migrations import migrate
 from runwire.store.prepared import driver
 
@@ -45,6 +46,7 @@ class Postgres(Database):
         self._threads = threads
         self._session = session
         self._unreachable_at = 0.0
+        self._faults = Faults("database")
 
     async def read(self, query: Callable[[Connection], T]) -> T:
         return await self._in_thread(self._reader, query)
@@ -54,6 +56,23 @@ class Postgres(Database):
 
     def write_blocking(self, query: Callable[[Connection], T]) -> T:
         return self._transact(self._writer, query, time.monotonic())
+
+    async def flush(self) -> None:
+        """A commit has waited for the disk already."""
+
+    def flush_blocking(self) -> None: ...
+
+    def erased(self) -> None:
+        """PostgreSQL's files are its own affair."""
+
+    async def check(self) -> None:
+        """Through the same threads as all queries, so it waits if they are all taken."""
+        self._faults.require_no_refused_writes()
+        await self.read(lambda sql: sql.exec_driver_sql(trials.WRITABLE).close())
+        if self._faults.was_full:
+            with suppress(exc.ProgrammingError):  # The role may not make temporary tables.
+                await self.write(lambda sql: sql.exec_driver_sql(trials.ROOM).close())
+            self._faults.was_full = False
 
     def notify(self, sql: Connection, payload: str) -> None:
         driver(sql).execute(_NOTIFY, [payload])
@@ -81,7 +100,7 @@ class Postgres(Database):
             if cause.sqlstate is None:
                 self._unreachable_at = time.monotonic()
             full = isinstance(cause, psycopg.errors.DiskFull)
-            raise self._unavailable(cause, full=full) from cause
+            raise self._faults.note(cause, full=full) from cause
 
 
 class _Session:

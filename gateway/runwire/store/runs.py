@@ -6,14 +6,16 @@ from typing import cast
 from sqlalchemy import Connection, Text, any_, bindparam, delete, func, insert, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
+from runwire.store.batches import Batch
 from runwire.store.conditions import EVERY_THREAD, Condition
 from runwire.store.keyring import keyring_of
 from runwire.store.prepared import Prepared
 from runwire.store.rows import Request, Run, selecting
-from runwire.store.tables import chunks, encrypted, run_bodies, runs, tool_executions
+from runwire.store.tables import encrypted, run_bodies, runs, tool_executions
 from runwire_protocol import RunStatus
 
 ALL = selecting(runs, Run)
+BODY_SIZE = func.length(run_bodies.c.request) + func.coalesce(func.length(run_bodies.c.snapshot), 0)
 _UNFINISHED = runs.c.ended_at.is_(None)
 _ONE = ALL.where(runs.c.id == bindparam("id"))
 _GET = Prepared(_ONE)
@@ -30,6 +32,13 @@ _ADD = {
 }
 _ADD_BODY = Prepared(insert(run_bodies))
 _REQUEST = Prepared(select(run_bodies.c.request).where(run_bodies.c.run_key == bindparam("key")))
+_BY_KEY = Prepared(ALL.where(runs.c.key == bindparam("key")))
+_ITS_BODY = run_bodies.c.run_key == bindparam("key")
+_SIZE = Prepared(select(BODY_SIZE).where(_ITS_BODY))
+_ERASE_BODY = Prepared(delete(run_bodies).where(_ITS_BODY))
+_ERASE_EXECUTIONS = Prepared(
+    delete(tool_executions).where(tool_executions.c.run_key == bindparam("key"))
+)
 _COUNT = Prepared(select(func.count()).where(runs.c.owner == bindparam("owner"), _UNFINISHED))
 
 
@@ -153,16 +162,23 @@ def page(
     return [Run(*row) for row in sql.execute(query.order_by(runs.c.key.desc()).limit(limit))]
 
 
-def erase(sql: Connection, thread_id: str, now: float) -> list[Run]:
-    """Delete what a thread's runs hold, and return the marks that stay in their place."""
-    of_thread = (runs.c.thread_id == thread_id, ~runs.c.deleted)
-    keys = select(runs.c.key).where(*of_thread)
-    sql.execute(delete(chunks).where(chunks.c.run_key.in_(keys)))
-    sql.execute(delete(run_bodies).where(run_bodies.c.run_key.in_(keys)))
-    sql.execute(delete(tool_executions).where(tool_executions.c.run_key.in_(keys)))
-    marking = update(runs).where(*of_thread)
-    marking = marking.values(deleted=True, digest="", seq=runs.c.seq + 1, updated_at=now)
-    return [Run(*row) for row in sql.execute(marking.returning(*ALL.selected_columns))]
+def mark_deleted(sql: Connection, thread_id: str, now: float) -> None:
+    """Hide a thread's runs. These rows stay, as marks, once `erase` has deleted what they hold."""
+    marking = update(runs).where(runs.c.thread_id == thread_id, ~runs.c.deleted)
+    sql.execute(marking.values(deleted=True, digest="", seq=runs.c.seq + 1, updated_at=now))
+
+
+def keys_to_erase(sql: Connection, thread_id: str) -> list[int]:
+    query = select(runs.c.key).join(run_bodies, run_bodies.c.run_key == runs.c.key)
+    return list(sql.scalars(query.where(runs.c.thread_id == thread_id, runs.c.deleted)))
+
+
+def erase(sql: Connection, key: int, batch: Batch) -> Run:
+    """Delete what a marked run holds beside its log, and return the mark."""
+    batch.add(_SIZE.scalar(sql, {"key": key}) or 0)
+    _ERASE_BODY(sql, {"key": key})
+    _ERASE_EXECUTIONS(sql, {"key": key})
+    return Run(*_BY_KEY(sql, {"key": key})[0])
 
 
 def _given(**filters: str | None) -> dict[str, str]:

@@ -5,9 +5,9 @@ GIL on every row and so multiply the delay of each token.
 """
 
 import sqlite3
-import threading
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -15,39 +15,41 @@ from sqlalchemy import URL, Connection, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from runwire.errors import StartupError
-from runwire.store.database import Database, T
+from runwire.store import log, power_cuts
+from runwire.store.database import Database, T, Unavailable
 from runwire.store.migrations import migrate
-
-_TRANSIENT = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
-# A quota, or a limit on a file's size, shows as one of the last two.
-_FULL = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE}
+from runwire.store.prepared import driver
+from runwire.store.sqlite_file import BUSY_SECONDS, SqliteFile, open_sqlite_file
 
 
 class Sqlite(Database):
     shared = False
     remote = False
 
-    def __init__(self, sql: Connection) -> None:
+    def __init__(self, sql: Connection, file: SqliteFile) -> None:
         self._sql = sql
-        self._lock = threading.Lock()
-        """A sync tool stores its execution from its own thread."""
+        self._file = file
 
     async def read(self, query: Callable[[Connection], T]) -> T:
-        return self.write_blocking(query)
+        return await self._file.run(partial(self._transact, query))
 
     async def write(self, query: Callable[[Connection], T]) -> T:
-        return self.write_blocking(query)
+        return await self._file.run(partial(self._transact, query))
 
     def write_blocking(self, query: Callable[[Connection], T]) -> T:
-        try:
-            with self._lock, self._sql.begin():
-                return query(self._sql)
-        except (DBAPIError, sqlite3.Error) as error:
-            cause = getattr(error, "orig", error)
-            code = getattr(cause, "sqlite_errorcode", 0)
-            if code & 0xFF not in _TRANSIENT:
-                raise
-            raise self._unavailable(cause, full=code in _FULL) from cause
+        return self._file.run_blocking(partial(self._transact, query))
+
+    async def flush(self) -> None:
+        await self._file.flush()
+
+    def flush_blocking(self) -> None:
+        self._file.flush_blocking()
+
+    def erased(self) -> None:
+        self._file.erased()
+
+    async def check(self) -> None:
+        await self._file.check()
 
     def notify(self, sql: Connection, payload: str) -> None:
         raise NotImplementedError("SQLite is never shared")
@@ -55,43 +57,53 @@ class Sqlite(Database):
     def listen(self) -> AsyncIterator[str]:
         raise NotImplementedError("SQLite is never shared")
 
+    def _transact(self, query: Callable[[Connection], T]) -> T:
+        with self._sql.begin():
+            return query(self._sql)
+
 
 @asynccontextmanager
 async def open_sqlite(url: URL) -> AsyncIterator[Database]:
+    path = _path(url)
+    async with AsyncExitStack() as stack:
+        try:
+            database = await _open(path, stack)
+        except Timeout:
+            raise StartupError(
+                f"Another Runwire process is using {path}. Stop it, or choose another --database. "
+                "Several processes can share only PostgreSQL."
+            ) from None
+        except (OSError, DBAPIError, sqlite3.Error, Unavailable) as error:
+            cause = error.__cause__ or error
+            raise StartupError(f"The database {path} cannot be opened: {cause}") from None
+        yield database
+
+
+def _path(url: URL) -> Path:
     if url.database in (None, "", ":memory:"):
         raise StartupError("The database needs a file, as in sqlite:///.runwire/runwire.db.")
-    with ExitStack() as stack:
-        yield Sqlite(_connect(Path(str(url.database)), stack))
+    return Path(str(url.database)).expanduser().resolve()
 
 
-def _connect(path: Path, stack: ExitStack) -> Connection:
-    path = path.expanduser().resolve()
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        stack.enter_context(FileLock(f"{path}.lock", blocking=False))
-        # Only a program other than Runwire can hold the write lock; the loop waits little for it.
-        engine = create_engine(
-            URL.create("sqlite", database=str(path)),
-            connect_args={"timeout": 0.05},
-            hide_parameters=True,
-        )
-        stack.callback(engine.dispose)
-        sql = stack.enter_context(engine.connect())
-        with sql.begin():
-            sql.exec_driver_sql("PRAGMA journal_mode=WAL")
-            # A commit survives the process's death, without waiting for the disk.
-            sql.exec_driver_sql("PRAGMA synchronous=NORMAL")
-            # Runs rewrite the same few pages, so copying the WAL less often copies far less.
-            sql.exec_driver_sql("PRAGMA wal_autocheckpoint=4000")
-            # The driver would otherwise commit each statement of a migration by itself.
-            sql.exec_driver_sql("BEGIN")
-            migrate(sql)
-    except Timeout:
-        raise StartupError(
-            f"Another Runwire process is using {path}. Stop it, or choose another --database. "
-            "Several processes can share only PostgreSQL."
-        ) from None
-    except (OSError, DBAPIError) as error:
-        cause = getattr(error, "orig", error)
-        raise StartupError(f"The database {path} cannot be opened: {cause}") from None
-    return sql
+async def _open(path: Path, stack: AsyncExitStack) -> Sqlite:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    stack.enter_context(FileLock(f"{path}.lock", blocking=False))
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)),
+        connect_args={"timeout": BUSY_SECONDS},
+        hide_parameters=True,
+    )
+    stack.callback(engine.dispose)
+    sql = stack.enter_context(engine.connect())
+    file = await stack.enter_async_context(open_sqlite_file(path, driver(sql), "database"))
+    database = Sqlite(sql, file)
+    await database.write(_migrate)
+    if power_cuts.may_have_lost_writes(path):
+        await database.write(log.leave_gaps)
+    await stack.enter_async_context(power_cuts.in_use(path, file))
+    return database
+
+
+def _migrate(sql: Connection) -> None:
+    sql.exec_driver_sql("BEGIN")  # The driver would otherwise commit each statement by itself.
+    migrate(sql)

@@ -1,6 +1,7 @@
 """One run as named SSE events, for a page with nothing but `addEventListener`."""
 
 import re
+from functools import partial
 
 import orjson
 from aiohttp import hdrs, web
@@ -73,7 +74,7 @@ async def stream(
         connection.following.on_end = connection.outbox.close
         appended = AppendedText() if append_only else None
         # What such a page drew before it reconnected is read again, but not sent again.
-        reread = after if append_only and after <= run.seq else 0
+        reread = after if append_only and await _is_in_log(request, run, after) else 0
         subscription = connection.following.subscribe(user, run, 0 if reread else after)
         response = await sse.open_stream(request)
         # An id before any event, so that the earliest of reconnects already names this run.
@@ -105,6 +106,11 @@ async def stream(
 
         await connection.pump(write)
     return response
+
+
+async def _is_in_log(request: web.Request, run: Run, seq: int) -> bool:
+    in_gap = partial(log.is_in_gap, run=run, seq=seq)
+    return 0 < seq <= run.seq and not await request.app[SERVER].database.read(in_gap)
 
 
 def _parts(line: bytes) -> tuple[str, int | None, bytes]:

@@ -1,5 +1,6 @@
 """What every backend provides."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -7,6 +8,7 @@ from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
 from runwire.graphs import serializers
+from runwire.monitoring.readiness import Check
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Persistence:
     """Whether checkpoints outlive the process."""
     indexed: bool = False
     """Whether the store searches by meaning, or is the project's own choice."""
+    checks: Mapping[str, Check] = field(default_factory=dict)
+    """For `/ready`, by the name of the part."""
     graph_savers: dict[str, BaseCheckpointSaver[str]] = field(default_factory=dict)
     """By graph, `saver` with that graph's own serializer. The catalog fills this."""
 

@@ -90,9 +90,9 @@ class BranchHead:
         """Entered while the checkpointer is being waited for."""
         return nullcontext()
 
-    async def outage(self) -> None:
+    async def outage(self, error: Exception) -> None:
         """The checkpointer is away. Return to try again."""
-        raise Unavailable
+        raise error if isinstance(error, Unavailable) else Unavailable("checkpointer")
 
 
 class BranchSaver(BaseCheckpointSaver[Any]):
@@ -245,8 +245,8 @@ class BranchSaver(BaseCheckpointSaver[Any]):
                 # A saver that works in threads must not queue behind the user's sync nodes.
                 with self._branch_head.waiting(), charged_to(None):
                     return await call()
-            except self._transient:
-                await self._branch_head.outage()
+            except self._transient as error:
+                await self._branch_head.outage(error)
 
     def _with_updates(self, writes: list[PendingWrite]) -> list[PendingWrite]:
         """Present stored updates as LangGraph's own. Of two values for one key, the later wins."""

@@ -8,6 +8,7 @@ for as long as the newest checkpoint is found only there.
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import structlog
@@ -79,7 +80,9 @@ async def open_storage(
         persistence = await stack.enter_async_context(open_persistence(settings, storage))
         # Where the project's checkpointer is not used after all, its cipher still is.
         protect(persistence.saver, cipher_of(saver))
+        checks = dict(persistence.checks)
         if saver is not None and await _may_switch(database, persistence.saver, saver):
+            checks["project's checkpointer"] = partial(custom.check_saver, saver)
             persistence = replace(
                 persistence,
                 saver=saver,
@@ -89,6 +92,8 @@ async def open_storage(
         if store is not None:
             await _report_hidden_items(persistence.store)
             persistence = replace(persistence, store=store)
+            checks["project's store"] = partial(custom.check_store, store)
+        persistence = replace(persistence, checks=checks)
         log.info(
             "storage_opened",
             database=shown(settings.database),

@@ -64,6 +64,14 @@ class ThreadedSaver(BaseCheckpointSaver[Any]):
         await asyncio.to_thread(self.saver.delete_thread, thread_id)
 
 
+async def check_saver(saver: BaseCheckpointSaver[Any]) -> None:
+    await saver.aget_tuple(_NO_THREAD)
+
+
+async def check_store(store: BaseStore) -> None:
+    await store.aget(("runwire",), "probe")
+
+
 def is_in_memory(made: object) -> bool:
     inner = made.saver if isinstance(made, ThreadedSaver) else made
     return isinstance(inner, InMemorySaver | InMemoryStore)
@@ -101,7 +109,7 @@ async def open_custom_store(imported: Imported) -> AsyncIterator[BaseStore]:
     async with AsyncExitStack() as stack:
         try:
             store = await _make(imported.target, BaseStore, stack)  # type: ignore[type-abstract]
-            await store.aget(("runwire",), "probe")
+            await check_store(store)
         except (Exception, SystemExit) as error:
             raise _gave_none("store", imported, error) from error
         yield store

@@ -5,12 +5,15 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+import structlog
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
 
 from runwire.graphs.checkpoints.branch_saver import BranchHead
 from runwire.graphs.progress import Progress
 from runwire.store.rows import ToolExecution
 from runwire_protocol.events import RunUsage
+
+logger = structlog.get_logger()
 
 
 class Log(Protocol):
@@ -31,8 +34,8 @@ class Log(Protocol):
     def record_blocking(self, execution: ToolExecution) -> None:
         """Store it at once, from any thread. Raises `Unavailable`."""
 
-    async def commit(self) -> None:
-        """Wait until all that was appended is stored."""
+    async def commit(self, *, flush: bool = True) -> None:
+        """Wait until all that was appended is stored and, with `flush`, on disk."""
 
     async def check_lease(self) -> None: ...
 
@@ -52,6 +55,8 @@ class LeasedHead(BranchHead):
         self.checkpoint: Checkpoint | None = None
         """The one at the head, as it was written or else as it was read."""
         self._log = log
+        self._follows_input = False
+        self._has_waited = False
         self._on_load = on_load
         self._on_advance = on_advance
 
@@ -84,14 +89,21 @@ class LeasedHead(BranchHead):
         self.checkpoint = checkpoint
         self._on_advance(checkpoint)
         self._log.checkpoint(checkpoint["id"])
-        if metadata["source"] != "input":
-            await self._log.commit()
+        # No node has run before the first step, so a power cut may as well go back to the input.
+        flush = not self._follows_input
+        self._follows_input = metadata["source"] == "input"
+        if not self._follows_input:
+            await self._log.commit(flush=flush)
             # A server that froze while it waited for that must not begin another step.
             await self._log.check_lease()
 
     def waiting(self) -> AbstractContextManager[None]:
         return self._log.progress.waiting_for_storage()
 
-    async def outage(self) -> None:
+    async def outage(self, error: Exception) -> None:
+        if not self._has_waited:
+            self._has_waited = True
+            cause = str(error.__cause__ or error).partition("\n")[0]
+            logger.warning("run_waits_for_checkpointer", cause=cause)
         await asyncio.sleep(0.25)
         await self.before_write(nested=False)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -40,4 +41,5 @@ def _set_up(client: MongoClient[dict[str, Any]]) -> Persistence:
         MongoDBSaver(client, database.name),
         MongoDBStore(database["store"]),
         transient=(ConnectionFailure, WriteConcernError),
+        checks={"checkpointer": partial(asyncio.to_thread, client.admin.command, "ping")},
     )

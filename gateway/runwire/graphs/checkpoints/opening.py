@@ -89,7 +89,7 @@ def _open(
 @asynccontextmanager
 async def _open_memory(storage: Storage) -> AsyncIterator[Persistence]:
     if storage.embedder or storage.store_ttl:  # In an InMemoryStore nothing ever expires.
-        async with open_sqlite_store(":memory:", storage) as store:
+        async with open_sqlite_store(None, storage) as (store, _):
             yield Persistence(InMemorySaver(), store, durable=False)
     else:
         yield Persistence(InMemorySaver(), InMemoryStore(), durable=False)

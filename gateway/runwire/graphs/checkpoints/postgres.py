@@ -10,14 +10,15 @@ from typing import Any
 from psycopg import AsyncConnection, OperationalError
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import DictRow, dict_row
-from psycopg_pool import AsyncConnectionPool
 
 from runwire.graphs.checkpoints.backend import Persistence
+from runwire.graphs.checkpoints.postgres_pool import Pool
 from runwire.graphs.checkpoints.postgres_saver import PostgresSaver
 from runwire.graphs.langgraph_private import drop_saver_lock
-from runwire.graphs.memory_store.postgres import Pool, open_postgres_store
+from runwire.graphs.memory_store.postgres import open_postgres_store
 from runwire.graphs.storage import Storage
 from runwire.store import keepalive
+from runwire.store.database import Unavailable
 from runwire.store.hosts import with_hosts_in_query
 
 _CONNECTIONS = 10
@@ -50,7 +51,7 @@ async def open_postgres(
             await pool.drain()  # The others are as dead, and the pool backs off after each.
             await pool.check_connection(connection)
 
-    pool: Pool = AsyncConnectionPool(
+    pool: Pool = Pool(
         url,
         kwargs=options,
         min_size=1,
@@ -71,7 +72,8 @@ async def open_postgres(
             await saver.setup()
             store = await stack.enter_async_context(open_postgres_store(pool, storage))
         await first.close()
-        yield Persistence(saver, store, transient=(OperationalError,))
+        checks = {"checkpointer": pool.require_writable}
+        yield Persistence(saver, store, transient=(OperationalError, Unavailable), checks=checks)
 
 
 @asynccontextmanager

@@ -2,10 +2,12 @@
 
 import json
 import sqlite3
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
@@ -15,14 +17,24 @@ from sqlalchemy import make_url
 from runwire.graphs.checkpoints.backend import Persistence
 from runwire.graphs.checkpoints.headers import Header
 from runwire.graphs.memory_store.sqlite import open_sqlite_store
-from runwire.graphs.sqlite_pragmas import PRAGMAS
 from runwire.graphs.storage import Storage
+from runwire.store.batches import Batch, in_batches
+from runwire.store.database import Unavailable
+from runwire.store.sqlite_file import BUSY_SECONDS, SqliteFile, open_sqlite_file
 
-_HEADERS = """
-    SELECT checkpoint_id, metadata FROM checkpoints
+_T = TypeVar("_T")
+
+_NEWEST = """
+    SELECT checkpoint_ns, checkpoint_id FROM checkpoints
     WHERE thread_id = :thread_id AND (:before IS NULL OR checkpoint_id < :before)
     ORDER BY checkpoint_id DESC LIMIT :limit
 """
+_HEADER = """
+    SELECT checkpoint_id, length(checkpoint), metadata FROM checkpoints
+    WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?
+"""
+_READS_PER_DELETE = 4
+"""How many bytes are read in the time that it takes to delete one."""
 
 
 class LoopSaver(SqliteSaver):
@@ -30,52 +42,87 @@ class LoopSaver(SqliteSaver):
 
     Its async one takes turns with a thread four times for each write, all under one lock. Each turn
     waits for a pass of the loop, so on a busy server a run's first checkpoints would take seconds.
+
+    A write returns once it is on disk, as on PostgreSQL. The log is another file, which may reach
+    the disk at any moment, and so must never be told of a checkpoint that a power cut could take.
     """
 
+    def __init__(self, connection: sqlite3.Connection, file: SqliteFile) -> None:
+        super().__init__(connection)
+        self._file = file
+
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self.get_tuple(config)
+        return await self._file.run(partial(self.get_tuple, config))
 
     async def alist(
         self, config: RunnableConfig | None, **query: Any
     ) -> AsyncIterator[CheckpointTuple]:
-        for saved in [*self.list(config, **query)]:  # Whole, since it holds a lock while it yields.
+        # Whole, since it holds a lock while it yields.
+        for saved in await self._file.run(lambda: [*self.list(config, **query)]):
             yield saved
 
     async def aput(self, *checkpoint: Any, **named: Any) -> RunnableConfig:
-        return self.put(*checkpoint, **named)
+        return await self._write(partial(self.put, *checkpoint, **named))
 
-    async def aput_writes(
-        self,
-        config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
-        task_id: str,
-        task_path: str = "",
-    ) -> None:
-        self.put_writes(config, writes, task_id, task_path)
+    async def aput_writes(self, *writes: Any, **named: Any) -> None:
+        await self._write(partial(self.put_writes, *writes, **named))
 
     async def headers(self, thread_id: str, before: str | None, limit: int) -> list[Header]:
-        with self.cursor(transaction=False) as cursor:
-            cursor.execute(_HEADERS, {"thread_id": thread_id, "before": before, "limit": limit})
-            return [Header(id_, json.loads(metadata or "{}")) for id_, metadata in cursor]
+        wanted = {"thread_id": thread_id, "before": before, "limit": limit}
+        left = deque(await self._file.run(lambda: self.conn.execute(_NEWEST, wanted).fetchall()))
+        found = []
+
+        def read_some() -> bool:
+            """To reach a row's metadata, SQLite goes through all the pages of its state."""
+            batch = Batch()
+            while left and not batch.is_full:
+                for id_, size, metadata in self.conn.execute(_HEADER, (thread_id, *left.popleft())):
+                    found.append(Header(id_, json.loads(metadata or "{}")))
+                    batch.add(size // _READS_PER_DELETE)
+            return bool(left)
+
+        await in_batches(partial(self._file.run, read_some))
+        return found
 
     async def adelete_thread(self, thread_id: str) -> None:
-        self.delete_thread(thread_id)
+        for table, blob in (("checkpoints", "checkpoint"), ("writes", "value")):
+            deleting = partial(self._delete_some, table, blob, thread_id)
+            await in_batches(partial(self._file.run, deleting))
+        self._file.erased()
+        await self._file.flush()
 
     async def aget_delta_channel_history(self, **query: Any) -> Mapping[str, DeltaChannelHistory]:
-        return self.get_delta_channel_history(**query)
+        return await self._file.run(partial(self.get_delta_channel_history, **query))
+
+    async def _write(self, write: Callable[[], _T]) -> _T:
+        result = await self._file.run(write)
+        await self._file.flush()
+        return result
+
+    def _delete_some(self, table: str, blob: str, thread_id: str) -> bool:
+        """Return whether there may be more."""
+        batch = Batch()
+        with self.cursor() as cursor:
+            sizes = f"SELECT rowid, ifnull(length({blob}), 0) FROM {table} WHERE thread_id = ?"
+            rows = [(rowid,) for rowid in batch.take(cursor.execute(sizes, [thread_id]))]
+            cursor.executemany(f"DELETE FROM {table} WHERE rowid = ?", rows)
+        return batch.is_full
 
 
 @asynccontextmanager
 async def open_sqlite(url: str, database: str, storage: Storage) -> AsyncIterator[Persistence]:
     checkpoints, memories = _files(url, database)
     try:
-        # Only another program can hold the write lock; the loop waits little for it.
-        with closing(sqlite3.connect(checkpoints, timeout=0.05)) as connection:
-            connection.executescript(PRAGMAS)
-            saver = LoopSaver(connection)
-            saver.setup()
-            async with open_sqlite_store(memories, storage) as store:
-                yield Persistence(saver, store, transient=(sqlite3.OperationalError,))
+        connection = sqlite3.connect(checkpoints, timeout=BUSY_SECONDS)
+        with closing(connection):
+            async with (
+                open_sqlite_file(checkpoints, connection, "checkpointer") as file,
+                open_sqlite_store(memories, storage) as (store, checks),
+            ):
+                saver = LoopSaver(connection, file)
+                await file.run(saver.setup)
+                checks["checkpointer"] = file.check
+                yield Persistence(saver, store, transient=(Unavailable,), checks=checks)
     except sqlite3.Error as error:
         error.args = (f"{checkpoints}: {error}",)
         raise

@@ -6,17 +6,15 @@ from typing import Any
 
 from langgraph.store.base import BaseStore, Op, Result
 from langgraph.store.postgres.aio import AsyncPostgresStore
-from psycopg import AsyncConnection, errors
-from psycopg.rows import DictRow, tuple_row
-from psycopg_pool import AsyncConnectionPool
+from psycopg import errors
+from psycopg.rows import tuple_row
 
 from runwire.errors import StartupError
+from runwire.graphs.checkpoints.postgres_pool import Pool
 from runwire.graphs.langgraph_private import stop_store_batching, vector_migrations
 from runwire.graphs.memory_store.sql_store import open_sql_store
 from runwire.graphs.memory_store.tables import parse_vectors
 from runwire.graphs.storage import Storage
-
-Pool = AsyncConnectionPool[AsyncConnection[DictRow]]
 
 _WHOLE_MINUTES = """
     SELECT 1 FROM pg_attribute
@@ -55,9 +53,8 @@ class _PostgresTables:
     async def batch(self, ops: Sequence[Op]) -> list[Result]:
         return await self._store.abatch(ops)
 
-    async def sweep(self) -> None:
-        if not self.are_foreign:
-            await self._store.sweep_ttl()
+    async def flush(self) -> None:
+        """A commit has waited for the disk already."""
 
     async def execute(self, statement: str, *values: object) -> list[tuple[Any, ...]]:
         async with self._pool.connection() as sql, sql.cursor(row_factory=tuple_row) as cursor:

@@ -2,7 +2,7 @@
 
 LangGraph's own async stores put all callers' operations into one batch, so one user's bad filter
 fails another's write. They also return an item that has expired until it is swept, and that read
-gives it a new life. This store keeps callers apart, and sweeps before it reads.
+gives it a new life. This store keeps callers apart, and sweeps what it is about to read.
 """
 
 import asyncio
@@ -12,10 +12,10 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import structlog
-from langgraph.store.base import BaseStore, Op, PutOp, Result, SearchOp
+from langgraph.store.base import BaseStore, GetOp, Op, PutOp, Result, SearchOp
 
 from runwire.graphs.loading.manifest import StoreTtl
-from runwire.graphs.memory_store.tables import StoreTables
+from runwire.graphs.memory_store.tables import StoreTables, sweep
 from runwire.graphs.memory_store.vectors import VectorIndex, outdate_vectors
 from runwire.graphs.storage import Storage
 
@@ -45,26 +45,33 @@ class SqlStore(BaseStore):
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         ops = list(ops)
         if self._index is None:
-            return await self._uninterrupted(self._plain(ops))
+            results = await self._uninterrupted(self._plain(ops))
+        else:
+            results = await self._indexed(ops, self._index)
+        if any(isinstance(op, PutOp) for op in ops):
+            await self.tables.flush()
+        return results
 
+    async def _indexed(self, ops: list[Op], index: VectorIndex) -> list[Result]:
         puts = [op for op in ops if isinstance(op, PutOp)]
-        embedded = await self._index.embed(puts)
+        embedded = await index.embed(puts)
         # As in LangGraph's stores, a batch's reads see none of its writes.
         results: list[Result] = []
         for op in ops:
             if isinstance(op, PutOp):
                 results.append(None)
             elif isinstance(op, SearchOp) and op.query:
-                results.append(await self._uninterrupted(self._index.search(op)))
+                results.append(await self._uninterrupted(index.search(op)))
             else:
                 results += await self._uninterrupted(self._plain([op]))
         for put, vectors in zip(puts, embedded, strict=True):
-            await self._uninterrupted(self._index.write(put, vectors))
+            await self._uninterrupted(index.write(put, vectors))
         return results
 
     async def _plain(self, ops: list[Op]) -> list[Result]:
-        if not all(isinstance(op, PutOp) for op in ops):
-            await self.tables.sweep()
+        for op in ops:
+            if not isinstance(op, PutOp):
+                await sweep(self.tables, only=op if isinstance(op, GetOp) else None)
         return await self.tables.batch(ops)
 
     async def _uninterrupted(self, work: Coroutine[Any, Any, _T]) -> _T:
@@ -85,9 +92,9 @@ async def open_sql_store(tables: StoreTables, storage: Storage) -> AsyncIterator
     """Bring the index up to date, and sweep from time to time. One server at a time may enter."""
     index = VectorIndex(tables, storage.embedder) if storage.embedder else None
     await (index.catch_up() if index else outdate_vectors(tables))
-    store = SqlStore(tables, index, storage.store_ttl or StoreTtl())
-    if storage.store_ttl:
-        store.tasks.add(asyncio.create_task(_keep_sweeping(tables, storage.store_ttl)))
+    ttl = storage.store_ttl or StoreTtl()
+    store = SqlStore(tables, index, ttl)
+    store.tasks.add(asyncio.create_task(_keep_sweeping(tables, ttl)))
     try:
         yield store
     finally:
@@ -100,6 +107,6 @@ async def _keep_sweeping(tables: StoreTables, ttl: StoreTtl) -> None:
     while True:
         await asyncio.sleep(ttl.sweep_seconds)
         try:
-            await tables.sweep()
+            await sweep(tables)
         except Exception as error:
             log.warning("store_sweep_failed", cause=repr(error))

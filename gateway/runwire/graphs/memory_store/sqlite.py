@@ -7,7 +7,7 @@ import sqlite3
 from array import array
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,8 +17,9 @@ from langgraph.store.sqlite import SqliteStore
 
 from runwire.graphs.memory_store.sql_store import open_sql_store
 from runwire.graphs.memory_store.tables import parse_vectors
-from runwire.graphs.sqlite_pragmas import PRAGMAS
 from runwire.graphs.storage import Storage
+from runwire.monitoring.readiness import Check
+from runwire.store.sqlite_file import SqliteFile, open_sqlite_file
 
 _RENEW_ON_REQUEST: TTLConfig = {"refresh_on_read": True}
 
@@ -31,35 +32,56 @@ class _SqliteTables:
     vector = "packed(?)"
     are_foreign = False  # Runwire names the file.
 
-    def __init__(self, store: SqliteStore, thread: ThreadPoolExecutor) -> None:
+    def __init__(
+        self, store: SqliteStore, thread: ThreadPoolExecutor, file: SqliteFile | None
+    ) -> None:
         self._store = store
         self._thread = thread
+        self._file = file
 
     async def batch(self, ops: Sequence[Op]) -> list[Result]:
         return await self._in_thread(lambda: self._store.batch(ops))
 
-    async def sweep(self) -> None:
-        await self._in_thread(self._store.sweep_ttl)
+    async def flush(self) -> None:
+        if self._file:
+            await self._file.flush()
 
     async def execute(self, statement: str, *values: object) -> list[tuple[Any, ...]]:
         return await self._in_thread(lambda: self._store.conn.execute(statement, values).fetchall())
 
     def _in_thread(self, work: Callable[[], _T]) -> asyncio.Future[_T]:
-        return asyncio.wrap_future(self._thread.submit(work))
+        return asyncio.wrap_future(self._thread.submit(self._do, work))
+
+    def _do(self, work: Callable[[], _T]) -> _T:
+        if self._file is None:
+            return work()
+        changes = self._store.conn.total_changes
+        result = self._file.run_blocking(work)
+        if self._store.conn.total_changes != changes:
+            self._file.erased()  # A put may have replaced an item, which deletes its text too.
+        return result
 
 
 @asynccontextmanager
-async def open_sqlite_store(file: Path | str, storage: Storage) -> AsyncIterator[BaseStore]:
-    connection = sqlite3.connect(file, isolation_level=None, check_same_thread=False)
-    with closing(connection), ThreadPoolExecutor(1, "runwire-store") as thread:
+async def open_sqlite_store(
+    path: Path | None, storage: Storage
+) -> AsyncIterator[tuple[BaseStore, dict[str, Check]]]:
+    """Give the store, and its check for `/ready`. With no path, it is in memory."""
+    connection = sqlite3.connect(path or ":memory:", isolation_level=None, check_same_thread=False)
+    async with AsyncExitStack() as stack:
+        stack.callback(connection.close)
+        file = None
+        if path:
+            file = await stack.enter_async_context(open_sqlite_file(path, connection, "store"))
+        thread = stack.enter_context(ThreadPoolExecutor(1, "runwire-store"))
         # With foreign keys, an item's vectors are deleted along with it.
-        connection.executescript(f"{PRAGMAS} PRAGMA foreign_keys=ON;")
+        connection.execute("PRAGMA foreign_keys=ON")
         store = SqliteStore(connection, ttl=_RENEW_ON_REQUEST)
         store.setup()
         if storage.embedder:
             store = _with_vectors(connection)
-        async with open_sql_store(_SqliteTables(store, thread), storage) as opened:
-            yield opened
+        async with open_sql_store(_SqliteTables(store, thread, file), storage) as opened:
+            yield opened, {"store": file.check} if file else {}
 
 
 def _with_vectors(connection: sqlite3.Connection) -> SqliteStore:

@@ -16,7 +16,7 @@ import structlog
 from langgraph.store.base import GetOp, PutOp, SearchItem, SearchOp
 
 from runwire.graphs.memory_store.embedding import Embedder, Vector
-from runwire.graphs.memory_store.tables import StoreTables
+from runwire.graphs.memory_store.tables import StoreTables, sweep
 
 log = structlog.get_logger()
 
@@ -73,7 +73,7 @@ class VectorIndex:
         unranked = search._replace(query=None, offset=0, limit=wanted, refresh_ttl=False)
         ranked = unranked._replace(query=json.dumps(vector))
 
-        await self._tables.sweep()
+        await sweep(self._tables)
         found = await self._find(ranked) if any(vector) else []
         if 0 < len(found) < wanted:
             # LangGraph limits the vectors that it looks at, and one item may have many.
@@ -101,7 +101,7 @@ class VectorIndex:
         elif record[0][1]:
             return
 
-        await self._tables.sweep()
+        await sweep(self._tables)
         after = ("", "")
         failures = 0
         while failures < _TOLERATED_FAILURES:

@@ -1,0 +1,240 @@
+"""One of the SQLite files, used so that the event loop never waits for the disk to sync.
+
+SQLite appends each commit to a write-ahead file, the WAL, and later copies that into the database.
+Left to itself it would sync the disk on the thread that commits, which here is the event loop. So
+it is told to do neither, and threads of this file's own do both:
+
+    await file.run(insert)    committed: others can read it, and it survives a kill
+    await file.flush()        on disk: it survives a power cut, as does every earlier commit
+
+All who call `flush` at about the same time share one sync.
+
+Deleting a row overwrites it with zeros, but older versions of its page stay in the WAL. After
+`erased`, the WAL is therefore copied and cut to nothing within a second. Another program that is
+reading, such as a backup, puts that off until it has finished.
+"""
+
+import asyncio
+import os
+import sqlite3
+import sys
+import tempfile
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from runwire.store.database import Unavailable
+from runwire.store.faults import Faults
+
+_T = TypeVar("_T")
+
+BUSY_SECONDS = 0.05
+"""Only a program other than Runwire can hold the write lock, and the loop waits little for it."""
+_WAL_BYTES = 16 << 20
+"""Runs rewrite the same few pages, so copying the WAL seldom copies far less."""
+_LOOK_SECONDS = 1
+_TRIAL_BYTES = 256 << 10
+
+_PRAGMAS = f"""
+    PRAGMA journal_mode=WAL;
+    PRAGMA synchronous=NORMAL;
+    PRAGMA checkpoint_fullfsync=ON;
+    PRAGMA wal_autocheckpoint=0;
+    PRAGMA journal_size_limit={_WAL_BYTES};
+    PRAGMA secure_delete=ON;
+"""
+_TRANSIENT = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
+# A quota, or a limit on a file's size, shows as one of the last two.
+_FULL = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE}
+
+
+class SqliteFile:
+    """All use of the connection must go through here. Each method may raise `Unavailable`."""
+
+    def __init__(self, path: Path, connection: sqlite3.Connection, part: str, stack: ExitStack):
+        self._path = path
+        self._connection = connection
+        self._faults = Faults(part)
+        self._loop = asyncio.get_running_loop()
+        self._lock = threading.Lock()
+        self._unlocked = asyncio.Event()
+        """Clear while the WAL is being copied, so that the loop need not wait for the lock."""
+        self._unlocked.set()
+        self._grown = asyncio.Event()
+        self._erased = True  # The last process may have died before it had emptied the WAL.
+        self._changes = 0
+        self._flushed = -1
+        self._flushing: asyncio.Future[None] | None = None
+        self._flush_lock = threading.Lock()
+        self._flush_error: OSError | None = None
+
+        connection.executescript(_PRAGMAS)
+        self._copier = stack.enter_context(
+            closing(sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False))
+        )
+        self._copier.executescript(_PRAGMAS)
+        self._begin_wal()
+        # Closing any handle to a file drops the process's locks on it. SQLite has none on the WAL.
+        self._wal = os.open(f"{path}-wal", os.O_RDWR)
+        stack.callback(os.close, self._wal)
+        self._threads = stack.enter_context(ThreadPoolExecutor(2, f"runwire-{part}-disk"))
+
+    async def run(self, work: Callable[[], _T]) -> _T:
+        """Do `work`, which uses the connection, on the event loop."""
+        while not self._unlocked.is_set():
+            await self._unlocked.wait()
+        return self.run_blocking(work)
+
+    def run_blocking(self, work: Callable[[], _T]) -> _T:
+        with self._lock, self._noting_faults():
+            try:
+                return work()
+            finally:
+                self._connection.rollback()  # LangGraph leaves one open if its commit fails.
+                self._count_changes()
+
+    async def flush(self) -> None:
+        """Wait until all that has been committed is on disk."""
+        wanted = self._changes
+        while self._flushed < wanted:
+            if self._flushing is None or self._flushing.done():
+                self._flushing = self._in_thread(self.flush_blocking)
+            await asyncio.shield(self._flushing)
+
+    def flush_blocking(self) -> None:
+        wanted = self._changes
+        with self._flush_lock:
+            if self._flushed >= wanted:
+                return
+            # After a failure the system may report success for pages that it has given up on.
+            if self._flush_error is None:
+                changes = self._changes
+                try:
+                    sync(self._wal)
+                    self._flushed = changes
+                    return
+                except OSError as error:
+                    self._flush_error = error
+            raise self._faults.note(self._flush_error, full=True)
+
+    def erased(self) -> None:
+        """Something was deleted, and must leave the WAL too. Any thread may say so."""
+        self._erased = True
+
+    async def check(self) -> None:
+        """Raise unless there is room to write."""
+        self._faults.require_no_refused_writes()
+        await self._in_thread(self._try_writing)
+
+    async def keep_wal_short(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_SECONDS):
+                    await self._grown.wait()
+            if self._grown.is_set() or self._erased or self._flush_error:
+                emptied = False
+                with suppress(Unavailable):
+                    emptied = await self._empty_wal()
+                if emptied:
+                    self._grown.clear()
+                elif self._grown.is_set():
+                    await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _empty_wal(self) -> bool:
+        if os.fstat(self._wal).st_size > 4 * _WAL_BYTES:  # A backup has let it grow.
+            await self._in_thread(self._copy_beside_writers)
+        self._unlocked.clear()
+        try:
+            return await self._in_thread(self._copy_all)
+        finally:
+            self._unlocked.set()
+
+    def _copy_beside_writers(self) -> None:
+        with suppress(sqlite3.Error):  # `_copy_all` comes next, and reports it.
+            # Up to SQLite 3.51.2, a copy that finds nothing to do can race with a writer, and so
+            # lose a later commit.
+            with self._lock:
+                self._begin_wal()
+            self._copier.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def _copy_all(self) -> bool:
+        """Return False if another program is in the way. SQLite syncs what it copies."""
+        with self._lock, self._noting_faults():
+            # Otherwise the WAL keeps its length, since overwriting is quicker to sync.
+            mode = "TRUNCATE" if self._erased else "RESTART"
+            [(busy, _, _)] = self._copier.execute(f"PRAGMA wal_checkpoint({mode})")
+            if busy:
+                return False
+            self._flush_error = None
+            self._begin_wal()
+            if mode == "TRUNCATE":
+                self._erased = False
+            return True
+
+    def _begin_wal(self) -> None:
+        """Commit nothing new. The first commit to a WAL syncs its header, and its folder."""
+        [(version,)] = self._copier.execute("PRAGMA user_version")
+        self._copier.execute(f"PRAGMA user_version={version}")
+
+    def _count_changes(self) -> None:
+        if self._changes != self._connection.total_changes:
+            self._changes = self._connection.total_changes
+            if os.fstat(self._wal).st_size > _WAL_BYTES and not self._grown.is_set():
+                self._loop.call_soon_threadsafe(self._grown.set)
+
+    def _try_writing(self) -> None:
+        try:
+            with tempfile.TemporaryFile(dir=self._path.parent) as trial:
+                if self._faults.was_full and os.name == "posix":
+                    trial.seek(self._path.stat().st_size)  # Its size may be what is limited.
+                trial.write(bytes(_TRIAL_BYTES))
+        except OSError as error:
+            raise self._faults.note(error, full=True) from error
+        self._faults.was_full = False
+
+    def _in_thread(self, work: Callable[[], _T]) -> asyncio.Future[_T]:
+        return self._loop.run_in_executor(self._threads, work)
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            # SQLAlchemy wraps the driver's error, and LangGraph's store raises another over it.
+            cause: BaseException | None = error
+            while cause is not None:
+                code = getattr(cause, "sqlite_errorcode", 0)
+                if code & 0xFF in _TRANSIENT:
+                    raise self._faults.note(cause, full=code in _FULL) from cause
+                cause = cause.__context__
+            raise
+
+
+@asynccontextmanager
+async def open_sqlite_file(
+    path: Path, connection: sqlite3.Connection, part: str
+) -> AsyncIterator[SqliteFile]:
+    """`connection` is to `path`, and is closed after this. `part` names it in errors."""
+    with ExitStack() as stack:
+        file = SqliteFile(path, connection, part, stack)
+        # What a killed process left may not be on disk yet, and is about to be relied on.
+        await file.flush()
+        keeping = asyncio.create_task(file.keep_wal_short())
+        try:
+            yield file
+        finally:
+            keeping.cancel()
+            await asyncio.wait([keeping])
+
+
+def sync(handle: int) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # Some file systems have only fsync, which leaves a drive's cache.
+            fcntl.fcntl(handle, fcntl.F_FULLFSYNC)
+            return
+    getattr(os, "fdatasync", os.fsync)(handle)
