@@ -1,0 +1,117 @@
+"""Deleted text leaves SQLite's files while the server goes on running."""
+
+import asyncio
+import sqlite3
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests.support.graphs import chat_graph
+from tests.support.model import ScriptedModel
+from tests.support.turns import turn
+from tests.support.waiting import eventually
+
+SECRET = "zebra crossing"
+_FIND = """
+import pathlib, sys
+files = pathlib.Path(sys.argv[1]).glob("*.db*")
+print(*(file.name for file in files if sys.argv[2].encode() in file.read_bytes()))
+"""
+
+
+@pytest.fixture(autouse=True)
+def _as_most_builds_of_sqlite(monkeypatch):
+    """Debian's overwrites what is deleted even if it is not asked to."""
+    connect = sqlite3.connect
+
+    def without_overwriting(*arguments, **options):
+        connection = connect(*arguments, **options)
+        connection.execute("PRAGMA secure_delete=OFF")
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", without_overwriting)
+    monkeypatch.setattr(sqlite3.dbapi2, "connect", without_overwriting)
+    monkeypatch.setattr("runwire.store.sqlite_file._LOOK_SECONDS", 0.05, raising=False)
+
+
+@pytest.fixture
+def holding(tmp_path):
+    """`await holding()` names the files with the text. Reading here would drop SQLite's locks."""
+
+    async def holding(text=SECRET):
+        finder = await asyncio.create_subprocess_exec(
+            sys.executable, "-SIc", _FIND, tmp_path, text, stdout=asyncio.subprocess.PIPE
+        )
+        return set((await finder.communicate())[0].decode().split())
+
+    return holding
+
+
+async def _goes(holding, text=SECRET):
+    async def is_gone():
+        return not await holding(text)
+
+    await eventually(is_gone, "the text to leave the files")
+
+
+def _graphs():
+    return {"chat": chat_graph(ScriptedModel(lambda history: f"So, {history[-1].text[:50]}"))}
+
+
+async def _talk(wire):
+    for text in (SECRET, f"{SECRET} " * 2000):  # Within a page, and over many.
+        await turn(wire, "Something else", thread_id="kept")
+        await turn(wire, text, thread_id="doomed", metadata={"about": SECRET})
+
+
+async def test_a_deleted_thread_leaves_the_files(serve, open_wire, holding):
+    wire = await open_wire(await serve(_graphs()))
+    await _talk(wire)
+    assert {name.removesuffix("-wal") for name in await holding()} == {
+        "runwire.db",
+        "runwire.checkpoints.db",
+    }
+    await wire.ask("delete_thread", thread_id="doomed")
+    await _goes(holding)
+    assert len((await wire.ask("get_thread", thread_id="kept"))["runs"]) == 2
+
+
+async def test_a_backup_only_puts_that_off_and_holds_up_no_run(serve, open_wire, holding, tmp_path):
+    wire = await open_wire(await serve(_graphs()))
+    await _talk(wire)
+    log = sqlite3.connect(tmp_path / "runwire.db")
+    checkpoints = sqlite3.connect(tmp_path / "runwire.checkpoints.db")
+    with closing(log), closing(checkpoints):
+        for reader in (log, checkpoints):
+            reader.executescript("BEGIN; SELECT count(*) FROM sqlite_master;")
+        await wire.ask("delete_thread", thread_id="doomed")
+        for _ in range(3):
+            await turn(wire, thread_id="kept")
+            assert await holding()
+    await _goes(holding)
+
+
+async def test_so_does_a_thread_that_has_expired(serve, open_wire, holding):
+    wire = await open_wire(await serve(_graphs(), thread_ttl=0.5, poll_interval=0.05))
+    await (await wire.start(message=SECRET)).completed()
+    await _goes(holding)
+
+
+async def test_so_do_events_past_their_retention(serve, open_wire, holding):
+    wire = await open_wire(await serve(_graphs(), retention=0.5, poll_interval=0.05))
+    await turn(wire)
+    await _goes(holding, '"event":"token"')
+
+
+@pytest.mark.parametrize("how", ["deleted", "replaced"])
+async def test_so_does_an_item_of_the_store(serve, http, holding, how):
+    url = f"{(await serve(_graphs())).url}/langgraph/store/items"
+    item = {"namespace": ["notes"], "key": "last"}
+    await http.put(url, json=item | {"value": {"text": SECRET * 2000}}, raise_for_status=True)
+    assert await holding()
+    if how == "deleted":
+        await http.delete(url, json=item, raise_for_status=True)
+    else:
+        await http.put(url, json=item | {"value": {"text": "Milk"}}, raise_for_status=True)
+    await _goes(holding)
