@@ -173,7 +173,8 @@ async def _open_server(
         hub = Hub()
         bus = Bus(database, hub, settings.poll_interval)
         journal = Journal(database, hub, bus, metrics)
-        scheduler = Scheduler(catalog, journal, settings, metrics, fair=auth is not None)
+        quotas = Quotas(settings)
+        scheduler = Scheduler(catalog, journal, settings, metrics, quotas, fair=auth is not None)
         leases = Leases(database, journal, scheduler, settings.lease)
         maintenance = Maintenance(database, persistence, journal, scheduler, leases, settings)
         await maintenance.settle()
@@ -190,7 +191,6 @@ async def _open_server(
         for coroutine in background:
             await stack.enter_async_context(_running(coroutine))
         source = Source(hub, database, metrics)
-        quotas = Quotas(settings)
         server = Server(
             settings,
             auth,

@@ -7,6 +7,7 @@ import orjson
 
 from runwire.json_integers import TOO_LARGE, first_rounded
 from runwire.json_text import Outline, largest_field, outline_of
+from runwire.long_work import give_way
 from runwire_protocol import Refusal
 from runwire_protocol.limits import MAX_MESSAGES
 
@@ -29,23 +30,28 @@ def counted(text: bytes, size: Size, max_values: int) -> Outline:
     return outline
 
 
-def parse(text: bytes, size: Size, max_values: int, max_depth: int) -> Any:
+async def parse(text: bytes, size: Size, max_values: int, max_depth: int) -> Any:
     """Raise `invalid` for what is not JSON, is past a limit, or would be rounded."""
+    await give_way()
     outline = counted(text, size, max_values)
+    await give_way()
     size.messages = 0
     try:
         parsed = orjson.loads(text)
     except orjson.JSONDecodeError as error:
         raise Refusal("invalid", f"This is not valid JSON: {error}.") from None
+    await give_way()
     for each in _objects(parsed, max_depth):
         if type(each.get("messages")) is list:
             size.messages = min(size.messages + len(each["messages"]), MAX_MESSAGES)
         # LangChain parses the `arguments` of a tool call, which OpenAI writes as text.
         arguments = each.get("arguments")
         if type(arguments) is str and len(arguments) > 2:
+            await give_way()
             size.values += outline_of(arguments.encode(), max_values).values
             if size.values > max_values:
                 raise _too_many("arguments", max_values)
+    await give_way()
     path = first_rounded(text, outline)
     if path is not None:
         raise Refusal("invalid", f"{path[:200] or 'The body'}: {TOO_LARGE}")

@@ -16,7 +16,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter
 
@@ -36,8 +36,7 @@ def serialised(value: object, fallback: _Fallback) -> Any:
     `fallback` writes what `value` holds and pydantic does not know.
     """
     if isinstance(value, BaseModel) and _is_langchains(type(value)):
-        declared = type(value).model_fields
-        return {k: v for k, v in value if k not in declared or not declared[k].exclude}
+        return langchain_fields(value)
     try:
         dumped = _dump(value, fallback)
     except ValueError as error:
@@ -45,6 +44,22 @@ def serialised(value: object, fallback: _Fallback) -> Any:
             raise
         dumped = _dump(_with_base64(value), fallback)
     return _restored(value, dumped)
+
+
+def langchain_fields(value: object) -> dict[str, Any]:
+    """Those of a message, a document or the like. Raises `TypeError` for any other object."""
+    kind: type = type(value)
+    excluded = _excluded(kind)
+    model = cast(BaseModel, value)
+    fields = {k: v for k, v in vars(model).items() if k not in excluded and k[0] != "_"}
+    return fields | (model.__pydantic_extra__ or {})
+
+
+@lru_cache(1024)
+def _excluded(kind: type) -> set[str]:
+    if not issubclass(kind, BaseModel) or issubclass(kind, HasSecrets) or not _is_langchains(kind):
+        raise TypeError
+    return {name for name, field in kind.model_fields.items() if field.exclude}
 
 
 def _dump(value: object, fallback: _Fallback) -> Any:

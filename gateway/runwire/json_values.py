@@ -7,15 +7,17 @@ expect the integer. Both are served from the log, where its first digit is writt
 
 import base64
 import dataclasses
+import json
 import math
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from enum import Enum
-from functools import reduce
+from functools import partial, reduce
 from hashlib import sha256
 from operator import getitem
 from pathlib import PurePath
@@ -27,7 +29,7 @@ from pydantic import BaseModel
 from pydantic.dataclasses import is_pydantic_dataclass
 
 from runwire.json_integers import INTEGERS_OF_64_BITS
-from runwire.json_models import HasSecrets, serialised
+from runwire.json_models import HasSecrets, langchain_fields, serialised
 
 _MAX_DEPTH = 220  # orjson stops at 255, and an envelope or a snapshot adds a few levels.
 _MAX_SAFE_INTEGER = 2**53
@@ -35,16 +37,22 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 # orjson never escapes a digit, and doubles a backslash, so no text can pass for this.
 _LOGGED_INTEGER = re.compile(rb'"(-?)\\u003([0-9]+)"')
 _ONLY_PLAIN = orjson.OPT_STRICT_INTEGER | orjson.OPT_PASSTHROUGH_DATACLASS
+_EXACT_TYPES = (
+    orjson.OPT_PASSTHROUGH_DATACLASS
+    | orjson.OPT_PASSTHROUGH_DATETIME
+    | orjson.OPT_PASSTHROUGH_SUBCLASS
+)
+_MANY_VALUES = 200
 
 
 def jsonable(value: object) -> Any:
     """Return `value` as plain JSON data that any client can parse. This never raises."""
-    return _convert(value, set(), _as_text)
+    return _plain(value, _as_text)
 
 
 def exact(value: object) -> Any:
     """As `jsonable`, but an integer that a checkpoint can hold stays an integer."""
-    return _convert(value, set(), _as_integer)
+    return _plain(value, _as_integer)
 
 
 def for_log(value: object) -> bytes:
@@ -52,7 +60,7 @@ def for_log(value: object) -> bytes:
     try:
         return orjson.dumps(value, option=_ONLY_PLAIN)
     except orjson.JSONEncodeError:  # A large integer or a lone surrogate, most likely.
-        return orjson.dumps(_convert(value, set(), _as_escaped))
+        return orjson.dumps(_plain(value, _as_escaped))
 
 
 def from_log(encoded: bytes) -> Any:
@@ -73,6 +81,48 @@ def _as_escaped(large: int) -> orjson.Fragment | str:
         return _as_text(large)
     sign = "-" if large < 0 else ""
     return orjson.Fragment(f'"{sign}\\u003{abs(large)}"')
+
+
+def _plain(value: object, large: Callable[[int], object]) -> Any:
+    """`_convert` takes microseconds for each value, and orjson for each kilobyte of text."""
+    if _has_many_values(value):
+        with suppress(orjson.JSONEncodeError):
+            return _through_orjson(value, large)
+    return _convert(value, set(), large)
+
+
+def _has_many_values(whole: object) -> bool:
+    values = [whole]
+    for value in values:
+        if type(value) is dict:
+            values += value.values()
+        elif type(value) is list:
+            values += value
+        elif isinstance(value, BaseModel):
+            values += vars(value).values()
+        if len(values) > _MANY_VALUES:
+            return True
+    return False
+
+
+def _through_orjson(value: object, large: Callable[[int], object]) -> Any:
+    """Raises for all but plain data and LangChain's messages."""
+    padding = range(255 - _MAX_DEPTH)  # So that orjson stops where `_convert` would.
+    for _ in padding:
+        value = [value]
+    dump = partial(orjson.dumps, value, default=langchain_fields)
+
+    def integer(digits: str) -> object:
+        number = int(digits)
+        return number if abs(number) <= _MAX_SAFE_INTEGER else large(number)
+
+    try:
+        plain = orjson.loads(dump(option=_EXACT_TYPES | orjson.OPT_STRICT_INTEGER))
+    except orjson.JSONEncodeError:
+        plain = json.loads(dump(option=_EXACT_TYPES), parse_int=integer)
+    for _ in padding:
+        [plain] = plain
+    return plain
 
 
 def _convert(value: object, enclosing: set[int], large: Callable[[int], object]) -> Any:

@@ -86,7 +86,7 @@ class Settings(BaseSettings):
     """Seconds before a peer that reads nothing is cut off."""
     max_command_bytes: PositiveInt = 8 * MIB
     """The size of one command or request body. Past it, close code 1009 or status 413."""
-    max_command_values: PositiveInt = 200_000
+    max_command_values: PositiveInt = 100_000
     """Strings, numbers, lists and other values in one command's JSON. Past it, `invalid`."""
     max_command_depth: int = Field(default=100, ge=3, le=200)
     """How deep a command's JSON may nest. Past it, `invalid`."""

@@ -8,14 +8,18 @@ import random
 import re
 import time
 from pathlib import Path
+from typing import Annotated, TypedDict
 from uuid import uuid4
 
 import psutil
 import pytest
+from langgraph.graph import START, StateGraph, add_messages
 
 from runwire.access.identity import ADMIN
+from runwire.graphs.loading import inputs
 from runwire.settings import MIB
-from tests.security.process_graphs import brief, targets
+from runwire_protocol import limits
+from tests.security.process_graphs import brief, failing, targets
 from tests.security.tokens import SECRET, mint
 
 
@@ -39,21 +43,21 @@ def call_with(arguments):
 def past_a_limit():
     """Members of a `start` or of a run's body, and what their refusal must say."""
     empties = repeated("{}", 2_700_000)
-    yield f'"modes":{repeated("0", 350_000)}', "modes.*200,000 values"
-    yield f'"interrupt_before":{repeated(json.dumps("n"), 190_000)}', "interrupt_before.*1000 items"
-    yield keys(190_000), "1,000 keys"
+    yield f'"modes":{repeated("0", 350_000)}', "modes.*100,000 values"
+    yield f'"interrupt_before":{repeated(json.dumps("n"), 90_000)}', "interrupt_before.*1000 items"
+    yield keys(90_000), "1,000 keys"
     yield f'"{"k" * 2 * MIB}":0', "1,000 characters"
-    yield f'"metadata":{{"a":{empties}}}', "metadata.a.*200,000 values"
-    yield f'"metadata":{{"a":{repeated("{}", 190_000)}}}', "metadata.*2,000 values"
+    yield f'"metadata":{{"a":{empties}}}', "metadata.a.*100,000 values"
+    yield f'"metadata":{{"a":{repeated("{}", 90_000)}}}', "metadata.*2,000 values"
     yield f'"metadata":{{"a":"{"x" * 7 * MIB}"}}', "metadata.*65,536 bytes"
-    yield f'"context":{{{keys(190_000)}}}', "context.*1,000 keys"
-    yield f'"input":{{"a":{repeated(json.dumps(""), 2_700_000)}}}', "input.a.*200,000 values"
-    yield messages(*['""'] * 190_000), "input.*5,000 items"
-    blocks = repeated('""', 190_000)
+    yield f'"context":{{{keys(90_000)}}}', "context.*1,000 keys"
+    yield f'"input":{{"a":{repeated(json.dumps(""), 2_700_000)}}}', "input.a.*100,000 values"
+    yield messages(*['""'] * 90_000), "input.*5,000 items"
+    blocks = repeated('""', 90_000)
     yield messages(f'{{"role":"user","content":{blocks}}}'), "messages.*10,000 content blocks"
-    yield messages(call_with(f'{{"a":{empties}}}')), "arguments.*200,000 values"
+    yield messages(call_with(f'{{"a":{empties}}}')), "arguments.*100,000 values"
     yield messages(call_with("[" * 5000)), "input.messages"
-    yield f'"input":{{"a":{repeated("1", 190_000)},"b":{2**64}}}', "input.b.*64 bits"
+    yield f'"input":{{"a":{repeated("1", 90_000)},"b":{2**64}}}', "input.b.*64 bits"
 
 
 async def over_a_socket(wire, members):
@@ -166,8 +170,8 @@ async def test_large_commands_take_turns_over_all_connections_and_small_ones_pas
     wires = [await open_wire(server, way, token=mint()) for way in ("websocket", "sse", "sse")]
     small = await open_wire(server, token=mint())
     other = await open_wire(server, token=mint("other"))
-    # 4 KB, but a quarter of the messages that a second allows.
-    large = {"thread_id": "none", "values": {"messages": [""] * 1250}}
+    # Only 3 KB, but each puts off the next by 0.32 s.
+    large = {"thread_id": "none", "values": {"messages": [""] * 1000}}
     began = time.monotonic()
     sending = [asyncio.create_task(wire.send("update_state", **large)) for wire in wires]
     await asyncio.wait(sending, return_when=asyncio.FIRST_COMPLETED)
@@ -175,10 +179,85 @@ async def test_large_commands_take_turns_over_all_connections_and_small_ones_pas
     await other.send("update_state", **large)
     assert not all(task.done() for task in sending)
     await asyncio.gather(*sending)
-    assert time.monotonic() - began >= 0.49
+    assert time.monotonic() - began >= 0.6
 
 
 async def test_a_strangers_frame_with_many_values_is_not_parsed(serve_with_auth, open_wire):
     wire = await open_wire(await serve_with_auth({"chat": brief}))
     nack = await wire.refused("auth", token=mint(), padding=[{}] * 1000)
     assert nack["code"] == "unauthenticated"
+
+
+async def test_a_socket_is_not_kept_waiting_long_for_a_turn(serve_with_auth, open_wire):
+    wire = await open_wire(await serve_with_auth({"chat": brief}), token=mint())
+    largest = {"thread_id": "none", "values": {"messages": [""] * 5000, "a": [0] * 90_000}}
+    assert (await wire.refused("update_state", **largest))["code"] == "not_found"
+    assert (await wire.refused("update_state", **largest))["code"] == "rate_limited"
+    await wire.ask("ping")
+
+
+@pytest.mark.parametrize("others", [0, 1])
+async def test_input_that_stalls_other_users_puts_off_the_next(serve_with_auth, open_wire, others):
+    def slow_reducer(old, new):
+        until = time.thread_time() + (0.15 if new else 0)
+        while time.thread_time() < until:
+            pass
+        return new
+
+    class State(TypedDict):
+        rows: Annotated[list, slow_reducer]
+
+    builder = StateGraph(State).add_node("idle", lambda state: None).add_edge(START, "idle")
+    server = await serve_with_auth({"chat": builder.compile()})
+    wire = await open_wire(server, token=mint("alice", ADMIN))
+    for _ in range(others):
+        await open_wire(server, token=mint("other"))
+    await (await wire.start(input={"rows": [0] * 30_000})).completed()
+    reply = await wire.send("update_state", thread_id="none", values={"rows": [0] * 30_000})
+    assert reply["data"]["code"] == ("rate_limited" if others else "not_found")
+
+
+async def test_any_key_that_becomes_messages_has_their_limit(wire_to):
+    class State(TypedDict):
+        history: Annotated[list, add_messages]
+
+    builder = StateGraph(State).add_node("idle", lambda state: None).add_edge(START, "idle")
+    wire = await wire_to(builder.compile())
+    nack = await wire.refused("start", input={"history": [""] * 5001})
+    assert nack["message"] == "input.history: may have at most 5,000 items."
+
+
+@pytest.mark.parametrize(
+    "message",
+    ["word " * 5000, [{"type": "text", "text": "See"}, {"type": "image", "url": "data:,a"}]],
+    ids=["text", "blocks"],
+)
+async def test_a_large_message_is_whole_in_a_fork_and_a_replay(wire_to, message):
+    wire = await wire_to(brief)
+    run = await wire.start(message=message)
+    said = (await run.completed())["messages"][0]
+    history = await wire.ask("get_history", thread_id=run.thread_id, order="asc")
+    at = {"thread_id": run.thread_id, "checkpoint_id": history["checkpoints"][1]["checkpoint_id"]}
+    for command, data in (("fork", {"from_run_id": run.id}), ("replay", at)):
+        again = await wire.subscribe((await wire.ask(command, **data))["run_id"], 0)
+        assert (await again.completed())["messages"][0] == said
+
+
+async def test_a_run_stored_with_more_than_the_limits_opens_and_is_retried_and_forked(
+    serve, open_wire, monkeypatch
+):
+    server = await serve({"chat": failing})
+    wire = await open_wire(server)
+    metadata = {"a": ["x" * 100] * 3000}
+    blocks = {"role": "user", "content": ["x"] * 10_001}
+    with monkeypatch.context() as earlier_version:
+        earlier_version.setattr(limits, "MAX_METADATA_VALUES", 10**9)
+        earlier_version.setattr(limits, "MAX_METADATA_BYTES", 10**9)
+        earlier_version.setattr(inputs, "MAX_MESSAGE_PARTS", 10**9)
+        run = await wire.start(input={"messages": [blocks, "Hi"]}, metadata=metadata)
+        await run.ended()
+    assert (await wire.ask("get_run", run_id=run.id))["metadata"] == metadata
+    for command, more in (("retry", {}), ("fork", {}), ("fork", {"message": "Again"})):
+        started = await wire.ask(command, from_run_id=run.id, **more)
+        again = await (await wire.subscribe(started["run_id"], 0)).ended()
+        assert (again["metadata"], again["error"]["code"]) == (metadata, "graph_error")

@@ -154,13 +154,13 @@ async def test_a_message_just_below_the_limit_is_answered(server, connect, token
 
 async def test_large_commands_wait_their_turn_and_hold_up_nobody_else(server, connect, token):
     greedy, other = await connect(server, token=token), await connect(server, token=mint("other"))
-    large = ping_of(LIMITS.max_command_bytes)
+    large = ping_of(LIMITS.max_command_bytes // 2)
     began = time.monotonic()
     for _ in range(4):
         payload = io.BytesIO(large.encode()) if isinstance(greedy, SseWire) else large
         assert (await greedy.send_raw(payload, 1))["event"] == "ack"
         assert await is_served(other)
-    assert time.monotonic() - began >= 2  # A second for each, after two.
+    assert time.monotonic() - began >= 3.7  # Each puts off the next by 1.25 s.
 
 
 async def test_nesting_is_allowed_to_the_limit_and_no_deeper(server, connect, token):

@@ -2,8 +2,13 @@
 
 Most commands are small, and are only counted. A large one holds the loop while it is parsed and
 stored, and again at each step of its run. So a caller's large commands take turns, over all their
-connections, and each puts off the next in proportion to its size. After a 4 MiB photo, for example,
-the next photo waits half a second, while a `cancel` or a short message does not wait.
+connections, and each puts off the next by its size:
+
+    a history of 200 messages    0.04 s
+    a photo of 2 MiB             0.4 s
+    a photo of 8 MiB             4 s, and longer if storing it stalls other users
+
+A `cancel` or a short message never waits for a turn.
 """
 
 import asyncio
@@ -19,27 +24,36 @@ from runwire.settings import MIB, Settings
 from runwire_protocol import Refusal
 
 _BYTES_A_SECOND = 8 * MIB
-_VALUES_A_SECOND = 200_000
+_VALUES_A_SECOND = 100_000
 _MESSAGES_A_SECOND = 5000
 _SMALL_SECONDS = 0.01
 _MOST_WAITING = 8
 """How many of the largest commands' worth of bytes may wait for one caller's turn."""
+
+_STALL_SECONDS = 0.1
+_STALL_SHARE = 0.005
+"""Of all time, the most for which one identity may keep others waiting longer than that."""
+_MOST_STRETCH = 15
+"""How many times longer stalls can make a pause. A short one's are likelier the machine's fault."""
+_LONGEST_PAUSE = 60
+
 _STRANGERS_BYTES_A_SECOND = 256 * 1024
 _STRANGERS_FRAMES_A_SECOND = 64
 
 
 def is_small(size: Size) -> bool:
     """Whether a command needs no turn."""
-    return _seconds(size) <= _SMALL_SECONDS
+    return _pause_after(size) <= _SMALL_SECONDS
 
 
-def _seconds(size: Size) -> float:
-    """How long a command puts off its caller's next large one."""
-    return (
-        size.bytes / _BYTES_A_SECOND
-        + size.values / _VALUES_A_SECOND
-        + size.messages / _MESSAGES_A_SECOND
+def _pause_after(size: Size) -> float:
+    """Twice the size keeps twice as many events waiting, each twice as long. Hence the square."""
+    parts = (
+        size.bytes / _BYTES_A_SECOND,
+        size.values / _VALUES_A_SECOND,
+        size.messages / _MESSAGES_A_SECOND,
     )
+    return min(sum(part + 3 * part**2 for part in parts), _LONGEST_PAUSE)
 
 
 @dataclass
@@ -73,6 +87,7 @@ class Quotas:
         self._commands = _Debts()
         self._bytes = _Debts()
         self._turns = _Debts()
+        self._longest_turns = _Debts()
         self._queues: dict[Hashable, _Queue] = {}
 
     def spend(self, user: User | None, connection: object) -> None:
@@ -100,10 +115,12 @@ class Quotas:
             await asyncio.sleep(debt - 1)
 
     @asynccontextmanager
-    async def turn(self, user: User | None, connection: object, size: Size) -> AsyncIterator[None]:
-        """Wait for a large command's turn, and then charge what `size` has come to.
+    async def turn(
+        self, user: User | None, connection: object, size: Size, patience: float | None = None
+    ) -> AsyncIterator[None]:
+        """Wait for a large command's turn, and then put off the next by what `size` has come to.
 
-        Raises `rate_limited` if too much is waiting. Strangers all share one queue.
+        Raises `rate_limited` if too much is waiting, or for too long. Strangers share one queue.
         """
         caller = None if user is None else _caller(user, connection)
         queue = self._queues.setdefault(caller, _Queue())
@@ -111,16 +128,34 @@ class Quotas:
             raise Refusal("rate_limited", "Too many of your large commands are waiting.")
         queue.bytes += size.bytes
         try:
-            async with queue.lock:
-                await asyncio.sleep(max(0, self._turns[caller] - _SMALL_SECONDS))
+            async with asyncio.timeout(patience) as waiting, queue.lock:
+                await self._wait_out_pause(caller, patience)
+                waiting.reschedule(None)
                 try:
                     yield
                 finally:
-                    self._turns[caller] += _seconds(size)
+                    pause = _pause_after(size)
+                    self._turns[caller] += pause
+                    self._longest_turns[caller] = min(_MOST_STRETCH * pause, _LONGEST_PAUSE)
+        except TimeoutError:
+            raise Refusal("rate_limited", "Your earlier large commands put this one off.") from None
         finally:
             queue.bytes -= size.bytes
             if not queue.bytes:
                 del self._queues[caller]
+
+    async def _wait_out_pause(self, caller: Hashable, patience: float | None) -> None:
+        while (pause := self._turns[caller]) > _SMALL_SECONDS:  # A stall may lengthen it.
+            if patience is not None and pause > patience:
+                raise TimeoutError
+            await asyncio.sleep(pause)
+
+    def held_the_loop(self, identity: str, seconds: float) -> None:
+        """Put off an identity's next large command, if its last has stalled anybody else."""
+        if seconds > _STALL_SECONDS and any(other != identity for other in self._connections):
+            pause = self._turns[identity]
+            longer = pause + (seconds - _STALL_SECONDS) / _STALL_SHARE
+            self._turns[identity] = max(pause, min(longer, self._longest_turns[identity]))
 
     def require_connection(self, user: User) -> None:
         """Raise `limit_exceeded` if the caller has no connection to spare."""

@@ -106,7 +106,9 @@ async def for_run(
     threads_graph = thread.graph if thread else None
     graph = proposed.graph or threads_graph or server.catalog.default
     before = _run_value(asker, thread_id, graph, proposed)
-    value = deepcopy(before, {id(asker): asker})  # A claim may be a client, which has no copy.
+    # A claim may be a client, which has no copy. `exact` copies large JSON far sooner.
+    copies = {id(each): exact(each) for each in (proposed.input, proposed.command)}
+    value = deepcopy(before, {id(asker): asker, **copies})
     reading = await _rule(server, asker, "read", {"thread_id": _as_id(thread_id)})
     acting = await _rule(server, asker, "create_run", value)
     if value["kwargs"].get("command") != proposed.command:

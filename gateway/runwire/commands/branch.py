@@ -137,7 +137,7 @@ async def _plan_fork(server: Server, user: User, command: commands.Fork) -> Plan
     served = server.catalog.get(turn.graph)
     if command.message is not None:
         given = inputs.with_message(served, request["input"], command.message)
-        request = with_input(request, served, user, given)
+        request = with_input(request, served, user, await inputs.normalised(given, "input"))
     return Plan(turn.thread_id, request, in_place_of(turn), supersedes=WAITING)
 
 

@@ -25,6 +25,7 @@ from runwire.commands.sharing import amended, record_contributor
 from runwire.commands.start_point import Placement, in_place_of, turn_of
 from runwire.commands.updates import show_update
 from runwire.graphs.loading import inputs
+from runwire.long_work import give_way
 from runwire.runs import lifecycle, queues
 from runwire.runs.transaction import Transaction
 from runwire.store import checkpoints, runs
@@ -80,6 +81,7 @@ async def create_run(
     A plan that can be built only under the thread's lock is given as a function.
     """
     run_id = command.run_id or str(uuid4())
+    await give_way()
     digest = digest_of(command)
     headers = REQUEST_HEADERS.get(None)  # A transaction runs outside this context.
 

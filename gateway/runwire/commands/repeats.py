@@ -17,7 +17,9 @@ from runwire_protocol.results import Started
 
 
 def digest_of(command: commands.Command) -> str:
-    return digest([command.name, command.model_dump(exclude_defaults=True)])
+    declared = type(command).model_fields  # Not `model_dump`, which would copy every value.
+    given = {name: value for name, value in command if value != declared[name].default}
+    return digest([command.name, given])
 
 
 async def once(

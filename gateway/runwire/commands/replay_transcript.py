@@ -54,7 +54,7 @@ async def opening(
             return None, None, []
         sibling = redone[0][0]
         every = [message for _, shown in redone for message in shown]
-        return sibling, runs.request(sql, sibling).get("message"), every
+        return sibling, inputs.said(runs.request(sql, sibling)), every
 
     sibling, message, shown = await server.database.read(read)
     in_state = {each["id"] for each in outline((await state.read()).values)}

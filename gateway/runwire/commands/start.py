@@ -22,17 +22,21 @@ from runwire_protocol.results import Started
 
 async def start(server: Server, user: User, command: commands.Start) -> Started:
     await server.require_usable_id(command.thread_id)
-    return await create_run(server, user, command, partial(_plan, server, user, command))
+    given = command.input if command.message is None else inputs.from_message(command.message)
+    plan = partial(_plan, server, user, command, await inputs.normalised(given, "input"))
+    return await create_run(server, user, command, plan)
 
 
-def _plan(server: Server, user: User, command: commands.Start, transaction: Transaction) -> Plan:
+def _plan(
+    server: Server, user: User, command: commands.Start, given: Any, transaction: Transaction
+) -> Plan:
     """Built in the run's own transaction, so that a refused `start` leaves no new thread."""
     thread, is_new = open_thread(transaction, user, command.thread_id)
     served = server.graph_of(thread, command.graph)
     request = request_for(served, user, command)
-    given = command.input
     if command.message is not None:
-        given = inputs.from_message(served, command.message)
+        inputs.require_chat(served)
+    inputs.require_within_limits(served, given, "input")
     request = with_input(request, served, user, given)
     if command.parent_run_id is not None:
         _require_latest(transaction, thread, command.parent_run_id)
@@ -86,16 +90,15 @@ def request_for(served: Served, user: User, command: commands.Start) -> Request:
 
 
 def with_input(request: Request, served: Served, user: User, given: Any) -> Request:
-    """Check a caller's input, and return the request with that input in place of any other."""
-    keep_ids = input_rules.may_choose_message_ids(user, served.policy)
-    given = inputs.normalised(given, "input", keep_ids=keep_ids)
+    """Check normalised input, and return the request with that input in place of any other."""
+    if not input_rules.may_choose_message_ids(user, served.policy):
+        given = inputs.with_new_ids(given)
     inputs.require_permitted(served, user, given)
     inputs.check(served, given)
     request = {**request, "input": given}
     request.pop("message", None)
-    from_user = [each for each in inputs.transcript_messages(given) if each["role"] == "user"]
-    if from_user:
-        request["message"] = from_user[-1]
+    if said := inputs.last_said(given):
+        request["message"] = said
     return request
 
 

@@ -39,7 +39,8 @@ async def checked_update(
     )
     guards = [approval.required_scope for approval in in_thread]
     permissions.require_unguarded(user, guards, policy)
-    normalised: dict[str, Any] | None = inputs.normalised(update, field)
+    normalised: dict[str, Any] | None = await inputs.normalised(update, field)
+    inputs.require_within_limits(served, normalised, field)
     inputs.require_permitted(served, user, normalised)
     if not input_rules.may_choose_message_ids(user, served.policy):
         await _require_new_ids(server, user, thread, normalised or {})

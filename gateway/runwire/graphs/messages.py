@@ -17,7 +17,7 @@ from runwire.graphs.langgraph_private import SEVERAL_WRITES
 from runwire.json_values import jsonable
 from runwire_protocol.events import Said
 
-NOT_A_MESSAGE = (ValueError, TypeError, LookupError, AttributeError, RuntimeError)
+_NOT_A_MESSAGE = (ValueError, TypeError, LookupError, AttributeError, RuntimeError)
 """What LangChain raises when it cannot read a message."""
 
 _MEDIA = {"image", "audio", "video", "file", "text-plain"}
@@ -97,7 +97,7 @@ def returned(value: Any) -> list[Any]:
 def as_message(entry: Any) -> BaseMessage | None:
     if isinstance(entry, BaseMessage):
         return entry
-    with suppress(*NOT_A_MESSAGE):
+    with suppress(*_NOT_A_MESSAGE):
         return convert_to_messages([entry])[0]
     return None
 
@@ -105,7 +105,7 @@ def as_message(entry: Any) -> BaseMessage | None:
 def messages_within(value: Any, *, listed: bool = False) -> Iterator[BaseMessage]:
     """Whatever a reducer could take for a message, at any depth of some JSON. Text is left out."""
     if isinstance(value, dict):
-        may_be_one = "role" in value or "type" in value
+        may_be_one = ("role" in value or "type" in value) and ("content" in value or "lc" in value)
         inner = list(value.values())
     elif isinstance(value, list):
         # `["ai", "ml"]` is a role and a text only as one item of a list.
@@ -117,7 +117,8 @@ def messages_within(value: Any, *, listed: bool = False) -> Iterator[BaseMessage
     if message is not None:
         yield message
     for each in inner:
-        yield from messages_within(each, listed=isinstance(value, list))
+        if isinstance(each, dict | list):
+            yield from messages_within(each, listed=isinstance(value, list))
 
 
 def messages(state: Any) -> list[BaseMessage]:

@@ -6,6 +6,8 @@ already has asks for no change, so it is taken out here, and the thread's own re
 remains goes through the usual rules.
 """
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -20,8 +22,10 @@ _EMPTY: tuple[object, ...] = (None, [], {})
 
 def echoed_keys(given: Mapping[str, Any], stored: Any, open_keys: Collection[str]) -> set[str]:
     """The keys, of those that are not the caller's to set, whose values the state has."""
-    values = exact(stored) if isinstance(stored, Mapping) else {}
     closed = given.keys() - {"messages", *open_keys}
+    values = (
+        exact({k: stored[k] for k in closed & stored.keys()}) if isinstance(stored, Mapping) else {}
+    )
     same = {key for key in closed if key in values and given[key] == values[key]}
     unset = {key for key in closed if key not in values and given[key] in _EMPTY}
     return same | unset
@@ -34,7 +38,9 @@ def echoed_messages(written: Sequence[Any], stored: Sequence[BaseMessage]) -> di
     replies = [at for at, message in enumerate(given) if message and message.type != "human"]
     history_ends = replies[-1] if replies else -1
     # Some clients keep no ids, or give their own. Their history matches by its words, in order.
-    words = [_words(message) for message in stored]
+    places = defaultdict[tuple[str, str], list[int]](list)
+    for place, each in enumerate(stored):
+        places[_words(each)].append(place)
     matched = 0
     found = {}
     for at, message in enumerate(given):
@@ -47,8 +53,9 @@ def echoed_messages(written: Sequence[Any], stored: Sequence[BaseMessage]) -> di
             if not is_new_message:
                 found[at] = same
         elif at <= history_ends:
-            with suppress(ValueError):
-                matched = words.index(_words(message), matched) + 1
+            same_words = places[_words(message)]
+            with suppress(IndexError):
+                matched = same_words[bisect_left(same_words, matched)] + 1
                 found[at] = True
     return found
 

@@ -47,7 +47,9 @@ class Ignored:
         """Log them, and return the response's header. A proxy refuses one that is too long."""
         if not self.names:
             return {}
-        shown = [quote(name, safe="")[:_MOST_CHARS] for name in self.names[:_MOST_NAMES]]
+        shown = [
+            quote(name[:_MOST_CHARS], safe="")[:_MOST_CHARS] for name in self.names[:_MOST_NAMES]
+        ]
         more = len(self.names) - len(shown)
         if more:
             shown.append(f"and {more} more")
@@ -132,8 +134,8 @@ async def sift_results(
     if waiting:
         closed |= {str(call["id"]) for checkpoint in current for call in checkpoint.calls}
     echoes = echoed_messages(written, current[0].messages if current else [])
-    surplus = [n for n, call_id in results.items() if call_id in closed and n not in echoes]
-    ignored.names += [f"input.messages.{n}" for n in surplus]
+    surplus = {n for n, call_id in results.items() if call_id in closed and n not in echoes}
+    ignored.names += [f"input.messages.{n}" for n in sorted(surplus)]
     return {**given, "messages": [each for n, each in enumerate(written) if n not in surplus]}
 
 

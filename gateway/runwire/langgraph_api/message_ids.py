@@ -19,15 +19,15 @@ from runwire.store.rows import Request
 async def keep_free_ids(
     server: Server, thread_id: str, state: ThreadState, request: Request, given: Any
 ) -> None:
-    """Put the ids of the input as `given` back in the request, unless they are taken."""
+    """Put the ids of the normalised input `given` back in the request, unless they are taken."""
     if "message" not in request:
         return
     taken = await _taken_ids(server, thread_id, state)
-    as_given = inputs.normalised(given, "input")["messages"]
-    for stored, theirs in zip(request["input"]["messages"], as_given, strict=True):
+    for stored, theirs in zip(request["input"]["messages"], given["messages"], strict=True):
         if theirs["id"] not in taken:
             stored["id"] = theirs["id"]
-    request["message"] = inputs.transcript_messages(request["input"])[-1]
+    if said := inputs.last_said(request["input"]):
+        request["message"] = said
 
 
 async def _taken_ids(server: Server, thread_id: str, state: ThreadState) -> set[str]:

@@ -57,7 +57,9 @@ async def plan_input(
     `history` goes before its messages unchecked, so it must be the thread's own.
     """
     point, served, request = await _prepare(server, user, call)
-    request = with_input(request, served, user, call.start.input)
+    given = await inputs.normalised(call.start.input, "input")
+    inputs.require_within_limits(served, given, "input")
+    request = with_input(request, served, user, given)
     placement = None
     chooses_ids = input_rules.may_choose_message_ids(user, served.policy)
     needs_state = not point.is_head or not chooses_ids
@@ -67,7 +69,7 @@ async def plan_input(
                 await require_may_start_at(server, user, point, state, changes_course=True)
                 placement = await _place_input(point, state)
             if not chooses_ids:
-                await keep_free_ids(server, call.thread_id, state, request, call.start.input)
+                await keep_free_ids(server, call.thread_id, state, request, given)
     if history:
         request["input"]["messages"][:0] = history
     return _plan(call, point, served, request, placement)

@@ -126,7 +126,8 @@ class Executor:
                 too_large = not self.buffer.fits([outcome.answer, outcome.output])
                 if too_large and self.buffer.state_from_checkpoints:
                     outcome = replace(outcome, output=None)
-                self.buffer.check_fits([outcome.answer, outcome.output])
+                if too_large:
+                    self.buffer.check_fits([outcome.answer, outcome.output])
             elif isinstance(outcome, Paused):
                 for approval in outcome.approvals:
                     self.buffer.check_fits(approval.card)

@@ -38,6 +38,7 @@ from sqlalchemy import Connection
 
 from runwire.delivery.bus import Bus
 from runwire.delivery.hub import Hub
+from runwire.long_work import give_way
 from runwire.monitoring.metrics import Metrics
 from runwire.runs.event_buffer import EventBuffer, LeaseLost
 from runwire.runs.transaction import Transaction
@@ -84,6 +85,7 @@ class Journal:
             self._bus.tell(sql, [notice.run.id for notice in transaction.notices], changed=True)
             return transaction, result
 
+        await give_way()
         transaction, result = await self._database.write(transact)
         for run_id, chunks in transaction.chunks.items():
             self._hub.publish(run_id, chunks)

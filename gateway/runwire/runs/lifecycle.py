@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from runwire.graphs.approvals.approval_cards import NewApproval
 from runwire.graphs.execution.runner import ClaimedLeg
+from runwire.graphs.loading import inputs
 from runwire.runs.transaction import Transaction
 from runwire.store import legs, log, runs, tool_executions
 from runwire.store.rows import Approval, Leg, Request, Run, Thread
@@ -23,11 +24,11 @@ def admit(
     transaction: Transaction, thread: Thread, run: Run, request: Request, *, first: bool
 ) -> None:
     """Create a run. `first` says that its thread has no unfinished run ahead of it."""
-    if not transaction.add_run(run, request):
+    if not transaction.add_run(run, inputs.abridged(request)):
         raise Refusal("conflict", "This run_id was taken by a different request.")
     created: dict[str, Any] = {"thread_id": thread.id, "graph": run.graph}
-    if "message" in request:
-        created["message"] = request["message"]
+    if message := inputs.said(request):
+        created["message"] = message
     if request["metadata"] is not None:
         created["metadata"] = request["metadata"]
     transaction.log(run, "created", {**created, "at": transaction.at})

@@ -4,13 +4,16 @@ import asyncio
 import time
 from collections import Counter
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 
 import structlog
 
+from runwire.access.quotas import Quotas
 from runwire.delivery.hub import Notice
 from runwire.graphs.execution.runner import ClaimedLeg
 from runwire.graphs.loading.catalog import Catalog
+from runwire.long_work import ON_LONG_WORK
 from runwire.monitoring.metrics import Metrics
 from runwire.runs import lifecycle
 from runwire.runs.event_buffer import EventBuffer
@@ -36,6 +39,7 @@ class Scheduler:
         journal: Journal,
         settings: Settings,
         metrics: Metrics,
+        quotas: Quotas,
         *,
         fair: bool,
     ) -> None:
@@ -46,6 +50,7 @@ class Scheduler:
         self._journal = journal
         self._settings = settings
         self._metrics = metrics
+        self._quotas = quotas
         self._share = settings.max_legs_per_identity if fair else settings.max_legs
         self._owners: Counter[str] = Counter()
         self._woken = asyncio.Event()
@@ -147,7 +152,9 @@ class Scheduler:
         executor = Executor(served, claimed, self._journal, buffer, self._settings)
         if run.id in self._cancelled_meanwhile:
             executor.stop()
-        task = asyncio.create_task(executor.run())
+        context = copy_context()
+        context.run(ON_LONG_WORK.set, partial(self._quotas.held_the_loop, run.owner))
+        task = asyncio.create_task(executor.run(), context=context)
         task.add_done_callback(partial(self._finished, claimed.earlier is None))
         self.executors[task] = self._by_run[run.id] = executor
         self._journal.legs = len(self.executors)

@@ -4,11 +4,10 @@ import time
 from collections.abc import Mapping
 from typing import Any, Literal, TypeVar
 
-import orjson
 from sqlalchemy import Connection
 
 from runwire.delivery.hub import Notice
-from runwire.json_values import jsonable, timestamp
+from runwire.json_values import for_log, timestamp
 from runwire.store import append, approvals, log, runs, threads
 from runwire.store.keyring import keyring_of
 from runwire.store.log import Event
@@ -104,7 +103,7 @@ class Transaction:
         run.asked = True
 
     def log(self, run: Run, event: str, data: Mapping[str, Any]) -> None:
-        self.log_encoded(run, [(event, orjson.dumps(jsonable(data)))])
+        self.log_encoded(run, [(event, for_log(data))])
 
     def log_encoded(self, run: Run, events: list[Event]) -> None:
         self._events.setdefault(run.id, []).extend(events)

@@ -19,6 +19,8 @@ from runwire_protocol import Refusal
 
 CommandId = str | int | None
 
+_PATIENCE = 5
+"""Seconds that a large command may wait for its turn. No other is read meanwhile."""
 _MAX_READ_WHILE_FULL = 1000
 """A cancel gets past a large reply on a slow link, but a peer that reads nothing is held up."""
 
@@ -117,7 +119,7 @@ class Socket(ABC):
             await admit_frame(server, connection.user, connection, text)
             if not is_text:
                 raise Refusal("invalid", "Send commands as text frames, not binary ones.")
-            parsed = await read_json(server, connection.user, connection, text)
+            parsed = await read_json(server, connection.user, connection, text, _PATIENCE)
             command_id = dispatch.command_id(parsed)
             if work := await self.accept(command_id, parsed):
                 answer = partial(self._answer, command_id, work)

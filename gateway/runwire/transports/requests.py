@@ -17,6 +17,7 @@ from runwire.commands.context import Server
 from runwire.commands.dispatch import as_refusal
 from runwire.json_limits import Size, counted, parse
 from runwire.json_text import outline_of
+from runwire.long_work import ON_LONG_WORK
 from runwire_protocol import Refusal
 from runwire_protocol.errors import HTTP_STATUS
 
@@ -105,17 +106,25 @@ def _may_be_auth(text: bytes) -> bool:
     )
 
 
-async def read_json(server: Server, user: User | None, connection: object, text: bytes) -> Any:
+async def read_json(
+    server: Server,
+    user: User | None,
+    connection: object,
+    text: bytes,
+    patience: float | None = None,
+) -> Any:
     """Parse a body or a frame, or raise `invalid`. A large one first waits for its turn."""
     settings = server.settings
+    if user is not None:
+        ON_LONG_WORK.set(partial(server.quotas.held_the_loop, user.identity))
     size = Size(len(text))
     read = partial(parse, text, size, settings.max_command_values, settings.max_command_depth)
     if not _needs_turn(server, text, size):
-        parsed = read()
+        parsed = await read()
         if is_small(size):  # Now that its messages are counted too.
             return parsed
-    async with server.quotas.turn(user, connection, size):
-        return read()
+    async with server.quotas.turn(user, connection, size, patience):
+        return await read()
 
 
 def _needs_turn(server: Server, text: bytes, size: Size) -> bool:

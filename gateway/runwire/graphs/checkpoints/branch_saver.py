@@ -56,6 +56,7 @@ from runwire.graphs.langgraph_private import (
     NULL_TASK_ID,
 )
 from runwire.graphs.serializers import cipher_of
+from runwire.long_work import give_way
 from runwire.store.database import Unavailable
 from runwire.thread_pool import charged_to
 
@@ -125,9 +126,11 @@ class BranchSaver(BaseCheckpointSaver[Any]):
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         if CONFIG_KEY_CHECKPOINTER in config["configurable"]:  # As in a subgraph's own config.
             self.namespaces.add(config["configurable"].get("checkpoint_ns", ""))
+        await give_way()
         saved = await self._retrying(lambda: self._find(config))
         if saved is None:
             return None
+        await give_way()
         writes = self._attempts.latest(saved.pending_writes or [])
         saved = saved._replace(pending_writes=self._with_updates(writes))
         self._branch_head.loaded(saved)
@@ -150,6 +153,7 @@ class BranchSaver(BaseCheckpointSaver[Any]):
         if nested and self._branch_head.head:  # A copy would keep the parents of its original.
             metadata = {**metadata, "parents": metadata["parents"] | {"": self._branch_head.head}}
         marked = cast(CheckpointMetadata, {**metadata, MARK: True})
+        await give_way()
         await self._branch_head.before_write(nested=nested)
         stored = await self._retrying(lambda: self._put(address, checkpoint, marked, new_versions))
         if not nested:
@@ -162,6 +166,7 @@ class BranchSaver(BaseCheckpointSaver[Any]):
         if any(channel == ERROR for channel, _ in writes):
             # What a failed task wrote on its way (a `ui`, say) would make it pass for finished.
             writes = [write for write in writes if write[0] in _CONTROL]
+        await give_way()
         await self._branch_head.before_write(nested=False)
         stored_id = self._attempts.stored_id(task_id)
         await self._retrying(lambda: self._saver.aput_writes(config, writes, stored_id, task_path))

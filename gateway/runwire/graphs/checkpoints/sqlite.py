@@ -1,10 +1,12 @@
 """Checkpoints in SQLite."""
 
+import asyncio
 import json
 import sqlite3
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, closing
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,6 +26,7 @@ from runwire.store.sqlite_file import BUSY_SECONDS, SqliteFile, open_sqlite_file
 
 _T = TypeVar("_T")
 
+_LARGE_BYTES = 512 * 1024
 _NEWEST = """
     SELECT checkpoint_ns, checkpoint_id FROM checkpoints
     WHERE thread_id = :thread_id AND (:before IS NULL OR checkpoint_id < :before)
@@ -35,6 +38,16 @@ _HEADER = """
 """
 _READS_PER_DELETE = 4
 """How many bytes are read in the time that it takes to delete one."""
+
+
+class _LeavesAsStored:
+    """Stands in for a serializer."""
+
+    size = 0
+
+    def loads_typed(self, stored: tuple[str, bytes]) -> tuple[str, bytes]:
+        self.size += len(stored[1])
+        return stored
 
 
 class LoopSaver(SqliteSaver):
@@ -52,7 +65,21 @@ class LoopSaver(SqliteSaver):
         self._file = file
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._file.run(partial(self.get_tuple, config))
+        reader = copy(self)
+        reader.serde = stored = _LeavesAsStored()  # type: ignore[assignment]
+        saved = await self._file.run(partial(reader.get_tuple, config))
+        if saved is None:
+            return None
+        if stored.size > _LARGE_BYTES:  # Thousands of messages take tenths of a second to revive.
+            return await asyncio.to_thread(self._revived, saved)
+        return self._revived(saved)
+
+    def _revived(self, saved: Any) -> CheckpointTuple:
+        load = self.serde.loads_typed
+        writes = [(task_id, key, load(value)) for task_id, key, value in saved.pending_writes]
+        return CheckpointTuple(
+            saved.config, load(saved.checkpoint), saved.metadata, saved.parent_config, writes
+        )
 
     async def alist(
         self, config: RunnableConfig | None, **query: Any

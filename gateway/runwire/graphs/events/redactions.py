@@ -21,6 +21,7 @@ from langchain_core.messages import BaseMessage
 
 from runwire.graphs import messages
 from runwire.graphs.events.writes import Writes
+from runwire.graphs.loading import inputs
 from runwire.store.rows import Request
 from runwire_protocol import Snapshot
 
@@ -48,7 +49,7 @@ class Redactions:
 
     def __init__(self, request: Request, earlier: Snapshot | None) -> None:
         self.due: dict[str, str] = {}
-        first = [request["message"]] if "message" in request else []
+        first = [] if earlier else list(filter(None, [inputs.said(request)]))
         self._spoken = {
             each["message_id"]: _Spoken(each["text"])
             for each in (earlier["messages"] if earlier else first)

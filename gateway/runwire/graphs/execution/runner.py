@@ -54,6 +54,7 @@ from runwire.graphs.tools.guards import Guards
 from runwire.graphs.tools.open_calls import OpenCalls
 from runwire.graphs.tools.recorder import ToolRecorder
 from runwire.graphs.usage import UsageMeter
+from runwire.long_work import give_way
 from runwire.store.rows import Approval, Leg, Request, Run, ToolExecution
 from runwire_protocol import Snapshot
 
@@ -342,6 +343,7 @@ class LegRunner:
             await self._repair(graph)
         self._tools.released = True
         self.translator.finish()
+        await give_way()
         output = await read_output(graph, self._config, self.branch_head.checkpoint)
         return Finished(self.translator.messages.answer, output)
 

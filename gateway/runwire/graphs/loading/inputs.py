@@ -1,10 +1,11 @@
 """What clients send to a graph, checked and put in a form that can be stored."""
 
 from collections.abc import Mapping
-from typing import Any
+from functools import cache
+from typing import Any, cast
 from uuid import uuid4
 
-from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, convert_to_messages
 
 from runwire.access import input_rules
 from runwire.access.identity import User
@@ -12,26 +13,35 @@ from runwire.access.permissions import may_set_values, may_write
 from runwire.graphs.langgraph_private import ROOT
 from runwire.graphs.loading.catalog import Served
 from runwire.graphs.loading.schemas import narrowed
-from runwire.graphs.messages import NOT_A_MESSAGE, messages_within, transcript_message
+from runwire.graphs.messages import as_message, messages_within, transcript_message
+from runwire.json_models import langchain_fields
 from runwire.json_schema import faults
 from runwire.json_values import exact
+from runwire.long_work import give_way
+from runwire.store.rows import Request
 from runwire_protocol import Refusal
 from runwire_protocol.events import Said
-from runwire_protocol.limits import MAX_MESSAGE_PARTS
+from runwire_protocol.limits import MAX_MESSAGE_PARTS, MAX_MESSAGES
+
+_LONG_CHARS = 10_000
 
 
-def from_message(served: Served, message: object) -> dict[str, Any]:
+def from_message(message: object) -> dict[str, Any]:
+    return {"messages": [{"type": "human", "content": message}]}
+
+
+def require_chat(served: Served) -> None:
     if not served.schema.chat:
         keys = ", ".join(sorted(served.open_inputs)) or "its input schema"
         raise Refusal(
             "invalid", f"message: {served.name} takes no messages; send `input` ({keys})."
         )
-    return {"messages": [{"type": "human", "content": message}]}
 
 
 def with_message(served: Served, earlier: Any, message: object) -> dict[str, Any]:
     """A turn's input with its last message edited, and the rest as it was."""
-    edited = from_message(served, message)
+    require_chat(served)
+    edited = from_message(message)
     if not isinstance(earlier, dict):
         return edited
     *before, last = earlier.get("messages") or [{}]
@@ -40,40 +50,72 @@ def with_message(served: Served, earlier: Any, message: object) -> dict[str, Any
     return {**earlier, "messages": [*before, {**kept, **edited["messages"][0]}]}
 
 
-def normalised(given: Any, field: str, *, keep_ids: bool = True) -> Any:
+async def normalised(given: Any, field: str) -> Any:
     """Give `messages` one form, each with a type and an id, however the client wrote them."""
     if not isinstance(given, Mapping) or "messages" not in given:
         return given
     written = given["messages"]
-    try:
-        messages = convert_to_messages(written if isinstance(written, list) else [written])
-        if sum(map(_parts, messages)) > MAX_MESSAGE_PARTS:
+    messages = []
+    for each in written if isinstance(written, list) else [written]:
+        await give_way()
+        message = as_message(each)
+        if message is None:
             raise Refusal(
                 "invalid",
-                f"{field}.messages: they may have at most {MAX_MESSAGE_PARTS:,} "
-                "content blocks and tool calls in all.",
+                f"{field}.messages: each is text, or an object with `role` and `content`.",
             )
-        return {**given, "messages": [stored(message, keep_id=keep_ids) for message in messages]}
-    except NOT_A_MESSAGE:
+        messages.append(stored(message))
+    return {**given, "messages": messages}
+
+
+def with_new_ids(given: Any) -> Any:
+    """Normalised input whose messages can replace no others."""
+    if not isinstance(given, Mapping) or "messages" not in given:
+        return given
+    return {**given, "messages": [{**each, "id": str(uuid4())} for each in given["messages"]]}
+
+
+def require_within_limits(served: Served, given: Any, field: str) -> None:
+    """Refuse new, normalised input or an update that has too many messages, or parts of them."""
+    if not isinstance(given, Mapping):
+        return
+    parts = (
+        message.get(key)
+        for message in given.get("messages", ())
+        for key in ("content", "tool_calls", "invalid_tool_calls")
+    )
+    if sum(len(each) for each in parts if isinstance(each, list)) > MAX_MESSAGE_PARTS:
         raise Refusal(
-            "invalid", f"{field}.messages: each is text, or an object with `role` and `content`."
-        ) from None
+            "invalid",
+            f"{field}.messages: they may have at most {MAX_MESSAGE_PARTS:,} "
+            "content blocks and tool calls in all.",
+        )
+    for key in served.schema.other_message_keys & given.keys():
+        if isinstance(given[key], list) and len(given[key]) > MAX_MESSAGES:
+            raise Refusal("invalid", f"{field}.{key}: may have at most {MAX_MESSAGES:,} items.")
 
 
-def _parts(message: BaseMessage) -> int:
-    blocks = len(message.content) if isinstance(message.content, list) else 0
-    if isinstance(message, AIMessage):
-        return blocks + len(message.tool_calls) + len(message.invalid_tool_calls)
-    return blocks
+def stored(message: BaseMessage) -> dict[str, Any]:
+    fields = _fields(message)
+    content = fields.pop("content")
+    return {**exact(fields), "id": message.id or str(uuid4()), "content": content}
 
 
-def stored(message: BaseMessage, *, keep_id: bool = True) -> dict[str, Any]:
-    message_id = message.id if keep_id and message.id else str(uuid4())
-    fields = exact(message.model_dump(exclude_defaults=True))
+def _fields(message: BaseMessage) -> dict[str, Any]:
+    """Those that are set. Nothing is copied."""
+    defaults = _defaults(type(message))
+    fields = {k: v for k, v in langchain_fields(message).items() if v != defaults.get(k, ...)}
     # Of a message with both `role` and `type`, LangChain keeps the second as an extra.
-    if fields.get("additional_kwargs", {}).get("type") == message.type:
-        del fields["additional_kwargs"]["type"]
-    return {**fields, "type": message.type, "id": message_id, "content": message.content}
+    extras = message.additional_kwargs
+    if extras.get("type") == message.type:
+        fields["additional_kwargs"] = {k: v for k, v in extras.items() if k != "type"}
+    return {**fields, "type": message.type, "content": message.content}
+
+
+@cache
+def _defaults(kind: type[BaseMessage]) -> dict[str, Any]:
+    declared = kind.model_fields.items()
+    return {name: field.get_default(call_default_factory=True) for name, field in declared}
 
 
 def require_permitted(served: Served, user: User, given: Any) -> None:
@@ -86,8 +128,10 @@ def require_permitted(served: Served, user: User, given: Any) -> None:
     if isinstance(given, Mapping):
         input_rules.check_input(user, policy, given, open_keys=given)
         given = {k: v for k, v in given.items() if k not in ("messages", *served.open_inputs)}
-    for message in messages_within(given):
-        input_rules.check_human(user, policy, stored(message))
+    for number, message in enumerate(messages_within(given), start=1):
+        if number > MAX_MESSAGES:
+            raise Refusal("invalid", f"A command may hold at most {MAX_MESSAGES:,} messages.")
+        input_rules.check_human(user, policy, _fields(message))
 
 
 def plainly_open_keys(served: Served, user: User, given: Mapping[str, Any]) -> frozenset[str]:
@@ -129,6 +173,30 @@ def transcript_messages(given: Any) -> list[Said]:
     """The messages of normalised input that belong in a transcript."""
     messages = convert_to_messages(given.get("messages", ())) if isinstance(given, dict) else []
     return [transcript_message(message) for message in messages if message.type in ("human", "ai")]
+
+
+def last_said(given: Any) -> Said | None:
+    """The person's last message in normalised input."""
+    messages = given.get("messages", ()) if isinstance(given, dict) else ()
+    last = next((each for each in reversed(messages) if each["type"] == "human"), None)
+    return last and transcript_messages({"messages": [last]})[0]
+
+
+def abridged(request: Request) -> Request:
+    """The request to store. A large message is in its input, and need not be there twice."""
+    message = request.get("message")
+    is_large = message and ("blocks" in message or len(message["text"]) > _LONG_CHARS)
+    if not message or not is_large or message != last_said(request.get("input")):
+        return request
+    beginning = {"text": message["text"][:_LONG_CHARS], "abridged": True}
+    kept = {"message_id": message["message_id"], "role": message["role"], **beginning}
+    return {**request, "message": cast(Said, kept)}
+
+
+def said(request: Request) -> Said | None:
+    """What the person said to begin a run, whole."""
+    message = request.get("message")
+    return last_said(request["input"]) if message and "abridged" in message else message
 
 
 def revived(given: Any) -> Any:

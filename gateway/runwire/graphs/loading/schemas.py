@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, get_type_hints
 
+from langgraph.graph.message import add_messages
 from langgraph.graph.state import CompiledStateGraph
 from pydantic import PydanticUserError, create_model
 from pydantic.fields import FieldInfo
@@ -31,6 +32,8 @@ class GraphSchema:
     context_schema: Any = None
     output_keys: frozenset[str] | None = None
     """Every key of its output, if that is not simply its state."""
+    other_message_keys: frozenset[str] = frozenset()
+    """Those beside `messages` whose reducer makes a message of each item."""
 
 
 def schema_of(graph: Graph) -> GraphSchema:
@@ -71,6 +74,11 @@ def schema_of(graph: Graph) -> GraphSchema:
         declared_outputs=declared_outputs,
         context_schema=graph.context_schema,
         output_keys=None if outputs_whole_state else output_keys,
+        other_message_keys=frozenset(
+            key
+            for key, channel in graph.channels.items()
+            if key != "messages" and getattr(channel, "operator", None) is add_messages
+        ),
     )
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 import structlog
 from langchain_core.runnables import RunnableConfig
@@ -28,7 +27,8 @@ from runwire.graphs.loading.run_config import thread_config
 from runwire.graphs.state.pending import GraphCheckpoint, current_checkpoints
 from runwire.graphs.state.tool_call_order import check_pairing, paired
 from runwire.graphs.state.update import Editor
-from runwire.json_values import jsonable
+from runwire.json_values import exact, jsonable
+from runwire.long_work import give_way
 from runwire.store.rows import Approval, Request
 from runwire_protocol import Refusal, results
 
@@ -82,7 +82,7 @@ class ThreadState:
 
     async def check_update(self, update: Mapping[str, Any], field: str) -> None:
         """Try an update on a copy of the state. Stored unchecked, it could wedge the thread."""
-        _try(self.graph, (await self.read()).values, inputs.revived(update), field)
+        _try(self.graph, (await self.read()).values, update, field)
 
     async def check_answers_update(self, update: Mapping[str, Any]) -> None:
         """As `check_update`, for one that goes in while the step that is due stays due."""
@@ -100,12 +100,14 @@ class ThreadState:
         checkpoint = await self._checkpoint_in(ns)
         if as_node not in (None, END, *checkpoint.graph.nodes):
             raise Refusal("invalid", f"as_node: there is no node {as_node!r} there.")
-        values = inputs.revived(values)
         editor = self._editor(checkpoint)
         await editor.keep_progress()
         if values:
             state = await editor.read()
+            await give_way()
             _try(checkpoint.graph, state.values, values, field)
+            await give_way()
+            values = cast(Mapping[str, Any], inputs.revived(values))
             check_pairing(checkpoint.graph, state, values, field, as_node)
             values = paired(checkpoint.graph, state, values)
         try:
@@ -246,13 +248,14 @@ def outline(values: Any) -> list[dict[str, Any]]:
 
 def _try(graph: Graph, current: Any, update: Mapping[str, Any], field: str) -> None:
     after = dict(current) if isinstance(current, dict) else {}
-    for key, value in update.items():
+    # A copy, since a reducer may change what it is given.
+    for key, value in inputs.revived(exact(update)).items():
         declared = graph.channels.get(key)
         if key not in state_keys(graph) or not isinstance(declared, BaseChannel):
             raise Refusal("invalid", f"{field}.{key[:100]}: the graph's state has no such key.")
         try:
             channel = declared.from_checkpoint(after.get(key, _NEVER_WRITTEN))
-            channel.update([deepcopy(value)])
+            channel.update([value])
             after[key] = channel.get()
         except Exception as error:
             raise Refusal(

@@ -21,6 +21,7 @@ from runwire.json_values import exact, timestamp
 from runwire.langgraph_api.api_runs import ApiRun
 from runwire.langgraph_api.state_json import state_of
 from runwire.langgraph_api.streams.parts import Part, Position
+from runwire.long_work import give_way
 from runwire.store import checkpoints
 
 _LOOK_AHEAD = 4
@@ -54,6 +55,7 @@ class Steps:
         if any(each.answer and "update" in each.answer for each in here):
             # The update is in no checkpoint until the step ends, and a client already shows it.
             return
+        await give_way()
         for part in self._parts_of((seq, 2), state):
             yield part
 
@@ -94,6 +96,7 @@ class Steps:
             for n, task in enumerate(ended.tasks if ended else ()):
                 if task.name != "__start__":
                     yield Part((*position, 0, n), "updates", {task.name: exact(task.result)})
+        await give_way()
         for part in self._parts_of(position, state):
             yield part
 
