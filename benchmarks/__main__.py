@@ -27,7 +27,7 @@ _NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
     help="Only this one. May be repeated.",
 )
 @click.option("--database", "-d", type=click.Choice(KINDS), help="Only this one.")
-@click.option("--rounds", type=click.IntRange(1), default=3, help="soak and long_thread run once.")
+@click.option("--rounds", type=click.IntRange(1), default=3, help="flood, soak, long_thread: 1.")
 @click.option(
     "--scale",
     type=click.FloatRange(0, 1, min_open=True),

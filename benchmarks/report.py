@@ -23,7 +23,7 @@ def markdown(results: Results) -> str:
 
 def _blocks(results: Results) -> Iterator[str]:
     rounds = max(map(len, results.rounds.values()), default=0)
-    yield f"{results.machine}. Medians of {rounds}, but the soak and the long thread run once."
+    yield f"{results.machine}. Medians of {rounds}, but the flood, soak and long thread run once."
     if results.scale != 1:
         yield f"**At {results.scale:g} of the full size, the verdicts mean nothing.**"
     for database, title in _DATABASES.items():

@@ -12,6 +12,7 @@ from benchmarks.databases import KINDS
 from benchmarks.scenarios import (
     cancel,
     fan_out,
+    flood,
     growth,
     hop,
     idle,
@@ -25,7 +26,7 @@ from benchmarks.scenarios import (
 from benchmarks.stage import Stage
 from benchmarks.workloads import Figures, prefixed
 
-_PATIENCE = 900
+_PATIENCE = 1200
 """Seconds after which a scenario counts as stuck."""
 
 
@@ -41,6 +42,7 @@ SCENARIOS = {
     "load": Scenario(load.measure),
     "hop": Scenario(hop.measure, databases=["postgres"]),
     "stalled": Scenario(stalled.measure),
+    "flood": Scenario(flood.measure, once=True),
     "soak": Scenario(soak.measure, once=True),
     # These share their servers. The first needs memory that nothing has used and freed.
     "idle": Scenario(idle.measure),

@@ -160,6 +160,16 @@ def _stalled(got: Figures) -> Iterator[Row]:
     yield _against(measure, got["with.p50_ms"], got["without.p50_ms"], "ms")
 
 
+def _flood(got: Figures) -> Iterator[Row]:
+    for shape in (name.removesuffix(".p99_ms") for name in got if name.endswith(".p99_ms")):
+        longest = number(got[f"{shape}.longest_ms"])
+        yield Row(
+            f"Another user floods ({shape}): model to client, p99",
+            [f"{got[f'{shape}.answered']:,.0f} answered; the longest delay was {longest} ms"],
+            Target(got[f"{shape}.p99_ms"], 100, "ms"),
+        )
+
+
 def _cancel(got: Figures) -> Iterator[Row]:
     yield _alone("`cancel` to `cancelled`, quiet, p50", Target(got["ms"], 50, "ms"))
 
@@ -181,6 +191,7 @@ ROWS: dict[str, Callable[[Figures], Iterator[Row]]] = {
     "growth": _growth,
     "soak": _soak,
     "stalled": _stalled,
+    "flood": _flood,
     "cancel": _cancel,
     "long_thread": _long_thread,
 }
