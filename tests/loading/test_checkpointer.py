@@ -6,8 +6,10 @@ import sys
 from contextlib import asynccontextmanager, closing
 from types import SimpleNamespace
 
+import ormsgpack
 import pytest
 from aiohttp.test_utils import TestServer
+from langgraph.checkpoint.serde.jsonplus import EXT_CONSTRUCTOR_SINGLE_ARG
 from pymongo import MongoClient
 from structlog.testing import capture_logs
 
@@ -229,7 +231,6 @@ async def test_graphs_get_the_projects_store_and_items_left_behind_are_reported(
         ({"allowed_msgpack_modules": None}, "ticket", "dict"),
         ({"allowed_msgpack_modules": [["agent", "Ticket"]]}, "ticket", "Ticket"),
         ({"allowed_msgpack_modules": [["agent", "Other"]]}, "ticket", "dict"),
-        ({"allowed_msgpack_modules": True}, "ticket", "Ticket"),
         ({"pickle_fallback": True}, "plain", "Plain"),
     ],
 )
@@ -237,6 +238,12 @@ async def test_serde_decides_which_classes_come_back(serving, database, serde, k
     async with serving({"database": database}, checkpointer={"serde": serde}) as server:
         await say(server, kept)
         assert await say(server, "type") == revived
+
+
+async def test_a_manifest_that_allows_every_module_has_its_way(serving):
+    call = ormsgpack.Ext(EXT_CONSTRUCTOR_SINGLE_ARG, ormsgpack.packb(["builtins", "len", "abc"]))
+    async with serving(checkpointer={"serde": {"allowed_msgpack_modules": True}}) as server:
+        assert server.saver.serde.loads_typed(("msgpack", ormsgpack.packb(call))) == 3
 
 
 ENCRYPTING = """

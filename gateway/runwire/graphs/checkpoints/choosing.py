@@ -79,7 +79,7 @@ async def open_storage(
         )
         persistence = await stack.enter_async_context(open_persistence(settings, storage))
         # Where the project's checkpointer is not used after all, its cipher still is.
-        protect(persistence.saver, cipher_of(saver))
+        protect(persistence.saver, cipher_of(saver), storage.serde)
         checks = dict(persistence.checks)
         if saver is not None and await _may_switch(database, persistence.saver, saver):
             checks["project's checkpointer"] = partial(custom.check_saver, saver)

@@ -5,6 +5,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterable
+from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -34,8 +35,8 @@ def is_own(cls: type) -> bool:
     """Whether the project wrote it, or has asked for it in a graph's state."""
     if (cls.__module__, cls.__name__) in _declared:
         return True
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    return cls.__module__ == "__main__" or _is_projects(cls.__module__, file)
+    module = cls.__module__
+    return module == "__main__" or _is_projects(module, _file_of_loaded(module))
 
 
 def find(module: str, name: str) -> object:
@@ -49,8 +50,11 @@ def find(module: str, name: str) -> object:
             return None
         if not _may_import(module, file):
             raise Refused("its module is not one that the project imports")
-    # This also waits for another thread that is importing it.
-    return vars(importlib.import_module(module)).get(name)
+    try:
+        # This also waits for another thread that is importing it.
+        return vars(importlib.import_module(module)).get(name)
+    except ImportError:
+        return None
 
 
 def _may_import(module: str, file: str) -> bool:
@@ -62,8 +66,8 @@ def _may_import(module: str, file: str) -> bool:
 
 def _project_imports(package: str) -> bool:
     statement = rf"^\s*(from|import)\s+{re.escape(package)}\b"
-    files = {name: vars(each).get("__file__") for name, each in sys.modules.copy().items() if each}
-    own = (file for name, file in files.items() if _is_projects(name, file))
+    files = {module: _file_of_loaded(module) for module in list(sys.modules)}
+    own = (file for module, file in files.items() if _is_projects(module, file))
     return any(_has_line(str(file), statement) for file in own)
 
 
@@ -78,6 +82,12 @@ def _has_line(file: str, pattern: str) -> bool:
         return bool(re.search(pattern, Path(file).read_text(errors="replace"), re.MULTILINE))
     except OSError:
         return False
+
+
+def _file_of_loaded(module: str) -> str | None:
+    """Not by `getattr`, which can make a lazy module load."""
+    file: str | None = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+    return file
 
 
 def _file_of(module: str) -> str | None:
@@ -99,9 +109,13 @@ def _spec_of(module: str) -> ModuleSpec | None:
 def _is_projects(module: str, file: str | None) -> bool:
     if file is None:
         return False
+    return _package_of(module) in _project_packages or not _is_installed(file)
+
+
+@lru_cache(1000)
+def _is_installed(file: str) -> bool:
     path = Path(file)
-    is_library = path.is_relative_to(_STANDARD_LIBRARY) or not _INSTALLED.isdisjoint(path.parts)
-    return not is_library or _package_of(module) in _project_packages
+    return path.is_relative_to(_STANDARD_LIBRARY) or not _INSTALLED.isdisjoint(path.parts)
 
 
 def _package_of(module: str) -> str:

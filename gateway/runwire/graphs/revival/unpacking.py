@@ -121,7 +121,8 @@ def _maker(code: int, module: str, name: str) -> Callable[[Any], object] | None:
 
 
 def _is_written_as(code: int, cls: type) -> bool:
-    if code == _KEYWORDS and dataclasses.is_dataclass(cls):
+    # One with the fields `node` and `arg` is taken for a `Send`, and written with those.
+    if code in (_KEYWORDS, _ARGUMENTS) and dataclasses.is_dataclass(cls):
         return True
     has_method = code in _METHODS and callable(getattr(cls, _METHODS[code], None))
     return has_method or issubclass(cls, _VALUE_CLASSES[code])
