@@ -23,6 +23,7 @@ from runwire.access.identity import STATE_READ, STATE_WRITE
 from runwire.commands.repeats import digest_of
 from runwire.store import labels
 from runwire_protocol import commands
+from tests.recovery.databases import rows
 from tests.recovery.stored.make import FILES, read_whole, server_in
 from tests.security.handlers import by_team
 from tests.security.tokens import SECRET, mint
@@ -322,6 +323,23 @@ async def test_a_graph_without_its_key_is_refused_while_the_others_are_served(
     await (await wire.subscribe(cut.id, after=0)).completed()
     assert answers(await turn(wire, thread_id="kept")) == ["secret-token"]
     assert len((await wire.ask("get_thread", thread_id="kept"))["runs"]) == 2
+
+
+async def test_a_deletion_that_a_crash_cut_short_is_finished_without_the_key(
+    serve, open_wire, sqlite_url
+):
+    server = await serve({"chat": confidant(aes(ONE))})
+    wire = await open_wire(server)
+    run = await wire.start(**WAITING)
+    await run.waiting()
+    await wire.ask("cancel", run_id=run.id)
+    await run.ended()
+    await server.stop()
+    rows(sqlite_url, "UPDATE runwire_runs SET deleted = true")
+    rows(sqlite_url, "UPDATE runwire_threads SET deleted_at = 1")
+    await server.restart({"chat": confidant()})
+    for table in ("threads", "approvals", "chunks"):
+        assert rows(sqlite_url, f"SELECT * FROM runwire_{table}") == []
 
 
 async def test_a_graph_with_no_threads_may_change_its_key(serve, open_wire):

@@ -64,6 +64,7 @@ class _Erasing:
         thread = transaction.thread(self.thread_id)
         if thread is None or thread.deleted_at is None:
             return False  # Another server has finished it.
+        drop_unreadable(transaction, thread)  # The server that began it may have had the key.
         thread.deleted_at = transaction.now  # So that maintenance does not take it to have stalled.
         if self._approvals(transaction, thread) or self._runs(transaction, thread):
             return True

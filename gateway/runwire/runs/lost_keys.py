@@ -6,7 +6,7 @@ from runwire.store.rows import Thread
 
 
 def drop_unreadable(transaction: Transaction, thread: Thread) -> None:
-    """Clear the way for a deletion, which must follow in this transaction.
+    """Clear the way for a deletion that has begun, or begins in this transaction.
 
     Without the key, no event can end a run, and no record of a decision can be parted from its
     values. So the runs end without one, and the records go.
