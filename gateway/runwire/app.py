@@ -168,7 +168,8 @@ async def _open_server(
         await open_keys(database, catalog)  # Those of factories follow, once they can be called.
         metrics = Metrics()
         readiness = Readiness()
-        for part, check in {"database": database.check, **persistence.checks}.items():
+        checks = {"database": database.check, "threads": threads.check, **persistence.checks}
+        for part, check in checks.items():
             readiness.watch(part, check)
         hub = Hub()
         bus = Bus(database, hub, settings.poll_interval)

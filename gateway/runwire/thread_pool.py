@@ -26,6 +26,8 @@ from typing import Any, TypeVar
 
 import structlog
 
+from runwire_protocol import Refusal
+
 log = structlog.get_logger()
 
 _T = TypeVar("_T")
@@ -71,10 +73,10 @@ class ThreadPool(ThreadPoolExecutor):
         self._for_idle: SimpleQueue[_Call] = SimpleQueue()
         self._logged_at = -math.inf
 
-    @property
-    def exhausted(self) -> bool:
-        """Whether even an account that holds no thread would have to wait."""
-        return self._free == 0
+    async def check(self) -> None:
+        """Refuse if even an account that holds no thread would have to wait."""
+        if not self._free:
+            raise Refusal("unavailable", "No threads are left for sync nodes.")
 
     def submit(self, function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
         account = _ACCOUNT.get()

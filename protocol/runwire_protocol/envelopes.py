@@ -58,6 +58,7 @@ UnloggedEvent = (
     | Unlogged[Literal["snapshot"], Snapshot]
     | Unlogged[Literal["synced"], results.Synced]
     | Unlogged[Literal["runs"], results.WatchedRuns]
+    | Unlogged[Literal["runs_end"], results.WatchedRunsEnd]
     | Unlogged[Literal["run"], results.WatchedRun]
     | Unlogged[Literal["reauth"], results.Reauth]
     | Unlogged[Literal["ping"], results.Empty]

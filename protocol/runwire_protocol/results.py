@@ -112,10 +112,20 @@ class WatchedRun(RunSummary):
 
 
 class WatchedRuns(TypedDict):
-    """The whole set for a watch, which replaces the client's."""
+    """A watch's set, which replaces the client's.
+
+    With `more`, the rest of it follows as `run` events, up to `runs_end`.
+    """
 
     watch_id: str
     runs: list[RunSummary]
+    more: NotRequired[bool]
+
+
+class WatchedRunsEnd(TypedDict):
+    """A set that had `more` is now whole."""
+
+    watch_id: str
 
 
 class Turn(Snapshot):
@@ -217,11 +227,12 @@ class Checkpoint(TypedDict):
 
 
 class History(TypedDict):
-    """A page of a thread's checkpoints, on all its branches."""
+    """A page of a thread's checkpoints, on all its branches. Pass `cursor` as `before` for more."""
 
     thread_id: str
     total_checkpoints: int
     checkpoints: list[Checkpoint]
+    cursor: NotRequired[str]
 
 
 class StateTask(TypedDict):

@@ -120,3 +120,43 @@ test("a thread is submitting until its new turn is shown, whichever read shows i
 
   expect(phases).toEqual(["idle", "submitting", "running"]);
 });
+
+test("a set that comes in pages is shown once it is whole", async () => {
+  const { client, socket } = fakeClient();
+  socket().greet();
+  const shown: unknown[] = [];
+  client.watch({}).subscribe(({ runs }) => runs && shown.push(runs.map(({ run_id }) => run_id)));
+  await pass();
+  const run = (run_id: string) => ({ watch_id: "w", run_id, seq: 1, status: "running" });
+  socket().reply("watch", "ack", { watch_id: "w" });
+  socket().say({ event: "runs", data: { watch_id: "w", runs: [run("a"), run("b")], more: true } });
+  socket().say({ event: "run", data: { ...run("b"), deleted: true } });
+  socket().say({ event: "run", data: run("c") }, { event: "runs_end", data: { watch_id: "w" } });
+  socket().say({ event: "run", data: run("d") });
+
+  expect(shown).toEqual([
+    ["a", "c"],
+    ["a", "c", "d"],
+  ]);
+});
+
+test("a thread follows pages that the server cut short, and has every unfinished run", async () => {
+  const { client, socket } = fakeClient();
+  socket().greet();
+  const thread = client.thread("t");
+  thread.subscribe(listen);
+  await pass();
+  socket().reply("watch", "ack", { watch_id: "w" });
+  socket().say({ event: "runs", data: { watch_id: "w", runs: [] } });
+  for (let turn = 30; turn >= 5; turn--) {
+    await pass();
+    const run = { run_id: `r${turn}`, seq: 1, status: turn > 5 ? "queued" : "completed" };
+    const id = socket().all("get_thread").at(-1)?.id;
+    socket().say({ event: "ack", id, data: { runs: [run], cursor: `r${turn - 1}` } });
+  }
+  await pass();
+
+  const { turns, hasEarlier } = thread.get();
+  expect([turns.length, turns[0]?.runId, hasEarlier]).toEqual([26, "r5", true]);
+  expect(socket().all("get_thread")).toHaveLength(26);
+});

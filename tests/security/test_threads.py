@@ -102,7 +102,7 @@ async def test_a_server_with_no_thread_left_is_not_ready_but_does_its_own_work(
     async def is_ready():
         return await readiness() == 200
 
-    # READY
+    assert await readiness() == 503
     assert await asyncio.to_thread(int, "1") == 1
     await turn(wire, graph="chat")
     gate.open()

@@ -122,7 +122,10 @@ class WatchView(View):
         self.id = ack["data"]["watch_id"]
 
     def _owns(self, envelope):
-        return envelope["event"] in ("runs", "run") and envelope["data"]["watch_id"] == self.id
+        return (
+            envelope["event"] in ("runs", "run", "runs_end")
+            and envelope["data"]["watch_id"] == self.id
+        )
 
     @property
     def runs(self):
@@ -132,6 +135,8 @@ class WatchView(View):
             data = envelope["data"]
             if envelope["event"] == "runs":
                 runs = {run["run_id"]: run for run in data["runs"]}
+            elif envelope["event"] == "runs_end":
+                continue
             elif data.get("deleted"):
                 runs.pop(data["run_id"], None)
             elif data["seq"] >= runs.get(data["run_id"], data)["seq"]:

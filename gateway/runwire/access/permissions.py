@@ -22,7 +22,7 @@ from runwire.access.identity import (
 )
 from runwire.policy import Policy
 from runwire.store.conditions import Condition
-from runwire.store.rows import Approval, Run, Thread
+from runwire.store.rows import Approval, ListedThread, Run, Thread
 from runwire_protocol import Refusal
 
 _Owned = TypeVar("_Owned", Run, Thread)
@@ -48,7 +48,7 @@ def review_reach(user: User) -> Condition:
     return _search_rule(user).by_scope
 
 
-def as_finder(user: User, row: _Row, labels: Collection[str] | None = None) -> User:
+def as_finder(user: User, row: _Row | ListedThread, labels: Collection[str] | None = None) -> User:
     """The user of a search, for one of its rows. Without `labels`, it was selected by `reach`."""
     if not isinstance(user, ProjectUser):
         return user

@@ -7,13 +7,22 @@ from datetime import datetime
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, cast
 
 from runwire.client.credential import Credential, TokenSource
+from runwire.client.paging import read_pages
 from runwire.client.routing import Router
 from runwire.client.run import Run
 from runwire.client.socket import socket_url
 from runwire.client.subscription import Subscription
 from runwire.client.watch import Watch, WatchedSet
 from runwire_protocol import RunStatus, Snapshot, results
-from runwire_protocol.commands import Breakpoints, Content, IfBusy
+from runwire_protocol.commands import (
+    Breakpoints,
+    Content,
+    GetHistory,
+    GetThread,
+    IfBusy,
+    ListApprovals,
+    ListRuns,
+)
 from runwire_protocol.events import RawMode
 
 _Result = TypeVar("_Result")
@@ -181,9 +190,8 @@ class Client:
         self, thread_id: str, *, branch: str | None = None, **page: Unpack[_Page]
     ) -> results.Transcript:
         """Read a transcript: the head's branch, or the newest one through the run `branch`."""
-        return await self._call(
-            results.Transcript, "get_thread", thread_id=thread_id, branch=branch, **page
-        )
+        data = _given(thread_id=thread_id, branch=branch, **page)
+        return cast(results.Transcript, await read_pages(self._connection, GetThread, data))
 
     async def get_history(
         self,
@@ -196,7 +204,8 @@ class Client:
     ) -> results.History:
         """Read a thread's checkpoints. `before` is the last id of the previous page."""
         page = {"limit": limit, "before": before, "order": order, "values": values}
-        return await self._call(results.History, "get_history", thread_id=thread_id, **page)
+        data = _given(thread_id=thread_id, **page)
+        return cast(results.History, await read_pages(self._connection, GetHistory, data))
 
     async def get_state(
         self, thread_id: str, *, checkpoint_id: str | None = None, subgraphs: bool = False
@@ -215,7 +224,8 @@ class Client:
     ) -> results.RunPage:
         """List runs, newest first."""
         filters = {"thread_id": thread_id, "graph": graph, "status": status}
-        return await self._call(results.RunPage, "list_runs", **filters, **page)
+        data = _given(**filters, **page)
+        return cast(results.RunPage, await read_pages(self._connection, ListRuns, data))
 
     async def list_threads(
         self, *, graph: str | None = None, **page: Unpack[_Page]
@@ -234,7 +244,8 @@ class Client:
     ) -> results.ApprovalPage:
         """List open approvals and the record of decided ones, newest first."""
         filters = {"thread_id": thread_id, "run_id": run_id, "graph": graph, "status": status}
-        return await self._call(results.ApprovalPage, "list_approvals", **filters, **page)
+        data = _given(**filters, **page)
+        return cast(results.ApprovalPage, await read_pages(self._connection, ListApprovals, data))
 
     async def list_graphs(self, **page: Unpack[_Page]) -> results.GraphPage:
         """List the served graphs."""

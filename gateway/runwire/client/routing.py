@@ -35,13 +35,17 @@ class Router:
             watch_id = envelope["data"]["watch_id"]
             watched = self.watches.by_id.get(watch_id)
             if watched:
-                watched.replace(envelope["data"]["runs"])
+                watched.replace(envelope["data"]["runs"], more=envelope["data"].get("more", False))
             else:  # Its caller gave up before the `ack`.
                 self.connection.tell("unwatch", {"watch_id": watch_id})
         elif envelope["event"] == "run":
             watched = self.watches.by_id.get(envelope["data"]["watch_id"])
             if watched:
                 watched.update(envelope["data"])
+        elif envelope["event"] == "runs_end":
+            watched = self.watches.by_id.get(envelope["data"]["watch_id"])
+            if watched:
+                watched.complete()
         else:
             for subscription in self.subscriptions.of(envelope.get("run_id", "")):
                 subscription.receive(envelope, size)

@@ -33,6 +33,7 @@ class WatchedSet:
         self._id = ""
         self._ended: dict[str, None] = {}
         self._unread: dict[str, RunSummary] = {}
+        self._coming: list[RunSummary] | None = None
         self._changes = Changes()
         self._filled = False
         self._closed = False
@@ -53,8 +54,16 @@ class WatchedSet:
                 return
             yield self._unread.pop(next(iter(self._unread)))
 
-    def replace(self, runs: list[RunSummary]) -> None:
-        """Take the whole set."""
+    def replace(self, runs: list[RunSummary], *, more: bool) -> None:
+        """Take a new set. With `more`, it is whole only at `complete`."""
+        self._coming = runs
+        if not more:
+            self.complete()
+
+    def complete(self) -> None:
+        """Put the set that has come in place of the old one."""
+        runs = self._coming or []
+        self._coming = None
         for run_id in self.runs.keys() - {run["run_id"] for run in runs}:
             if run_id in self._ended:
                 del self.runs[run_id], self._ended[run_id]
@@ -67,6 +76,9 @@ class WatchedSet:
 
     def update(self, run: RunSummary) -> None:
         """Take one run's summary, unless a later one is here."""
+        if self._coming is not None:
+            self._coming.append(run)
+            return
         run_id = run["run_id"]
         known = self.runs.get(run_id)
         if run.get("deleted"):

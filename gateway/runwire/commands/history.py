@@ -3,42 +3,49 @@
 import asyncio
 from functools import partial
 
+import orjson
 from sqlalchemy import Connection
 
 from runwire.access import permissions
-from runwire.access.identity import User
+from runwire.access.identity import STATE_READ, User
 from runwire.access.visibility import View
 from runwire.commands.context import Server
 from runwire.commands.start_point import StartPoint, read_head
 from runwire.graphs.state.thread_state import describe, outline, thread_state
 from runwire.json_values import jsonable
-from runwire.store import approvals, checkpoints, log, runs
-from runwire.store.rows import Approval, CheckpointRef
+from runwire.store import approvals, checkpoints, runs, snapshots
+from runwire.store.paging import PAGE_BYTES
+from runwire.store.rows import Approval, CheckpointRef, Run
 from runwire_protocol import Refusal, commands, results
 
 
 async def get_history(server: Server, user: User, command: commands.GetHistory) -> results.History:
-    def read(sql: Connection) -> tuple[StartPoint, int, list[CheckpointRef], dict[str, str]]:
+    def read(sql: Connection) -> tuple[StartPoint, int, list[CheckpointRef]]:
         head = read_head(sql, user, command.thread_id, command.before)
         if command.values:
             permissions.require_state_read(user, "Reading state")
-        page = checkpoints.page(
+        found = checkpoints.page(
             sql,
             head.thread.id,
             beyond=command.before,
             ascending=command.order == "asc",
-            limit=command.limit,
+            limit=command.limit + 1,
         )
-        return head, checkpoints.count(sql, head.thread.id), page, _transcript(sql, page)
+        return head, checkpoints.count(sql, head.thread.id), found
 
-    head, total, page, transcript = await server.database.read(read)
+    head, total, found = await server.database.read(read)
     history = results.History(thread_id=head.thread.id, total_checkpoints=total, checkpoints=[])
-    if not page:
+    if not found:
         return history
     served = server.catalog.get(head.thread.graph)
     view = View(user, head.thread.owner, served.exposure)
+    shown = _Shown(server, user)
+    size = 0
     async with thread_state(served, head.thread.id, head.checkpoint_id, head.request) as state:
-        for ref in page:
+        for index, ref in enumerate(found):
+            if index == command.limit or size >= PAGE_BYTES:
+                history["cursor"] = found[index - 1].id
+                break
             await asyncio.sleep(0)  # A long thread's state takes tens of milliseconds to read.
             past = await state.read_past(ref.id)
             if past is None or past.metadata is None:
@@ -54,23 +61,41 @@ async def get_history(server: Server, user: User, command: commands.GetHistory) 
                 step=past.metadata["step"],
                 next=[task.name for task in past.tasks],
                 message_count=len(messages),
-                last_message=jsonable(view.last_message(messages, transcript)),
+                last_message=jsonable(view.last_message(messages, await shown.texts(ref))),
             )
             if command.values:
                 entry["values"] = jsonable(past.values)
             history["checkpoints"].append(entry)
+            size += len(orjson.dumps(entry))
     return history
 
 
-def _transcript(sql: Connection, page: list[CheckpointRef]) -> dict[str, str]:
-    """What these checkpoints' runs showed, and their parents, whose state a turn begins with."""
-    own = runs.get_many(sql, {ref.run_id for ref in page if ref.run_id})
-    parents = {run.parent_run_id for run in own if run.parent_run_id} - {run.id for run in own}
-    return {
-        message["message_id"]: message["text"]
-        for run in [*runs.get_many(sql, parents), *own]
-        for message in log.snapshot(sql, run)["messages"]
-    }
+class _Shown:
+    """What the transcript shows around one checkpoint after another."""
+
+    def __init__(self, server: Server, user: User) -> None:
+        self._database = server.database
+        self._is_needed = not user.has(STATE_READ)
+        self._run_id: str | None = None
+        self._texts: dict[str, str] = {}
+
+    async def texts(self, ref: CheckpointRef) -> dict[str, str]:
+        """By message id."""
+        if self._is_needed and ref.run_id != self._run_id:
+            self._run_id = ref.run_id
+            self._texts = {}
+            for run in await self._database.read(self._runs):
+                snapshot = await snapshots.of_run(self._database, run)
+                self._texts |= {each["message_id"]: each["text"] for each in snapshot["messages"]}
+        return self._texts
+
+    def _runs(self, sql: Connection) -> list[Run]:
+        """The run, after those whose state it began with: its parent, and its turn's first."""
+        run = runs.get(sql, self._run_id) if self._run_id else None
+        if run is None:
+            return []
+        earlier = {run.parent_run_id or run.id, run.turn_run_id} - {run.id}
+        return [*sorted(runs.get_many(sql, earlier), key=lambda each: each.key), run]
 
 
 async def get_state(server: Server, user: User, command: commands.GetState) -> results.State:

@@ -17,9 +17,7 @@ from runwire.store import approvals, runs, threads
 from runwire_protocol import Refusal, commands, results
 
 _Row = TypeVar("_Row")
-_Page = TypeVar(
-    "_Page", results.RunPage, results.ThreadPage, results.ApprovalPage, results.GraphPage
-)
+_Page = TypeVar("_Page", results.RunPage, results.ThreadPage, results.GraphPage)
 _Position = TypeVar("_Position")
 
 _KEY: TypeAdapter[int] = TypeAdapter(commands.Seq)
@@ -37,13 +35,12 @@ async def list_runs(server: Server, user: User, command: commands.ListRuns) -> r
             before=_position(_KEY, command.cursor),
             limit=command.limit + 1,
         )
-        items = [
-            server.view(permissions.as_finder(user, run), run).summary(
-                run, approvals.of_run(sql, run)
-            )
-            for run in found[: command.limit]
-        ]
-        return _continued(results.RunPage(items=items), found, command.limit, lambda run: run.key)
+        shown = approvals.page_of_runs(sql, found[: command.limit])
+        page = results.RunPage(items=[])
+        for run, open_approvals in shown:
+            view = server.view(permissions.as_finder(user, run), run)
+            page["items"].append(view.summary(run, open_approvals))
+        return _continued(page, found, lambda run: run.key)
 
     return await server.database.read(read)
 
@@ -56,7 +53,7 @@ async def list_threads(
             threads.page,
             among=permissions.reach(user),
             graph=command.graph,
-            before=_position(_THREAD, command.cursor),
+            beyond=_position(_THREAD, command.cursor),
             limit=command.limit + 1,
         )
     )
@@ -72,13 +69,13 @@ async def list_threads(
         for thread in found[: command.limit]
     ]
     page = results.ThreadPage(items=items)
-    return _continued(page, found, command.limit, lambda thread: (thread.updated_at, thread.id))
+    return _continued(page, found, lambda thread: (thread.updated_at, thread.id))
 
 
 async def list_approvals(
     server: Server, user: User, command: commands.ListApprovals
 ) -> results.ApprovalPage:
-    found = await server.database.read(
+    found, has_more = await server.database.read(
         partial(
             approvals.page,
             among=permissions.reach(user),
@@ -87,11 +84,13 @@ async def list_approvals(
             filters=command.model_dump(include={"thread_id", "run_id", "graph"}, exclude_none=True),
             status=command.status,
             before=_position(_KEY, command.cursor),
-            limit=command.limit + 1,
+            limit=command.limit,
         )
     )
-    items = [server.view(user, approval).record(approval) for approval in found[: command.limit]]
-    return _continued(results.ApprovalPage(items=items), found, command.limit, lambda a: a.key)
+    page = results.ApprovalPage(items=[server.view(user, each).record(each) for each in found])
+    if has_more:
+        page["cursor"] = str(found[-1].key)
+    return page
 
 
 async def list_graphs(
@@ -110,7 +109,7 @@ async def list_graphs(
         )
         for _, served in found[: command.limit]
     ]
-    return _continued(results.GraphPage(items=items), found, command.limit, lambda pair: pair[0])
+    return _continued(results.GraphPage(items=items), found, lambda pair: pair[0])
 
 
 def _position(kind: TypeAdapter[_Position], cursor: str | None) -> _Position | None:
@@ -120,10 +119,9 @@ def _position(kind: TypeAdapter[_Position], cursor: str | None) -> _Position | N
         raise Refusal("invalid", "cursor: use the one that the previous page gave.") from None
 
 
-def _continued(
-    page: _Page, found: Sequence[_Row], limit: int, position: Callable[[_Row], object]
-) -> _Page:
-    """Give a page its cursor, if more than `limit` rows were found."""
-    if len(found) > limit:
-        page["cursor"] = orjson.dumps(position(found[limit - 1])).decode()
+def _continued(page: _Page, found: Sequence[_Row], position: Callable[[_Row], object]) -> _Page:
+    """Give a page its cursor, if more rows were found than it has."""
+    length = len(page["items"])
+    if len(found) > length:
+        page["cursor"] = orjson.dumps(position(found[length - 1])).decode()
     return page

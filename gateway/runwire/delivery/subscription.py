@@ -10,9 +10,8 @@ from runwire.access.visibility import View
 from runwire.delivery.hub import Hub
 from runwire.delivery.outbox import Outbox
 from runwire.monitoring.metrics import Metrics
-from runwire.store import log, runs
-from runwire.store.database import Database
-from runwire.store.keyring import KeyMissing
+from runwire.store import log, runs, snapshots
+from runwire.store.database import Database, Unavailable
 from runwire.store.rows import Chunk, Run
 from runwire_protocol import Refusal, Snapshot
 from runwire_protocol.lifecycle import ENDINGS
@@ -99,8 +98,10 @@ class Subscription:
 
     async def catch_up(self) -> None:
         try:
-            run, missed = await self._source.database.read(self._read)
-        except KeyMissing as refusal:
+            run, missed = await self._read()
+        except Unavailable:
+            raise
+        except Refusal as refusal:
             self._refuse(refusal)
             return
         if self._outbox.awaits_ack(self.run):
@@ -122,7 +123,15 @@ class Subscription:
         else:
             self.live = True
 
-    def _read(self, sql: Connection) -> tuple[Run | None, Snapshot | list[Chunk]]:
+    async def _read(self) -> tuple[Run | None, Snapshot | list[Chunk]]:
+        database = self._source.database
+        run, chunks = await database.read(self._read_log)
+        if run and chunks is None:
+            return run, await snapshots.of_run(database, run)
+        return run, chunks or []
+
+    def _read_log(self, sql: Connection) -> tuple[Run | None, list[Chunk] | None]:
+        """The chunks are None if only a snapshot will do."""
         run = runs.get(sql, self.run.id)
         if run is None or run.deleted:
             return run, []
@@ -133,7 +142,7 @@ class Subscription:
             has_no_gap = bool(chunks) and chunks[0].first_seq <= self.cursor + 1
             if has_no_gap or self.cursor == run.seq:
                 return run, chunks
-        return run, log.snapshot(sql, run)
+        return run, None
 
     def _send(self, missed: Snapshot | list[Chunk]) -> None:
         if isinstance(missed, list):

@@ -1,25 +1,26 @@
 """The status and approvals of many runs, without their events."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
-
-from sqlalchemy import Connection
 
 from runwire.access import permissions
 from runwire.access.identity import ProjectUser, User
 from runwire.access.visibility import Exposure, View
 from runwire.delivery.hub import Notice, of_owner, of_scope, of_threads
-from runwire.delivery.notices import read_notices
 from runwire.delivery.outbox import Outbox
 from runwire.delivery.subscription import Source
-from runwire.store import approvals, runs
-from runwire.store.conditions import EVERY_THREAD, NO_THREAD
+from runwire.delivery.watched_set import Unread, WatchedSet
+from runwire.store.database import Unavailable
 from runwire_protocol import commands
-from runwire_protocol.results import RunSummary
+from runwire_protocol.results import RunSummary, WatchedRuns
 
 
 class Watch:
-    """Sends the whole set, then each change. One that falls behind sends the whole set again."""
+    """Sends the whole set, then each change. One that falls behind sends the whole set again.
+
+    A large set goes a page at a time, as the reader takes them, and changes go in between. All but
+    its first page are sent as changes, so a client that knows nothing of pages still gets it all.
+    """
 
     def __init__(
         self,
@@ -37,6 +38,10 @@ class Watch:
         self._user = user
         self._exposure = exposure
         self._filters = wanted.model_dump(include={"thread_id", "graph"}, exclude_none=True)
+        since = wanted.since.timestamp() if wanted.since else None
+        self._set = WatchedSet(user, self._filters, since)
+        self._unread: Unread | None = None
+        """Set while a large set is being sent."""
         self._live = False
         self._closed = False
         self._during_read: list[Notice] | None = None
@@ -62,27 +67,41 @@ class Watch:
             self._during_read.append(notice)
         elif self._live and self._outbox.full:
             self._live = False
+            self._unread = None
             self._outbox.defer(self)
         elif self._live:
-            summary = self._summarise(notice)
-            if summary:
-                self._outbox.say("run", {"watch_id": self._id, **summary})
+            self._send_change(notice)
 
     async def catch_up(self) -> None:
+        with_metadata = self._source.hub.wants_metadata
+        read = partial(self._set.page, unread=self._unread, with_metadata=with_metadata)
         meanwhile: list[Notice] = []
         self._during_read = meanwhile
         try:
-            current = await self._source.database.read(self._read)
+            page, unread = await self._source.database.read(read)
+        except Unavailable:
+            self._live = False  # What changed meanwhile is lost, so the set must begin again.
+            self._unread = None
+            raise
         finally:
             self._during_read = None
         if self._closed:
             return
-        self._reviewing.clear()
-        summaries = list(filter(None, map(self._summarise, current)))
-        self._outbox.say("runs", {"watch_id": self._id, "runs": summaries})
+        # A run may be deleted, or found a second time, once the set has been begun.
+        current = {each.run.id: each for each in page if not each.run.deleted}
+        if self._unread is None:
+            self._send_first(current.values(), more=unread is not None)
+        else:
+            self._send_further(current.values(), more=unread is not None)
+        self._unread = unread
         self._live = True
+        if unread:
+            self._outbox.defer(self)
+        # Even if the page has filled the outbox. Or a large set might begin again for ever.
         for notice in meanwhile:
-            self.notice(notice)
+            sent = current.get(notice.run.id)
+            if sent is None or sent.run.seq <= notice.run.seq:
+                self._send_change(notice)
 
     def shows_the_same_to(self, user: User) -> bool:
         def rights(each: User) -> object:
@@ -94,22 +113,23 @@ class Watch:
         readable = of_threads(permissions.reach(self._user))
         return [*readable, of_owner(self._user.identity), *map(of_scope, self._user.scopes)]
 
-    def _read(self, sql: Connection) -> list[Notice]:
-        among = permissions.reach(self._user)
-        since = self.wanted.since
-        ended_since = since.timestamp() if since else None
-        found = runs.unfinished(sql, among=among, ended_since=ended_since, **self._filters)
-        if among != EVERY_THREAD:
-            to_review = approvals.page(
-                sql,
-                among=NO_THREAD,
-                reviewable=permissions.review_reach(self._user),
-                reviews=lambda guard: permissions.holds(self._user, guard),
-                filters=self._filters,
-                status="open",
-            )
-            found += runs.get_many(sql, {a.run_id for a in to_review} - {run.id for run in found})
-        return read_notices(sql, self._source.hub, found)
+    def _send_first(self, page: Iterable[Notice], *, more: bool) -> None:
+        self._reviewing.clear()
+        first = WatchedRuns(watch_id=self._id, runs=list(filter(None, map(self._summarise, page))))
+        if more:
+            first["more"] = True
+        self._outbox.say("runs", first)
+
+    def _send_further(self, page: Iterable[Notice], *, more: bool) -> None:
+        for notice in page:
+            self._send_change(notice)
+        if not more:
+            self._outbox.say("runs_end", {"watch_id": self._id})
+
+    def _send_change(self, notice: Notice) -> None:
+        summary = self._summarise(notice)
+        if summary:
+            self._outbox.say("run", {"watch_id": self._id, **summary})
 
     def _summarise(self, notice: Notice) -> RunSummary | None:
         run = notice.run

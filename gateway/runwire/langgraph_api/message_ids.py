@@ -4,15 +4,15 @@ A message replaces the one with its id, so a caller without the write scope is g
 client that has already drawn its message would then show it twice.
 """
 
+import asyncio
+from functools import partial
 from typing import Any
-
-from sqlalchemy import Connection
 
 from runwire.commands.context import Server
 from runwire.graphs.loading import inputs
 from runwire.graphs.state.pending import current_checkpoints
 from runwire.graphs.state.thread_state import ThreadState
-from runwire.store import log, runs
+from runwire.store import runs, snapshots
 from runwire.store.rows import Request
 
 
@@ -32,11 +32,12 @@ async def keep_free_ids(
 
 async def _taken_ids(server: Server, thread_id: str, state: ThreadState) -> set[str]:
     """The ids of messages that are in the state, or on their way there."""
-
-    def of_unfinished_runs(sql: Connection) -> set[str]:
-        snapshots = (log.snapshot(sql, run) for run in runs.queue(sql, thread_id))
-        return {message["message_id"] for each in snapshots for message in each["messages"]}
-
-    coming = await server.database.read(of_unfinished_runs)
+    coming: set[str] = set()
+    queue = await server.database.read(partial(runs.queue, thread_id=thread_id))
+    while queue:
+        page = await snapshots.page(server.database, queue)
+        coming.update(message["message_id"] for each in page for message in each["messages"])
+        queue = queue[len(page) :]
+        await asyncio.sleep(0)  # Reading SQLite never suspends.
     current = await current_checkpoints(state.graph, (await state.read()).config)
     return coming | {str(message.id) for checkpoint in current for message in checkpoint.messages}

@@ -111,6 +111,7 @@ class ThreadReader:
             return runs.request(sql, run)["metadata"] or {}
 
         if run_id and run_id not in self._run_metadata:
+            self._run_metadata.clear()  # A run's checkpoints are mostly read one after another.
             self._run_metadata[run_id] = await server.database.read(read)
         if not state["metadata"] or thread.graph is None:
             return state

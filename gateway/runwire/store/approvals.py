@@ -1,14 +1,25 @@
 """Queries on approvals."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    bindparam,
+    delete,
+    false,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from runwire.store.conditions import EVERY_THREAD, Condition
 from runwire.store.keyring import keyring_of
 from runwire.store.legs import CLOCKS
+from runwire.store.paging import page_length
 from runwire.store.rows import Approval, Receipt, Run, Thread, selecting
 from runwire.store.tables import approvals, encrypted
 
@@ -19,6 +30,14 @@ _OF_RUN = _ALL.where(approvals.c.run_id == bindparam("run_id")).order_by(approva
 _SAVE = update(approvals).where(approvals.c.key == bindparam("which"))
 _OVERDUE = select(approvals.c.run_id).where(_OPEN, approvals.c.expires_at <= bindparam("now"))
 _SCOPES = select(approvals.c.required_scope).where(approvals.c.required_scope.is_not(None))
+_SIZE = (
+    func.length(approvals.c.card)
+    + func.length(approvals.c.place)
+    + func.coalesce(func.length(approvals.c.decision), 0)
+    + func.coalesce(func.length(approvals.c.answer), 0)
+)
+"""What reading an approval costs, which is known without reading it."""
+_SIZES = select(approvals.c.key, _SIZE).select_from(approvals)
 
 
 def get(sql: Connection, approval_id: str) -> Approval | None:
@@ -102,22 +121,62 @@ def page(
     among: Condition,
     reviewable: Condition,
     reviews: Callable[[str], bool],
-    filters: dict[str, str],
+    filters: Mapping[str, str],
     status: Literal["open", "decided"] | None,
-    before: int | None = None,
-    limit: int | None = None,
-) -> list[Approval]:
-    """List approvals, newest first: those `among`, and the `reviewable` that `reviews` accepts."""
-    query = _ALL.filter_by(**filters).where(keyring_of(sql.dialect).opens(approvals))
+    before: int | None,
+    limit: int,
+) -> tuple[list[Approval], bool]:
+    """List approvals, newest first: those `among`, and the `reviewable` that `reviews` accepts.
+
+    Also return whether there are more.
+    """
+    query = _SIZES.filter_by(**filters).where(keyring_of(sql.dialect).opens(approvals))
     if among != EVERY_THREAD:
-        visible = among.clause(sql, approvals)
-        guards = [scope for scope in sql.scalars(_SCOPES.distinct()) if reviews(scope)]
-        if guards:
-            visible |= approvals.c.required_scope.in_(guards) & reviewable.clause(sql, approvals)
-        query = query.where(visible)
+        query = query.where(among.clause(sql, approvals) | _to_review(sql, reviewable, reviews))
     if status is not None:
         query = query.where(_OPEN if status == "open" else ~_OPEN)
     if before is not None:
         query = query.where(approvals.c.key < before)
-    query = query.order_by(approvals.c.key.desc()).limit(limit)
-    return [Approval(*row) for row in sql.execute(query)]
+    sized = sql.execute(query.order_by(approvals.c.key.desc()).limit(limit + 1)).all()
+    length = page_length(size for _, size in sized[:limit])
+    wanted = _ALL.where(approvals.c.key.in_([key for key, _ in sized[:length]]))
+    found = [Approval(*row) for row in sql.execute(wanted.order_by(approvals.c.key.desc()))]
+    return found, len(sized) > length
+
+
+def page_of_runs(sql: Connection, found: Sequence[Run]) -> list[tuple[Run, list[Approval]]]:
+    """The first of these runs, each with its open approvals, until those fill a page."""
+    asking = [run.id for run in found if run.asked and run.ended_at is None]
+    if not asking:
+        return [(run, []) for run in found]
+    is_shown = _OPEN & keyring_of(sql.dialect).opens(approvals)
+    by_run = select(approvals.c.run_id, func.sum(_SIZE)).group_by(approvals.c.run_id)
+    rows = sql.execute(by_run.where(is_shown, approvals.c.run_id.in_(asking)))
+    sizes = {row[0]: row[1] for row in rows}
+    found = found[: page_length(sizes.get(run.id, 0) for run in found)]
+    opened: dict[str, list[Approval]] = {run.id: [] for run in found}
+    query = _ALL.where(is_shown, approvals.c.run_id.in_(opened.keys() & sizes.keys()))
+    for row in sql.execute(query.order_by(approvals.c.key)):
+        opened[row.run_id].append(Approval(*row))
+    return [(run, opened[run.id]) for run in found]
+
+
+def runs_to_review(
+    sql: Connection,
+    *,
+    reviewable: Condition,
+    reviews: Callable[[str], bool],
+    filters: Mapping[str, str],
+) -> list[str]:
+    """The ids of the runs with an open approval that is `reviewable`, and `reviews` accepts."""
+    query = select(approvals.c.run_id).filter_by(**filters).distinct()
+    return list(sql.scalars(query.where(_OPEN, _to_review(sql, reviewable, reviews))))
+
+
+def _to_review(
+    sql: Connection, reviewable: Condition, reviews: Callable[[str], bool]
+) -> ColumnElement[bool]:
+    guards = [scope for scope in sql.scalars(_SCOPES.distinct()) if reviews(scope)]
+    if not guards:
+        return false()
+    return approvals.c.required_scope.in_(guards) & reviewable.clause(sql, approvals)

@@ -119,23 +119,33 @@ def tails(sql: Connection, after: Mapping[int, int]) -> dict[int, list[Chunk]]:
 
 
 def snapshot(sql: Connection, run: Run) -> Snapshot:
-    """The run as it stands: its stored snapshot, and the events since."""
-    stored = cast(Snapshot | None, _SNAPSHOT.scalar(sql, {"key": run.key}))
+    """The run as it stands: its stored snapshot, and the events since. See also `snapshots.py`."""
+    stored = stored_snapshot(sql, run)
     stored_seq = stored["seq"] if stored else 0
     if stored and stored_seq >= run.seq:
         return stored
     return fold(envelopes(sql, run, stored_seq), stored)
 
 
+def stored_snapshot(sql: Connection, run: Run) -> Snapshot | None:
+    return cast(Snapshot | None, _SNAPSHOT.scalar(sql, {"key": run.key}))
+
+
 def envelopes(sql: Connection, run: Run, after: int) -> Iterator[dict[str, Any]]:
     """Parse the events above `after`, a page at a time."""
     while after < run.seq:
-        found = page(sql, run, after)
-        if not found:
-            return
-        body = b",".join(chunk.body for chunk in found if chunk.body).replace(b"\n", b",")
-        yield from (each for each in orjson.loads(b"[%b]" % body) if each["seq"] > after)
-        after = found[-1].last_seq
+        parsed, after = parsed_page(sql, run, after)
+        yield from parsed
+
+
+def parsed_page(sql: Connection, run: Run, after: int) -> tuple[list[dict[str, Any]], int]:
+    """The next events above `after`, and the `seq` to go on from."""
+    found = page(sql, run, after)
+    if not found:
+        return [], run.seq
+    body = b",".join(chunk.body for chunk in found if chunk.body).replace(b"\n", b",")
+    parsed = [each for each in orjson.loads(b"[%b]" % body) if each["seq"] > after]
+    return parsed, found[-1].last_seq
 
 
 def leave_gaps(sql: Connection) -> None:

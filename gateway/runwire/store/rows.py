@@ -41,6 +41,22 @@ class Thread:
         return self.id
 
 
+@dataclass(frozen=True)
+class ListedThread:
+    """A thread without its metadata, which may be large."""
+
+    id: str
+    owner: str
+    created_at: float
+    updated_at: float
+    graph: str | None
+    title: str
+
+    @property
+    def thread_id(self) -> str:
+        return self.id
+
+
 @dataclass
 class Run:
     """One turn as a person sees it."""

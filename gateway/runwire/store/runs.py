@@ -1,9 +1,20 @@
 """Queries on runs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import cast
 
-from sqlalchemy import Connection, Text, any_, bindparam, delete, func, insert, select, update
+from sqlalchemy import (
+    Connection,
+    Text,
+    any_,
+    bindparam,
+    delete,
+    func,
+    insert,
+    select,
+    tuple_,
+    update,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 
 from runwire.store.batches import Batch
@@ -123,21 +134,33 @@ def count_by_status(sql: Connection) -> dict[str, int]:
     return {row[0]: row[1] for row in sql.execute(query)}
 
 
-def unfinished(
+def unfinished(sql: Connection) -> list[Run]:
+    """The runs that have not ended, oldest first."""
+    found = [Run(*row) for row in sql.execute(ALL.where(_UNFINISHED))]
+    return sorted(found, key=lambda run: run.key)
+
+
+def unfinished_ids(sql: Connection, among: Condition, filters: Mapping[str, str]) -> list[str]:
+    """Oldest first. Were the database to sort them, it would go through the ended runs too."""
+    query = select(runs.c.key, runs.c.id).filter_by(**filters)
+    rows = sql.execute(query.where(_UNFINISHED, among.clause(sql, runs)))
+    return [run_id for _, run_id in sorted(map(tuple, rows))]
+
+
+def ended(
     sql: Connection,
+    among: Condition,
+    filters: Mapping[str, str],
     *,
-    among: Condition = EVERY_THREAD,
-    thread_id: str | None = None,
-    graph: str | None = None,
-    ended_since: float | None = None,
+    after: tuple[float, int],
+    limit: int,
 ) -> list[Run]:
-    """The runs that have not ended, and those that ended since a time, oldest first."""
-    query = ALL.filter_by(**_given(thread_id=thread_id, graph=graph)).where(among.clause(sql, runs))
-    found = {row.key: row for row in sql.execute(query.where(_UNFINISHED))}
-    if ended_since is not None:
-        ended = query.where(runs.c.updated_at >= ended_since, ~runs.c.deleted)
-        found |= {row.key: row for row in sql.execute(ended)}
-    return [Run(*found[key]) for key in sorted(found)]
+    """The runs that have ended, in the order of their `updated_at` and key."""
+    order = (runs.c.updated_at, runs.c.key)
+    query = ALL.filter_by(**filters).where(~_UNFINISHED, ~runs.c.deleted, among.clause(sql, runs))
+    # The first condition is implied, but lets the index be used.
+    query = query.where(runs.c.updated_at >= after[0], tuple_(*order) > after)
+    return [Run(*row) for row in sql.execute(query.order_by(*order).limit(limit))]
 
 
 def changed_since(sql: Connection, time: float) -> list[Run]:

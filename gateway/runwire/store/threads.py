@@ -1,19 +1,22 @@
 """Queries on threads."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Literal
 
-from sqlalchemy import Connection, bindparam, delete, select, tuple_, update
+from sqlalchemy import Connection, bindparam, delete, func, select, tuple_, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from runwire.store import labels
 from runwire.store.conditions import Condition
 from runwire.store.keyring import keyring_of
 from runwire.store.prepared import Prepared
-from runwire.store.rows import Thread, selecting
+from runwire.store.rows import ListedThread, Thread, selecting
 from runwire.store.tables import encrypted, threads
 
+SortKey = Literal["id", "created_at", "updated_at"]
+
 _ALL = selecting(threads, Thread)
+_LISTED = selecting(threads, ListedThread)
 _ONE = _ALL.where(threads.c.id == bindparam("id"))
 _GET = Prepared(_ONE)
 _LOCK = Prepared(_ONE.with_for_update())
@@ -57,6 +60,12 @@ def metadata_of(sql: Connection, thread_ids: Collection[str]) -> dict[str, dict[
     return {row.id: row.metadata for row in found}
 
 
+def metadata_sizes(sql: Connection, thread_ids: Collection[str]) -> dict[str, int]:
+    """In bytes, for a page of threads."""
+    query = select(threads.c.id, func.length(threads.c.metadata))
+    return {row[0]: row[1] for row in sql.execute(query.where(threads.c.id.in_(thread_ids)))}
+
+
 def remove(sql: Connection, thread_id: str) -> None:
     """Free the id of a thread that was marked as deleted."""
     sql.execute(delete(threads).where(threads.c.id == thread_id, threads.c.deleted_at.is_not(None)))
@@ -70,15 +79,21 @@ def page(
     sql: Connection,
     *,
     among: Condition,
-    graph: str | None,
-    before: tuple[float, str] | None,
+    graph: str | None = None,
+    ids: Collection[str] | None = None,
+    by: SortKey = "updated_at",
+    ascending: bool = False,
+    beyond: tuple[float | str, str] | None,
     limit: int,
-) -> list[Thread]:
-    """List threads, most recently used first."""
-    query = _ALL.where(threads.c.deleted_at.is_(None), among.clause(sql, threads))
+) -> list[ListedThread]:
+    """List threads, by default most recently used first. `beyond` is a value of `by`, and an id."""
+    query = _LISTED.where(threads.c.deleted_at.is_(None), among.clause(sql, threads))
     if graph is not None:
         query = query.where(threads.c.graph == graph)
-    if before is not None:
-        query = query.where(tuple_(threads.c.updated_at, threads.c.id) < before)
-    query = query.order_by(threads.c.updated_at.desc(), threads.c.id.desc()).limit(limit)
-    return [Thread(*row) for row in sql.execute(query)]
+    if ids is not None:
+        query = query.where(threads.c.id.in_(ids))
+    order = (threads.c[by], threads.c.id)
+    if beyond is not None:
+        query = query.where(tuple_(*order) > beyond if ascending else tuple_(*order) < beyond)
+    query = query.order_by(*(column if ascending else column.desc() for column in order))
+    return [ListedThread(*row) for row in sql.execute(query.limit(limit))]

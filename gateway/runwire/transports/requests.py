@@ -133,6 +133,13 @@ def _needs_turn(server: Server, text: bytes, size: Size) -> bool:
     return not is_small(size)
 
 
+JSON_HEADERS: dict[str, str] = {
+    hdrs.CONTENT_TYPE: "application/json",
+    hdrs.CACHE_CONTROL: "no-store",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
 class _Reply(web.Response):
     """Records the approvals that it has sent. aiohttp writes it after its route has returned."""
 
@@ -152,12 +159,10 @@ class _Reply(web.Response):
 
 
 def reply(data: object, status: int = 200) -> web.Response:
-    headers = {hdrs.CACHE_CONTROL: "no-store", "X-Content-Type-Options": "nosniff"}
+    headers = dict(JSON_HEADERS)
     if status == 401:
         headers[hdrs.WWW_AUTHENTICATE] = "Bearer"
-    return _Reply(
-        body=orjson.dumps(data), status=status, content_type="application/json", headers=headers
-    )
+    return _Reply(body=orjson.dumps(data), status=status, headers=headers)
 
 
 def refused(refusal: Refusal, data: object) -> web.Response:

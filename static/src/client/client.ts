@@ -104,7 +104,10 @@ export class Client {
         this.#outbox.settle(envelope);
       } else if (envelope.event === "runs") {
         watched.length = 0;
-        this.#watches.replace(envelope.data.runs);
+        this.#watches.replace(envelope.data.runs, envelope.data.more);
+      } else if (envelope.event === "runs_end") {
+        this.#watches.update(watched.splice(0));
+        this.#watches.complete();
       } else if (envelope.event === "run") {
         watched.push(envelope.data);
       } else if (envelope.run_id && isRunAction(envelope)) {

@@ -141,6 +141,12 @@ export type UnloggedEvent =
       run_id?: string;
     }
   | {
+      event: "runs_end";
+      data: WatchedRunsEnd;
+      id?: string | number | null;
+      run_id?: string;
+    }
+  | {
       event: "run";
       data: WatchedRun;
       id?: string | number | null;
@@ -574,11 +580,14 @@ export interface Synced {
   status: "queued" | "running" | "waiting" | "cancelling" | "completed" | "failed" | "cancelled";
 }
 /**
- * The whole set for a watch, which replaces the client's.
+ * A watch's set, which replaces the client's.
+ *
+ * With `more`, the rest of it follows as `run` events, up to `runs_end`.
  */
 export interface WatchedRuns {
   watch_id: string;
   runs: RunSummary[];
+  more?: boolean;
 }
 /**
  * A run in a list or a watch. `approvals` are its open ones. The highest `seq` wins.
@@ -594,6 +603,12 @@ export interface RunSummary {
   created_at: string;
   updated_at: string;
   deleted?: boolean;
+}
+/**
+ * A set that had `more` is now whole.
+ */
+export interface WatchedRunsEnd {
+  watch_id: string;
 }
 /**
  * A watched run's status or approvals changed.
@@ -973,12 +988,13 @@ export interface Turn {
   siblings: string[];
 }
 /**
- * A page of a thread's checkpoints, on all its branches.
+ * A page of a thread's checkpoints, on all its branches. Pass `cursor` as `before` for more.
  */
 export interface History {
   thread_id: string;
   total_checkpoints: number;
   checkpoints: Checkpoint[];
+  cursor?: string;
 }
 /**
  * One step of a thread's history.

@@ -74,6 +74,7 @@ export class SocketLink implements Link {
       case "nack":
         return this.#settle(envelope);
       case "runs":
+      case "runs_end":
       case "run":
         return envelope.data.watch_id === this.#watch.id;
       default:

@@ -33,6 +33,8 @@ interface ThreadCommands {
   ): Promise<Results[Name]>;
 }
 
+const PAGE = 20;
+
 const NEW: ThreadState = {
   loaded: false,
   phase: "idle",
@@ -159,7 +161,7 @@ export class Thread implements Store<ThreadState> {
     try {
       const [page, head = page] = await Promise.all([
         this.#page({ branch }),
-        branch ? this.#page({ limit: 1 }) : undefined,
+        branch ? this.#get({ limit: 1 }) : undefined,
       ]);
       if (read !== this.#reads) return this.#reading;
       const atHead = page.runs.at(-1)?.run_id === head.runs.at(-1)?.run_id;
@@ -177,7 +179,20 @@ export class Thread implements Store<ThreadState> {
     }
   }
 
-  #page(which: { branch?: string; cursor?: string; limit?: number }): Promise<Transcript> {
+  /** The server may cut a page short. This one is whole, and has every unfinished run. */
+  async #page(which: { branch?: string; cursor?: string }): Promise<Transcript> {
+    const page = await this.#get(which);
+    const beginsUnfinished = () => page.runs[0] && !hasEnded(page.runs[0].status);
+    while (page.cursor && (page.runs.length < PAGE || beginsUnfinished())) {
+      const limit = page.runs.length < PAGE ? PAGE - page.runs.length : PAGE;
+      const earlier = await this.#get({ cursor: page.cursor, limit });
+      page.runs.unshift(...earlier.runs);
+      page.cursor = earlier.cursor;
+    }
+    return page;
+  }
+
+  #get(which: { branch?: string; cursor?: string; limit?: number }): Promise<Transcript> {
     return this.#client.command("get_thread", { thread_id: this.id, ...which });
   }
 

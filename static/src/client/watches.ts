@@ -25,6 +25,8 @@ export class Watches {
   widest: Watch | undefined;
   readonly #watchers = new Set<Watcher>();
   readonly #changed: () => void;
+  /** A set whose end has yet to come. */
+  #coming: Map<string, RunSummary> | undefined;
 
   constructor(changed: () => void) {
     this.#changed = changed;
@@ -43,26 +45,36 @@ export class Watches {
     };
   }
 
-  replace(runs: RunSummary[]): void {
+  /** With `more`, the set is shown only at `complete`, so that nothing vanishes meanwhile. */
+  replace(runs: RunSummary[], more = false): void {
+    this.#coming = byId(runs);
+    if (!more) this.complete();
+  }
+
+  complete(): void {
+    if (!this.#coming) return;
+    const runs = [...this.#coming.values()];
+    this.#coming = undefined;
     for (const watcher of this.#watchers) {
       const { since } = watcher.filter;
       const recent = (run: RunSummary) => since && Date.parse(run.updated_at) >= Date.parse(since);
       const kept = runs.filter(
         (run) => matches(watcher.filter, run) && (!hasEnded(run.status) || recent(run)),
       );
-      watcher.runs = new Map(kept.map((run) => [run.run_id, run]));
+      watcher.runs = byId(kept);
       watcher.listener({ runs: newestFirst(watcher.runs) }, true);
     }
   }
 
   update(changes: RunSummary[]): void {
+    if (this.#coming) {
+      apply(changes, this.#coming);
+      return;
+    }
     for (const { filter, listener, runs } of this.#watchers) {
       const matching = changes.filter((run) => matches(filter, run));
       if (!runs || matching.length === 0) continue;
-      for (const run of matching) {
-        if (run.deleted) runs.delete(run.run_id);
-        else if (run.seq >= (runs.get(run.run_id)?.seq ?? 0)) runs.set(run.run_id, run);
-      }
+      apply(matching, runs);
       listener({ runs: newestFirst(runs) }, false);
     }
   }
@@ -80,6 +92,17 @@ export class Watches {
     const widest = { thread_id: shared("thread_id"), graph: shared("graph"), since };
     this.widest = filters.length > 0 ? widest : undefined;
     this.#changed();
+  }
+}
+
+function byId(runs: RunSummary[]): Map<string, RunSummary> {
+  return new Map(runs.map((run) => [run.run_id, run]));
+}
+
+function apply(changes: RunSummary[], runs: Map<string, RunSummary>): void {
+  for (const run of changes) {
+    if (run.deleted) runs.delete(run.run_id);
+    else if (run.seq >= (runs.get(run.run_id)?.seq ?? 0)) runs.set(run.run_id, run);
   }
 }
 

@@ -33,13 +33,13 @@ export function useQuery<T>(load: () => Promise<T>, version?: unknown): Query<T>
   return query;
 }
 
-/** Reads the first `count` pages of a listing. `cursor` is left if there are more. */
-export async function readPages<T>(
+/** Reads pages of a listing until it has `count` items. `cursor` is left if there are more. */
+export async function readItems<T>(
   count: number,
   read: (cursor?: string) => Promise<{ items: T[]; cursor?: string }>,
 ): Promise<{ items: T[]; cursor?: string }> {
   let { items, cursor } = await read();
-  for (let page = 1; page < count && cursor; page++) {
+  while (items.length < count && cursor) {
     const next = await read(cursor);
     items = items.concat(next.items);
     cursor = next.cursor;

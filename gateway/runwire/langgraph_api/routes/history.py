@@ -6,7 +6,10 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
+from aiohttp import web
+
 from runwire.langgraph_api import models
+from runwire.langgraph_api.routes.arrays import array
 from runwire.langgraph_api.routes.routing import Call, Routes
 from runwire.langgraph_api.search import contains
 from runwire.langgraph_api.state_json import state_of
@@ -17,23 +20,30 @@ routes = Routes()
 
 
 @routes.on("POST", "/threads/{thread_id}/history")
-async def _history(call: Call) -> list[dict[str, Any]]:
+async def _history(call: Call) -> web.StreamResponse:
     body = await call.body(models.History)
     naming = None
     if not body.checkpoint.checkpoint_ns:  # Only the root graph's checkpoints are indexed.
         naming = body.checkpoint.checkpoint_id or body.before.checkpoint_id
     reader = await ThreadReader.settled(call.server, call.user, call.thread_id, naming)
-    found: list[dict[str, Any]] = []
-    if reader.head.checkpoint_id is not None:
-        async with aclosing(_newest_first(call, reader, body)) as states:
-            async for stored in states:
-                state = await reader.with_metadata(call.server, stored)
-                if contains(state["metadata"], body.metadata):
-                    found.append(state)
-                if len(found) == body.limit:
-                    break
-                await asyncio.sleep(0)  # Reading SQLite never suspends.
-    return found
+    return await array(call, _found(call, reader, body))
+
+
+async def _found(
+    call: Call, reader: ThreadReader, body: models.History
+) -> AsyncGenerator[dict[str, Any], None]:
+    if reader.head.checkpoint_id is None:
+        return
+    to_find = body.limit
+    async with aclosing(_newest_first(call, reader, body)) as states:
+        async for stored in states:
+            state = await reader.with_metadata(call.server, stored)
+            if contains(state["metadata"], body.metadata):
+                yield state
+                to_find -= 1
+            if not to_find:
+                return
+            await asyncio.sleep(0)  # Reading SQLite never suspends.
 
 
 async def _newest_first(
@@ -47,9 +57,11 @@ async def _newest_first(
     ns = body.checkpoint.checkpoint_ns
     async with reader.opened(call.server) as state:
         if ns:
-            within = await state.history_within(ns, at=at, before=before, limit=body.limit)
-            for each in await reader.own(call.server, within):
-                yield state_of(each, reader.view, approvals)
+            while found := await state.history_within(ns, at=at, before=before):
+                for each in await reader.own(call.server, found):
+                    yield state_of(each, reader.view, approvals)
+                await asyncio.sleep(0)
+                before = found[0].config["configurable"]["checkpoint_id"]
             return
         page = partial(checkpoints.page, thread_id=call.thread_id, ascending=False, limit=100)
         ids = []

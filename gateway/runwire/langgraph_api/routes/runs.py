@@ -1,18 +1,18 @@
 """Runs: starting one in the background, and reading, listing and cancelling them."""
 
+import asyncio
+from collections.abc import AsyncGenerator
 from functools import partial
 from typing import Any
 
 from aiohttp import hdrs, web
-from sqlalchemy import Connection
 
 from runwire.access import permissions
 from runwire.commands.cancel import cancel
-from runwire.commands.start_point import read_head
 from runwire.delivery.waiting import until
 from runwire.langgraph_api import api_runs, models
-from runwire.langgraph_api.api_runs import ApiRun
 from runwire.langgraph_api.ignored_fields import Ignored
+from runwire.langgraph_api.routes.arrays import array
 from runwire.langgraph_api.routes.authorizing import allowed_to_cancel, launch
 from runwire.langgraph_api.routes.routing import Call, Routes
 from runwire.langgraph_api.threads import roll_back
@@ -43,25 +43,31 @@ async def _get(call: Call) -> dict[str, Any]:
 
 
 @routes.on("GET", "/threads/{thread_id}/runs")
-async def _list(call: Call) -> list[dict[str, Any]]:
+async def _list(call: Call) -> web.StreamResponse:
     query = call.query(models.RunList)
+    await call.head()
+    return await array(call, _found(call, query))
+
+
+async def _found(call: Call, query: models.RunList) -> AsyncGenerator[dict[str, Any], None]:
+    read = call.server.database.read
     end = query.offset + query.limit
-
-    def read(sql: Connection) -> list[ApiRun]:
-        page = partial(runs.page, sql, thread_id=call.thread_id, limit=min(end, 200))
-        read_head(sql, call.user, call.thread_id)
-        found: list[ApiRun] = []
-        before = None
-        while len(found) < end:
-            some = page(before=before)
-            if not some:
-                break
-            every = (api_run for run in some for api_run in reversed(api_runs.of_run(sql, run)))
-            found += [api_run for api_run in every if query.status in (None, api_run.status)]
-            before = some[-1].key
-        return found[query.offset : end]
-
-    return [api_run.describe() for api_run in await call.server.database.read(read)]
+    page = partial(runs.page, thread_id=call.thread_id, limit=min(end, 200))
+    matches = 0
+    before = None
+    while some := await read(partial(page, before=before)):
+        before = some[-1].key
+        for run in some:
+            await asyncio.sleep(0)  # Reading SQLite never suspends.
+            for api_run in reversed(await read(partial(api_runs.of_run, run=run))):
+                is_gone = api_run.request is None  # Its thread was deleted meanwhile.
+                if is_gone or query.status not in (None, api_run.status):
+                    continue
+                matches += 1
+                if matches > query.offset:
+                    yield api_run.describe()
+                if matches == end:
+                    return
 
 
 @routes.on("POST", RUN + "/cancel")

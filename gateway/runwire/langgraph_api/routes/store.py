@@ -4,7 +4,7 @@ Who reaches what is the project's to say, in an `on.store` handler. Without one,
 part of the store to themselves: Ann's `("notes",)` is really `(*ann.store_namespace, "notes")`.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +17,7 @@ from runwire.commands.authorization import rules_the_store
 from runwire.graphs.memory_store.sql_store import is_foreign
 from runwire.json_values import exact
 from runwire.langgraph_api import store_models
+from runwire.langgraph_api.routes.arrays import array
 from runwire.langgraph_api.routes.routing import Call, Routes
 from runwire.store.database import Unavailable
 from runwire.transports.requests import reply
@@ -75,11 +76,17 @@ async def _delete(call: Call) -> None:
 
 
 @routes.on("POST", "/store/items/search")
-async def _search(call: Call) -> dict[str, Any]:
+async def _search(call: Call) -> web.StreamResponse:
     async with _accessing(call, "search", await call.body(store_models.Search)) as access:
         wanted = ("filter", "query", "limit", "offset", "refresh_ttl")
         found = await access.store.asearch(access.namespace, **{k: access.value[k] for k in wanted})
-    return {"items": [access.shown(item) for item in found if access.holds(item.namespace)]}
+
+    async def shown() -> AsyncGenerator[dict[str, Any], None]:
+        for item in found:
+            if access.holds(item.namespace):
+                yield access.shown(item)
+
+    return await array(call, shown(), under="items")
 
 
 @routes.on("POST", "/store/namespaces")

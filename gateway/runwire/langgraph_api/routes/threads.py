@@ -1,12 +1,15 @@
 """Threads: making, finding, changing and deleting them."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
 from typing import Any
+
+from aiohttp import web
+from sqlalchemy import Connection
 
 from runwire.access import permissions
 from runwire.commands.authorization import for_new_thread, for_search
@@ -15,19 +18,26 @@ from runwire.graphs.loading.run_config import assistant_id
 from runwire.json_values import exact, timestamp
 from runwire.langgraph_api import models
 from runwire.langgraph_api.assistants import served_as
+from runwire.langgraph_api.routes.arrays import array
 from runwire.langgraph_api.routes.routing import Call, Routes
 from runwire.langgraph_api.search import contains
 from runwire.langgraph_api.thread_reader import ThreadReader
 from runwire.langgraph_api.threads import add_metadata, create_thread
 from runwire.store import runs, threads
 from runwire.store.keyring import KeyMissing
-from runwire.store.rows import Thread
+from runwire.store.paging import page_length
+from runwire.store.rows import ListedThread
 from runwire_protocol import Refusal, commands
 
 routes = Routes()
 
 _PAGE = 200
-_SORTS = {"thread_id": "id", "state_updated_at": "updated_at"}
+_SORTS: dict[str, threads.SortKey] = {
+    "thread_id": "id",
+    "created_at": "created_at",
+    "updated_at": "updated_at",
+    "state_updated_at": "updated_at",
+}
 
 
 @routes.on("POST", "/threads")
@@ -51,23 +61,8 @@ async def _create(call: Call) -> dict[str, Any]:
 
 
 @routes.on("POST", "/threads/search")
-async def _search(call: Call) -> list[dict[str, Any]]:
-    call, wanted = await _searching(call)
-    found = []
-    to_skip = wanted.offset
-    with_state = not wanted.select or not {"values", "interrupts"}.isdisjoint(wanted.select)
-    async with aclosing(_matching(call, wanted)) as matching:
-        async for thread in matching:
-            if to_skip:
-                to_skip -= 1
-                continue
-            described = await _still_there(call, thread, with_state=with_state)
-            if described:
-                keys = wanted.select or described
-                found.append({key: described[key] for key in keys if key in described})
-            if len(found) == wanted.limit:
-                break
-    return found
+async def _search(call: Call) -> web.StreamResponse:
+    return await array(call, _found(*await _searching(call)))
 
 
 @routes.on("POST", "/threads/count")
@@ -101,14 +96,27 @@ async def _searching(call: Call) -> tuple[Call, models.ThreadSearch]:
     return replace(call, user=await for_search(call.server, call.user, **value)), wanted
 
 
-async def _matching(call: Call, wanted: models.ThreadSearch) -> AsyncGenerator[Thread, None]:
-    ids = None if wanted.ids is None else set(wanted.ids)
-    candidates = (
-        thread
-        async for thread in _in_order(call, wanted)
-        if (ids is None or thread.id in ids) and contains(_metadata(thread), wanted.metadata)
-    )
-    async with aclosing(candidates):
+async def _found(call: Call, wanted: models.ThreadSearch) -> AsyncGenerator[dict[str, Any], None]:
+    to_skip = wanted.offset
+    to_find = wanted.limit
+    with_state = not wanted.select or not {"values", "interrupts"}.isdisjoint(wanted.select)
+    async with aclosing(_matching(call, wanted)) as matching:
+        async for thread in matching:
+            if to_skip:
+                to_skip -= 1
+                continue
+            described = await _still_there(call, thread, with_state=with_state)
+            if described:
+                keys = wanted.select or described
+                yield {key: described[key] for key in keys if key in described}
+                to_find -= 1
+            if not to_find:
+                return
+
+
+async def _matching(call: Call, wanted: models.ThreadSearch) -> AsyncGenerator[ListedThread, None]:
+    in_order = _by_status if wanted.sort_by == "status" else _candidates
+    async with aclosing(in_order(call, wanted)) as candidates:
         async for thread in candidates:
             if wanted.status or wanted.values:
                 now = await _still_there(call, thread, with_state=bool(wanted.values))
@@ -119,30 +127,57 @@ async def _matching(call: Call, wanted: models.ThreadSearch) -> AsyncGenerator[T
             yield thread
 
 
-async def _in_order(call: Call, wanted: models.ThreadSearch) -> AsyncGenerator[Thread, None]:
-    field = _SORTS.get(wanted.sort_by, wanted.sort_by)
-    as_stored = (field, wanted.sort_order) == ("updated_at", "desc")
-    read = partial(threads.page, among=permissions.reach(call.user), graph=None, limit=_PAGE)
-    before = None
-    every = []
-    while page := await call.server.database.read(partial(read, before=before)):
-        before = (page[-1].updated_at, page[-1].id)
+async def _by_status(call: Call, wanted: models.ThreadSearch) -> AsyncGenerator[ListedThread, None]:
+    """No column has the status, so each thread must be looked at."""
+    by_status: dict[str, list[ListedThread]] = defaultdict(list)
+    newest_first = wanted.model_copy(update={"sort_by": "updated_at", "sort_order": "desc"})
+    async for thread in _candidates(call, newest_first):
+        described = await _still_there(call, thread, with_state=False)
+        if described:
+            by_status[described["status"]].append(thread)
+    for status in sorted(by_status, reverse=wanted.sort_order == "desc"):
+        for thread in by_status[status]:
+            yield thread
+
+
+async def _candidates(
+    call: Call, wanted: models.ThreadSearch
+) -> AsyncGenerator[ListedThread, None]:
+    """The threads with those ids and that metadata, in order."""
+    by = _SORTS[wanted.sort_by]
+    read = partial(
+        threads.page,
+        among=permissions.reach(call.user),
+        ids=wanted.ids,
+        by=by,
+        ascending=wanted.sort_order == "asc",
+        limit=_PAGE,
+    )
+    beyond = None
+    while page := await call.server.database.read(partial(read, beyond=beyond)):
+        last = page[-1]
+        if wanted.metadata:
+            last, page = await call.server.database.read(partial(_having, wanted.metadata, page))
+        beyond = (getattr(last, by), last.id)
         for thread in page:
-            if as_stored:
-                yield thread
-            else:
-                every.append(thread)
+            yield thread
         await asyncio.sleep(0)  # Reading SQLite never suspends.
-    if field == "status":
-        now = [(await _still_there(call, thread, with_state=False), thread) for thread in every]
-        ranked = [(described["status"], thread) for described, thread in now if described]
-    else:
-        ranked = [(getattr(thread, field), thread) for thread in every]
-    for _, thread in sorted(ranked, key=itemgetter(0), reverse=wanted.sort_order == "desc"):
-        yield thread
 
 
-async def _still_there(call: Call, thread: Thread, *, with_state: bool) -> dict[str, Any] | None:
+def _having(
+    wanted: dict[str, Any], page: list[ListedThread], sql: Connection
+) -> tuple[ListedThread, list[ListedThread]]:
+    """Look through a page's worth of metadata. Return the last thread seen, and the matches."""
+    sizes = threads.metadata_sizes(sql, [thread.id for thread in page])
+    seen = page[: page_length(sizes.get(thread.id, 0) for thread in page)]
+    stored = threads.metadata_of(sql, [thread.id for thread in seen])
+    matches = [t for t in seen if contains(_metadata(t.graph, stored.get(t.id, {})), wanted)]
+    return seen[-1], matches
+
+
+async def _still_there(
+    call: Call, thread: ListedThread, *, with_state: bool
+) -> dict[str, Any] | None:
     await asyncio.sleep(0)
     call = replace(call, user=permissions.as_finder(call.user, thread))
     try:
@@ -167,7 +202,7 @@ async def _describe(call: Call, thread_id: str, *, with_state: bool = True) -> d
         "created_at": timestamp(thread.created_at),
         "updated_at": timestamp(thread.updated_at),
         "state_updated_at": timestamp(thread.updated_at),
-        "metadata": _metadata(thread),
+        "metadata": _metadata(thread.graph, thread.metadata),
         "status": await _status(call, reader),
         "config": {},
         "values": state["values"],
@@ -183,7 +218,7 @@ async def _status(call: Call, reader: ThreadReader) -> models.ThreadStatus:
     return "error" if head and head.status == "failed" else "idle"
 
 
-def _metadata(thread: Thread) -> dict[str, Any]:
-    if thread.graph is None:
-        return thread.metadata
-    return {**thread.metadata, "graph_id": thread.graph, "assistant_id": assistant_id(thread.graph)}
+def _metadata(graph: str | None, stored: dict[str, Any]) -> dict[str, Any]:
+    if graph is None:
+        return stored
+    return {**stored, "graph_id": graph, "assistant_id": assistant_id(graph)}

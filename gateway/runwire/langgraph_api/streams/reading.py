@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import aclosing
-from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection
@@ -21,7 +20,7 @@ from runwire.langgraph_api.streams.public import Rebuilder
 from runwire.langgraph_api.streams.returned import Returned
 from runwire.langgraph_api.streams.steps import Steps
 from runwire.runs.large_events import Joiner
-from runwire.store import approvals, log, runs
+from runwire.store import approvals, log, runs, snapshots
 from runwire.store.rows import Approval, Run
 from runwire_protocol import Refusal
 from runwire_protocol.lifecycle import ENDINGS
@@ -173,7 +172,7 @@ async def _envelopes(
     """A run's events, from the approval that a leg answers, by an ordinary subscription."""
     after = 0
     if api_run.opener:
-        snapshot = await server.database.read(partial(log.snapshot, run=api_run.run))
+        snapshot = await snapshots.of_run(server.database, api_run.run)
         after = next(
             a["seq"] for a in snapshot["approvals"] if a["approval_id"] == api_run.opener.id
         )

@@ -6,7 +6,7 @@ import { count } from "../format";
 import { Refused } from "../parts/Refused";
 import { usePermissions } from "../permissions";
 import { href } from "../route";
-import { readPages, useQuery } from "../use-query";
+import { readItems, useQuery } from "../use-query";
 
 const PAGE = 20;
 
@@ -63,15 +63,14 @@ function reader(client: Client, graph: string | undefined, pages: number) {
   async function reread(approval: Protocol.ApprovalRecord, askingAgain: Set<string>) {
     // An answer is withdrawn if its run then asks another question in that one's place.
     if (approval.decision && !askingAgain.has(approval.run_id)) return [approval];
-    const { items } = await client.command("list_approvals", {
-      run_id: approval.run_id,
-      limit: 1000,
-    });
+    const { items } = await readItems(Infinity, (cursor) =>
+      client.command("list_approvals", { run_id: approval.run_id, limit: 1000, cursor }),
+    );
     return items.filter(({ approval_id }) => approval_id === approval.approval_id);
   }
 
   return async () => {
-    const { items, cursor } = await readPages(pages, (cursor) =>
+    const { items, cursor } = await readItems(pages * PAGE, (cursor) =>
       client.command("list_approvals", { graph, status: "open", limit: PAGE, cursor }),
     );
     const open = new Set(items.map(({ approval_id }) => approval_id));

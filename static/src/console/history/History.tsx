@@ -6,7 +6,7 @@ import { useClient, useWatch } from "runwire/react";
 import { count, shortId } from "../format";
 import { StatusBadge } from "../parts/Badge";
 import { Refused } from "../parts/Refused";
-import { readPages, useQuery } from "../use-query";
+import { readItems, useQuery } from "../use-query";
 import { CheckpointView } from "./CheckpointView";
 import { EventLog } from "./EventLog";
 
@@ -18,22 +18,22 @@ export function History({ threadId, owner }: { threadId: string; owner: string |
   const { runs } = useWatch({ thread_id: threadId });
   const read = useCallback(
     () =>
-      readPages(pages, async (before) => {
-        const { checkpoints } = await client.command("get_history", {
+      readItems(pages * PAGE, async (before) => {
+        const { checkpoints, cursor } = await client.command("get_history", {
           thread_id: threadId,
           limit: PAGE,
           before,
         });
-        return { items: checkpoints, cursor: checkpoints[PAGE - 1]?.checkpoint_id };
+        return { items: checkpoints, cursor };
       }),
     [client, threadId, pages],
   );
   const { data, refusal } = useQuery(read, runs);
-  // A run has several checkpoints, so as many pages of runs cover those that are shown.
+  // A run has several checkpoints, so as many runs cover those that are shown.
   const listing = useQuery(
     useCallback(
       () =>
-        readPages(pages, (cursor) =>
+        readItems(pages * PAGE, (cursor) =>
           client.command("list_runs", { thread_id: threadId, limit: PAGE, cursor }),
         ),
       [client, threadId, pages],

@@ -8,7 +8,7 @@ import { NewThread } from "../chat/NewThread";
 import { Dashboard } from "../dashboard/Dashboard";
 import { Refused } from "../parts/Refused";
 import { useRoute } from "../route";
-import { readPages, useQuery } from "../use-query";
+import { readItems, useQuery } from "../use-query";
 import { Sidebar } from "./Sidebar";
 import { SignIn } from "./SignIn";
 import { ThreadPage } from "./ThreadPage";
@@ -38,7 +38,7 @@ function Workspace() {
   const { status } = useConnection();
   const { data, refusal } = useQuery(
     useCallback(
-      () => readPages(Infinity, (cursor) => client.command("list_graphs", { cursor })),
+      () => readItems(Infinity, (cursor) => client.command("list_graphs", { cursor })),
       [client],
     ),
     // A server that has restarted may serve other graphs.

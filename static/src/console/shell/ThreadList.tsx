@@ -6,7 +6,9 @@ import { STATUSES } from "../parts/Badge";
 import { Refused } from "../parts/Refused";
 import { Time } from "../parts/Time";
 import { href } from "../route";
-import { readPages, useQuery } from "../use-query";
+import { readItems, useQuery } from "../use-query";
+
+const PAGE = 50;
 
 interface Props {
   current: string | undefined;
@@ -19,7 +21,10 @@ export function ThreadList({ current, runs }: Props) {
   const [pages, setPages] = useState(1);
   const { data, refusal } = useQuery(
     useCallback(
-      () => readPages(pages, (cursor) => client.command("list_threads", { cursor })),
+      () =>
+        readItems(pages * PAGE, (cursor) =>
+          client.command("list_threads", { limit: PAGE, cursor }),
+        ),
       [client, pages],
     ),
     runs,
