@@ -14,8 +14,9 @@ from runwire.transports.origins import is_loopback
 log = structlog.get_logger()
 
 _CHOOSE = (
-    "To keep Runwire's threads there, add RUNWIRE_DATABASE=${DATABASE_URL} after it in .env. To "
-    "keep them apart, set RUNWIRE_DATABASE to another URL, such as sqlite:///.runwire/runwire.db."
+    "To keep Runwire's threads there, set RUNWIRE_DATABASE to the same URL: in .env, add "
+    "RUNWIRE_DATABASE=${DATABASE_URL}. To keep them apart, set it to another, such as "
+    "sqlite:///.runwire/runwire.db."
 )
 
 
