@@ -39,6 +39,7 @@ from runwire.runs.maintenance import Maintenance
 from runwire.runs.scheduler import Scheduler
 from runwire.runs.thread_expiry import ThreadExpiry, lifetime_of
 from runwire.settings import Settings
+from runwire.store.addresses import shown
 from runwire.thread_pool import ThreadPool
 from runwire.transports import (
     chat,
@@ -115,6 +116,11 @@ def build_app(
             await require_keys(server.database, server.catalog)
             if settings.role != "web":
                 await stack.enter_async_context(_running(scheduler.run()))
+            log.info(
+                "storage_opened",
+                database=shown(settings.database),
+                checkpointer=server.persistence.place,
+            )
             started.set()
             yield
 

@@ -70,7 +70,8 @@ def test_a_refusal_says_what_to_do_and_creates_nothing(
 def test_help_imports_no_server():
     command = [sys.executable, "-X", "importtime", "-m", "runwire", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert re.findall(r"^  (\w+)  ", result.stdout, re.MULTILINE) == ["serve", "chat", "token"]
+    listed = re.findall(r"^  (\w[\w-]*)  ", result.stdout, re.MULTILINE)
+    assert listed == ["serve", "chat", "token", "hand-over"]
     imported = set(re.findall(r"\| +(\w+)", result.stderr))
     assert imported & {"click", "langgraph", "langchain_core", "sqlalchemy"} == {"click"}
 

@@ -9,7 +9,6 @@ from typing import Any
 import click
 
 from runwire.access.identity import LOCAL, SIGNED_IN_LOCAL, User, is_identity
-from runwire.cli.assembly import configure, read_projects
 from runwire.cli.config import load_settings
 from runwire.graphs.loading.project import MANIFEST, Project
 from runwire.settings import Settings
@@ -26,6 +25,9 @@ def hand_over(identity: str, targets: tuple[str, ...], **flags: Any) -> None:
     Their runs and approvals go with them, as does the no-auth user's part of the store.
     TARGET is as for `runwire serve`. On SQLite, stop the server first.
     """
+    from runwire.cli.assembly import configure, read_projects
+    from runwire.store.addresses import shown
+
     if not is_identity(identity):
         raise click.BadParameter("must be 1 to 200 printable characters", param_hint="USER")
     user = User(SIGNED_IN_LOCAL if identity == LOCAL.identity else identity)
@@ -33,6 +35,7 @@ def hand_over(identity: str, targets: tuple[str, ...], **flags: Any) -> None:
     settings = load_settings(projects, **flags)
     configure(projects, settings, flags)
 
+    click.echo(f"The database is {shown(settings.database)}")
     moved = asyncio.run(_hand_over(projects, settings, user))
     counts = ", ".join(f"{kind}: {moved[kind]}" for kind in ("threads", "runs", "approvals"))
     click.echo(f"Handed to {user.identity}. {counts}, items of the store: {moved['items']}")

@@ -23,6 +23,8 @@ class Persistence:
     """Whether checkpoints outlive the process."""
     indexed: bool = False
     """Whether the store searches by meaning, or is the project's own choice."""
+    place: str = ""
+    """Where the checkpoints are, as the log may show it."""
     checks: Mapping[str, Check] = field(default_factory=dict)
     """For `/ready`, by the name of the part."""
     graph_savers: dict[str, BaseCheckpointSaver[str]] = field(default_factory=dict)

@@ -94,11 +94,8 @@ async def open_storage(
             persistence = replace(persistence, store=store)
             checks["project's store"] = partial(custom.check_store, store)
         persistence = replace(persistence, checks=checks)
-        log.info(
-            "storage_opened",
-            database=shown(settings.database),
-            checkpointer=_place_of_checkpoints(settings, storage, persistence.saver is saver),
-        )
+        place = _place_of_checkpoints(settings, storage, persistence.saver is saver)
+        persistence = replace(persistence, place=place)
         yield database, replace(persistence, indexed=bool(storage.embedder or storage.store))
 
 
