@@ -8,7 +8,8 @@ copied into every checkpoint and callback. The schema states each one.
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, GetJsonSchemaHandler
+from annotated_types import MaxLen
+from pydantic import AfterValidator, BeforeValidator, GetJsonSchemaHandler
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema, to_json
 
@@ -66,7 +67,7 @@ def require_small(metadata: dict[str, Any]) -> dict[str, Any]:
     return metadata
 
 
-FEW_ITEMS = Field(max_length=MAX_ITEMS, fail_fast=True)
+FEW_ITEMS = MaxLen(MAX_ITEMS)  # Not a `Field`, which Pydantic 2.11 changes wherever it is used.
 FILLS_COMMAND = Stated("x-limitedBy", "max_command_bytes, max_command_values, max_command_depth")
 """Marks what may be as large as a command can be."""
 _FEW_MESSAGES = Stated("x-maxMessages", MAX_MESSAGES)

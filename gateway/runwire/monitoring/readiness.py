@@ -12,16 +12,14 @@ import asyncio
 import math
 import threading
 import time
-from collections.abc import Awaitable, Callable
 
 import structlog
 
+from runwire.store.database import Check
 from runwire_protocol import Refusal
 
 log = structlog.get_logger()
 
-Check = Callable[[], Awaitable[object]]
-"""Raises if its part is unwell. Only the message of a `Refusal` is shown to callers."""
 
 _FRESH_SECONDS = 0.5
 """Anyone may ask `/ready`, so an answer is used again for this long."""

@@ -5,7 +5,7 @@ transaction stays open across a suspended coroutine, and each backend chooses wh
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -13,6 +13,9 @@ from sqlalchemy import Connection
 from runwire_protocol import Refusal
 
 T = TypeVar("T")
+
+Check = Callable[[], Awaitable[object]]
+"""Raises if its part is unwell. Only the message of a `Refusal` is shown to callers."""
 
 RETRY_SECONDS = 0.25
 """How long to wait after `Unavailable`, before trying again."""

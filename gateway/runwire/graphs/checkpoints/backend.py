@@ -8,7 +8,7 @@ from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
 from runwire.graphs import serializers
-from runwire.monitoring.readiness import Check
+from runwire.store.database import Check
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from langgraph.store.sqlite import SqliteStore
 from runwire.graphs.memory_store.sql_store import open_sql_store
 from runwire.graphs.memory_store.tables import parse_vectors
 from runwire.graphs.storage import Storage
-from runwire.monitoring.readiness import Check
+from runwire.store.database import Check
 from runwire.store.sqlite_file import SqliteFile, open_sqlite_file
 
 _RENEW_ON_REQUEST: TTLConfig = {"refresh_on_read": True}
