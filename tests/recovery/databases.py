@@ -6,10 +6,10 @@ from sqlalchemy import NullPool, create_engine
 
 
 @contextmanager
-def connected(url):
+def connected(url, **options):
     """A connection in a transaction."""
     url = url.replace("postgresql://", "postgresql+psycopg://")
-    with create_engine(url, poolclass=NullPool).begin() as sql:
+    with create_engine(url, poolclass=NullPool, **options).begin() as sql:
         yield sql
 
 

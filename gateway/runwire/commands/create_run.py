@@ -91,7 +91,7 @@ async def create_run(
         if ready.graph is not None:
             thread.graph = server.graph_of(thread, ready.graph).name
             thread.title = thread.title or lifecycle.title(ready.request)
-        queue = [] if ready.thread_is_new else transaction.queue(thread)
+        queue = _runs_ahead(transaction, thread, ready)
         placement = _make_way(transaction, user, thread, queue, ready)
         _require_under_limit(server, user, transaction, thread)
 
@@ -133,6 +133,13 @@ def supersede(transaction: Transaction, user: User, queue: Sequence[Run]) -> Non
 
 def _is_busy(queue: Sequence[Run], supersedes: Collection[RunStatus]) -> bool:
     return any(run.status not in supersedes for run in queue)
+
+
+def _runs_ahead(transaction: Transaction, thread: Thread, plan: Plan) -> list[Run]:
+    """The thread's queue, or only its front if that shows that none of it will be cancelled."""
+    front = [] if plan.thread_is_new else transaction.front(thread.id)
+    leaves_them = plan.if_busy in ("enqueue", "reject") and _is_busy(front, plan.supersedes)
+    return front if leaves_them or not front else transaction.queue(thread)
 
 
 def _make_way(

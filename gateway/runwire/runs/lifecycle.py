@@ -218,7 +218,7 @@ def take_over(
 
 def end(transaction: Transaction, run: Run, event: str, data: Mapping[str, Any]) -> None:
     """End a run, and give the next in its thread's queue a leg."""
-    front = [transaction.hold(each) for each in runs.lock_front(transaction.sql, run.thread_id)]
+    front = transaction.front(run.thread_id)
     withdraw(transaction, run)
     run.lease = None
     legs.remove(transaction.sql, run)

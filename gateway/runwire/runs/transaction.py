@@ -73,6 +73,10 @@ class Transaction:
         held = map(self.hold, runs.queue(self.sql, thread.id, lock=True))
         return [run for run in held if run.ended_at is None]
 
+    def front(self, thread_id: str) -> list[Run]:
+        """The first two of those, as stored: this transaction may have ended them since."""
+        return [self.hold(run) for run in runs.lock_front(self.sql, thread_id)]
+
     def approvals(self, run: Run) -> list[Approval]:
         if run.id not in self._approvals:
             self._approvals[run.id] = [self._watch(a) for a in approvals.of_run(self.sql, run)]

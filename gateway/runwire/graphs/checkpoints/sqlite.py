@@ -1,15 +1,16 @@
 """Checkpoints in SQLite."""
 
 import asyncio
+import asyncio
 import json
 import sqlite3
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, closing
 from copy import copy
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
@@ -24,7 +25,8 @@ from runwire.store.batches import Batch, in_batches
 from runwire.store.database import Unavailable
 from runwire.store.sqlite_file import BUSY_SECONDS, SqliteFile, open_sqlite_file
 
-_T = TypeVar("_T")
+_GATHER_SECONDS = 0.002
+"""A task's writes are usually followed by their step's checkpoint, and one sync can serve both."""
 
 _LARGE_BYTES = 512 * 1024
 _NEWEST = """
@@ -89,10 +91,14 @@ class LoopSaver(SqliteSaver):
             yield saved
 
     async def aput(self, *checkpoint: Any, **named: Any) -> RunnableConfig:
-        return await self._write(partial(self.put, *checkpoint, **named))
+        stored = await self._file.run(partial(self.put, *checkpoint, **named))
+        await self._file.flush()
+        return stored
 
     async def aput_writes(self, *writes: Any, **named: Any) -> None:
-        await self._write(partial(self.put_writes, *writes, **named))
+        await self._file.run(partial(self.put_writes, *writes, **named))
+        await asyncio.sleep(_GATHER_SECONDS)
+        await self._file.flush()
 
     async def headers(self, thread_id: str, before: str | None, limit: int) -> list[Header]:
         wanted = {"thread_id": thread_id, "before": before, "limit": limit}
@@ -120,11 +126,6 @@ class LoopSaver(SqliteSaver):
 
     async def aget_delta_channel_history(self, **query: Any) -> Mapping[str, DeltaChannelHistory]:
         return await self._file.run(partial(self.get_delta_channel_history, **query))
-
-    async def _write(self, write: Callable[[], _T]) -> _T:
-        result = await self._file.run(write)
-        await self._file.flush()
-        return result
 
     def _delete_some(self, table: str, blob: str, thread_id: str) -> bool:
         """Return whether there may be more."""

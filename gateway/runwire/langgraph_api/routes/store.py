@@ -126,4 +126,4 @@ async def _accessing(
     except InvalidNamespaceError as error:
         raise Refusal("invalid", f"namespace: {str(error)[:300]}") from None
     except persistence.transient as error:
-        raise Unavailable from error
+        raise Unavailable("store") from error
