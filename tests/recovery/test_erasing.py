@@ -32,7 +32,7 @@ def _as_most_builds_of_sqlite(monkeypatch):
 
     monkeypatch.setattr(sqlite3, "connect", without_overwriting)
     monkeypatch.setattr(sqlite3.dbapi2, "connect", without_overwriting)
-    monkeypatch.setattr("runwire.store.sqlite_file._LOOK_SECONDS", 0.05, raising=False)
+    monkeypatch.setattr("runwire.store.sqlite_file._LOOK_SECONDS", 0.05)
 
 
 @pytest.fixture
