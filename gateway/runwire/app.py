@@ -37,6 +37,7 @@ from runwire.runs.journal import Journal
 from runwire.runs.leases import Leases
 from runwire.runs.maintenance import Maintenance
 from runwire.runs.scheduler import Scheduler
+from runwire.runs.starter import Starter
 from runwire.runs.thread_expiry import ThreadExpiry, lifetime_of
 from runwire.settings import Settings
 from runwire.store.addresses import shown
@@ -182,6 +183,7 @@ async def _open_server(
         journal = Journal(database, hub, bus, metrics)
         quotas = Quotas(settings)
         scheduler = Scheduler(catalog, journal, settings, metrics, quotas, fair=auth is not None)
+        starter = Starter(database, journal, scheduler)
         leases = Leases(database, journal, scheduler, settings.lease)
         maintenance = Maintenance(database, persistence, journal, scheduler, leases, settings)
         await maintenance.settle()
@@ -190,7 +192,7 @@ async def _open_server(
         watchdog = Watchdog(metrics.loop_lag.observe)
         background = [watchdog.run(), bus.run(), journal.run(), maintenance.run(), leases.run()]
         receipts = Receipts(database)
-        background += [receipts.run(), readiness.run()]
+        background += [starter.run(), receipts.run(), readiness.run()]
         if lifetime := lifetime_of(settings, storage.thread_ttl):
             background.append(ThreadExpiry(database, persistence, journal, lifetime).run())
         if settings.role != "web":
@@ -205,6 +207,7 @@ async def _open_server(
             database,
             persistence,
             journal,
+            starter,
             source,
             quotas,
             metrics,

@@ -16,6 +16,7 @@ from runwire.graphs.loading.manifest import HeaderPatterns
 from runwire.monitoring.metrics import Metrics
 from runwire.monitoring.readiness import Readiness
 from runwire.runs.journal import Journal
+from runwire.runs.starter import Starter
 from runwire.settings import Settings
 from runwire.store import runs
 from runwire.store.database import Database
@@ -33,6 +34,7 @@ class Server:
     database: Database
     persistence: Persistence
     journal: Journal
+    starter: Starter
     source: Source
     quotas: Quotas
     metrics: Metrics
@@ -55,7 +57,7 @@ class Server:
 
     async def require_usable_id(self, thread_id: str | None) -> None:
         """Before a thread is made or written to. An id that the server will choose is new."""
-        if thread_id is not None:
+        if thread_id is not None and not self.persistence.own:
             await ownership.require_ours(self.database, self.persistence, thread_id)
 
     def view(self, user: User, of: Run | Approval) -> View:

@@ -11,6 +11,7 @@ and how many runs its owner has.
 """
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -27,8 +28,9 @@ from runwire.commands.updates import show_update
 from runwire.graphs.loading import inputs
 from runwire.long_work import give_way
 from runwire.runs import lifecycle, queues
+from runwire.runs.draft import NeedsTransaction
 from runwire.runs.transaction import Transaction
-from runwire.store import checkpoints, runs
+from runwire.store import checkpoints
 from runwire.store.rows import CheckpointRef, Request, Run, Thread
 from runwire_protocol import Refusal, RunStatus, commands, events
 from runwire_protocol.results import Started
@@ -83,7 +85,8 @@ async def create_run(
     run_id = command.run_id or str(uuid4())
     await give_way()
     digest = digest_of(command)
-    headers = REQUEST_HEADERS.get(None)  # A transaction runs outside this context.
+    thread_id = plan.thread_id if isinstance(plan, Plan) else getattr(command, "thread_id", None)
+    headers = REQUEST_HEADERS.get(None)
 
     def admit(transaction: Transaction) -> Started:
         ready = plan if isinstance(plan, Plan) else plan(transaction)
@@ -99,6 +102,8 @@ async def create_run(
         request = amended({**ready.request, "caller": as_caller(user)}, user, headers)
         record_contributor(thread, user)
         is_first = all(ahead.ended_at is not None for ahead in queue)
+        for ahead in queue:
+            ahead.has_next = True
         lifecycle.admit(transaction, thread, run, request, first=is_first)
         _record_preparation(transaction, run, ready)
         if not ready.executes:
@@ -109,6 +114,8 @@ async def create_run(
         only_marks_branch = isinstance(plan, Plan) and not plan.executes
         if not only_marks_branch:
             require_not_draining(server)
+        with suppress(NeedsTransaction):
+            return await server.starter.start(thread_id, admit)
         return await queues.change(server.journal, admit)
 
     return await once(server, user, command, run_id, attempt)
@@ -171,7 +178,7 @@ def _require_under_limit(
     if isinstance(user, LocalUser):
         return
     limit = server.settings.max_unfinished_runs
-    if runs.count_unfinished(transaction.sql, thread.owner) >= limit:
+    if not transaction.has_room(thread.owner, limit):
         raise Refusal("limit_exceeded", f"You have {limit} unfinished runs, which is the most.")
 
 

@@ -14,7 +14,6 @@ from runwire.graphs.loading import inputs
 from runwire.graphs.loading.catalog import Served
 from runwire.graphs.loading.context import check_context
 from runwire.runs.transaction import Transaction
-from runwire.store import threads
 from runwire.store.rows import Request, Thread
 from runwire_protocol import Refusal, commands
 from runwire_protocol.results import Started
@@ -60,8 +59,8 @@ def open_thread(
             return permissions.own(user, transaction.thread(thread.id), "thread"), False
         thread.id = grant.thread_id
         thread.metadata = grant.new_metadata
-    if threads.add(transaction.sql, thread):
-        return transaction.hold_thread(thread), True
+    if transaction.add_thread(thread):
+        return thread, True
     found = transaction.thread(thread.id)
     if found is None or found.deleted_at is not None:
         raise Refusal("unavailable", "This thread is being deleted. Try again.")

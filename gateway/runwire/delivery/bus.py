@@ -19,6 +19,7 @@ from runwire.delivery.hub import Hub, Notice
 from runwire.delivery.notices import read_notices
 from runwire.store import log, runs
 from runwire.store.database import Database, Unavailable
+from runwire.store.notifications import CHANNEL, Notification
 from runwire.store.rows import Chunk, Run
 
 logger = structlog.get_logger()
@@ -38,14 +39,17 @@ class Bus:
         self._woken = asyncio.Event()
         self._announced: dict[str, float] = {}
 
-    def tell(self, sql: Connection, run_ids: Collection[str], *, changed: bool) -> None:
-        """Have the transaction wake other servers. `changed` means more than new events."""
+    def notifications(self, grown: Collection[Run], changed: Collection[Run]) -> list[Notification]:
+        """What a commit must tell other servers. `changed` runs have more than new events."""
         if not self._database.shared:
-            return
-        ids = list(run_ids)
-        for start in range(0, len(ids), _IDS_PER_NOTIFICATION):
-            payload = [self._server_id, changed, ids[start : start + _IDS_PER_NOTIFICATION]]
-            self._database.notify(sql, orjson.dumps(payload).decode())
+            return []
+        found = []
+        for is_change, among in ((False, grown), (True, changed)):
+            ids = [run.id for run in among]
+            for start in range(0, len(ids), _IDS_PER_NOTIFICATION):
+                payload = [self._server_id, is_change, ids[start : start + _IDS_PER_NOTIFICATION]]
+                found.append(Notification(CHANNEL, orjson.dumps(payload).decode()))
+        return found
 
     def announce(self, notice: Notice) -> None:
         """Give a notice to the hub, and remember it so that the poll does not repeat it."""

@@ -1,6 +1,6 @@
 """Hands what was committed to those on this server who follow it."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Protocol, TypeVar
@@ -10,6 +10,7 @@ from runwire.store.labels import labels_of
 from runwire.store.rows import Approval, Chunk, Run
 
 EVERY_RUN = ("all",)
+_YOUNG_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,25 @@ class Notice:
     @cached_property
     def labels(self) -> frozenset[str]:
         return labels_of(self.metadata)
+
+
+@dataclass
+class YoungLog:
+    """The whole log of a run that began on this server and executes here, while that is short.
+
+    Its first subscriber and its ending then need not read it back.
+    """
+
+    run: Run
+    chunks: list[Chunk]
+    size: int = 0
+
+    def extend(self, chunks: Sequence[Chunk]) -> bool:
+        """Return whether it is still whole and short."""
+        follows = not chunks or chunks[0].first_seq == self.chunks[-1].last_seq + 1
+        self.chunks += chunks
+        self.size += sum(len(chunk.body) for chunk in chunks)
+        return follows and self.size < _YOUNG_BYTES
 
 
 class Follower(Protocol):
@@ -66,10 +86,13 @@ class Hub:
     def __init__(self) -> None:
         self.followers: _Groups[Follower] = _Groups()
         self.listeners: _Groups[Listener] = _Groups()
+        self.young: dict[str, YoungLog] = {}
         self.wants_metadata = False
         """Set once a listener selects threads by their metadata."""
 
-    def publish(self, run_id: str, chunks: Iterable[Chunk]) -> None:
+    def publish(self, run_id: str, chunks: Sequence[Chunk]) -> None:
+        if run_id in self.young and not self.young[run_id].extend(chunks):
+            del self.young[run_id]
         followers = self.followers.get(run_id)
         if followers:
             for chunk in chunks:
@@ -79,6 +102,8 @@ class Hub:
 
     def announce(self, notice: Notice) -> None:
         run = notice.run
+        if run.status != "running":
+            self.young.pop(run.id, None)
         for follower in tuple(self.followers.get(run.id, ())):
             if run.deleted or run.ended_at is not None:
                 follower.expect(run.seq)

@@ -1,7 +1,7 @@
 """A cursor into one run's log."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from sqlalchemy import Connection
@@ -54,6 +54,8 @@ class Subscription:
         self._outbox = outbox
         self._on_end = on_end
         self._expected = 0
+        self.follows_its_start = False
+        """Set by the connection that started the run, which can't know of anything newer."""
         self._synced = False
         self._closed = False
         source.hub.followers.join(run.id, self)
@@ -98,7 +100,7 @@ class Subscription:
 
     async def catch_up(self) -> None:
         try:
-            run, missed = await self._read()
+            run, missed = self._from_memory() or await self._read()
         except Unavailable:
             raise
         except Refusal as refusal:
@@ -122,6 +124,12 @@ class Subscription:
             self._outbox.defer(self)
         else:
             self.live = True
+
+    def _from_memory(self) -> tuple[Run, list[Chunk]] | None:
+        young = self._source.hub.young.get(self.run.id)
+        if young is None or self._synced or not self.follows_its_start:
+            return None
+        return replace(young.run, seq=young.chunks[-1].last_seq), [*young.chunks]
 
     async def _read(self) -> tuple[Run | None, Snapshot | list[Chunk]]:
         database = self._source.database

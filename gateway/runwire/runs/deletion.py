@@ -40,7 +40,7 @@ async def finish(
     await in_batches(partial(journal.change, erasing.some, flush=False))
     database.erased()
     try:
-        if await ownership.may_delete(database, persistence, thread_id):
+        if persistence.own or await ownership.may_delete(database, persistence, thread_id):
             await persistence.saver.adelete_thread(thread_id)
     except persistence.transient as error:
         raise Unavailable("checkpointer") from error

@@ -15,6 +15,7 @@ from runwire.settings import MIB, Settings
 from runwire.store import log
 from runwire.store.append import Batch
 from runwire.store.rows import Run, ToolExecution
+from runwire.store.states import NewRows
 from runwire_protocol.events import RunUsage
 
 _T = TypeVar("_T")
@@ -45,6 +46,8 @@ class EventBuffer:
 
     def __init__(self, journal: Committer, run: Run, settings: Settings, claimed_at: float) -> None:
         self.run = run
+        self.seq = run.seq
+        """The run's last, as far as this server knows."""
         self.crowded = False
         """If set, the graph must wait for `make_room` before it appends more."""
         self.progress = Progress()
@@ -61,6 +64,8 @@ class EventBuffer:
         self._splitter = Splitter(settings.max_event_bytes)
         self._events: list[log.Event] = []
         self._checkpoint_ids: list[str] = []
+        self._state = NewRows()
+        self._storing_state = False
         self._executions: list[ToolExecution] = []
         self._usage: bytes | None = None
         self._token: Mapping[str, Any] | None = None
@@ -93,7 +98,9 @@ class EventBuffer:
             self._token = data
             self._pieces = [data["text"]]
             self._chars = len(data["text"])
-            self.first_token_at = self.first_token_at or time.time()
+            if self.first_token_at is None:
+                self.first_token_at = time.time()
+                self._schedule(now=True)
         if self._chars > min(_JOINED_TOKEN_CHARS, self._settings.max_event_bytes // 8):
             self._seal_token()
         if not self._scheduled:
@@ -101,6 +108,16 @@ class EventBuffer:
 
     def checkpoint(self, checkpoint_id: str) -> None:
         self._checkpoint_ids.append(checkpoint_id)
+
+    def carry(self, rows: NewRows) -> None:
+        """Store these rows of the checkpointer's with the next events."""
+        self._state.extend(rows)
+        if not self._scheduled:
+            self._schedule()
+
+    async def deliver(self) -> None:
+        if self._state or self._storing_state:
+            await self.commit(flush=False)
 
     def count(self, usage: RunUsage | None) -> None:
         if usage and self._is_writable():
@@ -120,8 +137,7 @@ class EventBuffer:
         if self._is_writable():
             stored = asyncio.get_running_loop().create_future()
             self._waiting.append(stored)
-            self._scheduled = True
-            self._journal.schedule(self, now=True)
+            self._schedule(now=True)
             with self.progress.waiting_for_storage():
                 await stored
                 if flush:
@@ -158,11 +174,15 @@ class EventBuffer:
         """Hand over all that is queued. The journal calls `stored` once it has dealt with it."""
         self._seal_token(checked=False)
         self._batches += 1
-        batch = Batch(self.run, self._batches, self._events, self._backlog, self._checkpoint_ids)
+        batch = Batch(
+            self.run, self._batches, self._events, self._backlog, self._checkpoint_ids, self._state
+        )
         batch.executions = self._executions
         batch.usage = self._usage
         self._events = []
         self._checkpoint_ids = []
+        self._storing_state = bool(self._state)
+        self._state = NewRows()
         self._executions = []
         self._usage = None
         self._backlog = 0
@@ -180,14 +200,14 @@ class EventBuffer:
         return batch
 
     def stored(self) -> None:
-        self.in_flight = False
+        self.in_flight = self._storing_state = False
         for waiter in self._storing:
             if not waiter.done():
                 waiter.set_result(None)
 
-    def _schedule(self) -> None:
+    def _schedule(self, *, now: bool = False) -> None:
         self._scheduled = True
-        self._journal.schedule(self, now=False)
+        self._journal.schedule(self, now=now)
 
     def _is_writable(self) -> bool:
         return not (self.lease_lost or self._closed)

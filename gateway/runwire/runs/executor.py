@@ -9,6 +9,7 @@ from typing import Any
 
 import structlog
 
+from runwire.delivery.hub import Notice
 from runwire.graphs.execution.outcomes import (
     Drained,
     Failed,
@@ -27,7 +28,7 @@ from runwire.runs.journal import Journal
 from runwire.runs.redaction import redact
 from runwire.runs.transaction import Transaction
 from runwire.settings import Settings
-from runwire.store import checkpoints, tool_executions
+from runwire.store import checkpoints, states, tool_executions
 from runwire.store.append import Batch
 from runwire.store.database import RETRY_SECONDS, Unavailable
 from runwire.store.rows import CheckpointRef, Run, ToolExecution
@@ -188,6 +189,9 @@ class Executor:
             why = {"exc_info": cause} if cause else {"reason": str(outcome)}
             log.error("run_failed", code=outcome.code, trace_id=trace_id, **why)
         last = await self._journal.close(self.buffer)
+        if isinstance(outcome, Finished) and await self._complete_in_a_group(last, outcome):
+            log.info("leg_ended", status="completed", graph=self._served.name)
+            return
         ending = partial(self._end, last, outcome, trace_id)
         while True:
             with suppress(Unavailable):
@@ -196,6 +200,15 @@ class Executor:
                 return
             await asyncio.sleep(RETRY_SECONDS)
 
+    async def _complete_in_a_group(self, last: Batch, finished: Finished) -> bool:
+        """Most runs end with nothing to settle, and so need no transaction of their own."""
+        if self._claimed.approvals or self.runner.redactions.due:
+            return False
+        run = replace(last.run, checkpoint_id=self.runner.branch_head.head)
+        run.usage = self.runner.usage.total() or run.usage
+        notice = Notice(run, (), self._claimed.thread_metadata)
+        return await self._journal.complete(last, notice, _done(run, finished))
+
     def _end(self, last: Batch, outcome: Outcome, trace_id: str, transaction: Transaction) -> str:
         run = self._held_run(transaction)
         if self.runner.redactions.due:
@@ -203,6 +216,7 @@ class Executor:
         transaction.log_encoded(run, last.events)
         saved = [CheckpointRef(run.thread_id, each, run.id) for each in last.checkpoint_ids]
         checkpoints.add(transaction.sql, saved)
+        states.add(transaction.sql, last.state)
         run.checkpoint_id = self.runner.branch_head.head
         run.usage = self.runner.usage.total() or run.usage
         if self.runner.executions.any_stored:

@@ -4,70 +4,70 @@ A client must never see an event that a crash could take back, so each is commit
 published. But a commit for each token would cost more than the graph does, and a server that has
 lost a leg's lease must not add to that run's log. So there are two ways in:
 
-- A running leg appends to its `EventBuffer`, without waiting. `run` commits all the buffers that
-  have events in one transaction, which checks each leg's lease and gives out `seq`.
-- A change of state, such as a start, an answer or an ending, is a transaction of its own. See
-  `change`.
+- What every run does is committed in groups, each in one statement. A running leg appends events
+  and checkpoints to its `EventBuffer`, without waiting, and `run` commits all the buffers together.
+  A plain start and a plain ending go in groups too: see `start` and `complete`.
+- Any other change of state, such as an answer, is a transaction of its own. See `change`.
 
 For example, with the runs A and B executing on this server:
 
-    0 ms   A's model yields "Hel". A's buffer calls `schedule`, which sets a timer for 2 ms.
+    0 ms   A's model yields "Hel". A's buffer calls `schedule`, which sets a timer.
     1 ms   A's model yields "lo", and B starts a tool.
-    2 ms   One transaction stores the token "Hello" for A and a `tool` event for B.
+    2 ms   One commit stores the token "Hello" for A and a `tool` event for B.
            Then the hub hands both to their subscribers.
 
-Had another server taken B over, the same transaction would store only A's token. B's buffer would
-be marked `lease_lost`, and its graph would stop at its next commit.
+Had another server taken B over, that commit would store only A's token. B's buffer would be marked
+`lease_lost`, and its graph would stop at its next commit.
 
 On SQLite a commit survives a kill, but only a `flush` makes it survive a power cut. Events are sent
 without one. An `ack`, a tool and a graph's next step wait for one.
 
-When a leg ends, `close` takes what is left in its buffer. Those events are stored by the `change`
-that ends the leg, so a run's new status is never seen without the events that came before it.
+When a leg ends, `close` takes what is left in its buffer. Those events are stored with the
+ending, so a run's new status is never seen without the events that came before it.
 """
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import orjson
 import structlog
 from sqlalchemy import Connection
 
 from runwire.delivery.bus import Bus
-from runwire.delivery.hub import Hub
+from runwire.delivery.hub import Hub, Notice, YoungLog
+from runwire.json_values import for_log, timestamp
 from runwire.long_work import give_way
 from runwire.monitoring.metrics import Metrics
+from runwire.runs.draft import Draft
 from runwire.runs.event_buffer import EventBuffer, LeaseLost
+from runwire.runs.gathering import Gathering
 from runwire.runs.transaction import Transaction
-from runwire.store import append, runs, tool_executions
+from runwire.store import append, log, runs, starts, tool_executions
 from runwire.store.append import Batch
 from runwire.store.database import RETRY_SECONDS, Database, Unavailable
+from runwire.store.notifications import notify
 from runwire.store.rows import Chunk, Run, ToolExecution
+from runwire_protocol import fold
 
-log = structlog.get_logger()
+logger = structlog.get_logger()
 
 _T = TypeVar("_T")
 
-_GATHER_SECONDS = 0.002
-_BUSY_LEGS = 24
-_BUSY_SECONDS = 0.015
-"""A busy server gathers for about one frame of a screen, which saves most of its commits."""
-
 
 class Journal:
-    """Legs' events are committed in groups. A change of state is a transaction of its own."""
-
     def __init__(self, database: Database, hub: Hub, bus: Bus, metrics: Metrics) -> None:
-        self.legs = 0
-        """How many this server is executing."""
         self._database = database
         self._hub = hub
         self._bus = bus
         self._metrics = metrics
         self._scheduled: dict[EventBuffer, None] = {}
+        self._endings: list[tuple[Batch, asyncio.Future[bool]]] = []
+        self._gathering = Gathering()
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
 
@@ -79,23 +79,63 @@ class Journal:
         """
 
         def transact(sql: Connection) -> tuple[Transaction, _T]:
-            transaction = Transaction(sql)
+            transaction = Transaction(sql, self._database.keyring)
             result = apply(transaction)
             transaction.write()
-            self._bus.tell(sql, [notice.run.id for notice in transaction.notices], changed=True)
+            notify(sql, self._bus.notifications((), [each.run for each in transaction.notices]))
             return transaction, result
 
         await give_way()
         transaction, result = await self._database.write(transact)
-        for run_id, chunks in transaction.chunks.items():
-            self._hub.publish(run_id, chunks)
-        for notice in transaction.notices:
-            self._bus.announce(notice)
-        for status in transaction.ended:
-            self._metrics.runs_ended.labels(status).inc()
+        self._publish(transaction)
         if flush:
             await self._database.flush()
         return result
+
+    async def start(self, drafts: Sequence[Draft], lease_seconds: float) -> list[Draft]:
+        """Store new runs in one commit. Return the drafts whose threads had not changed."""
+        rows = [draft.as_start() for draft in drafts]
+        notifications = self._bus.notifications((), [each.run for each in rows])
+        keys = await self._database.write_group(
+            lambda sql: starts.store(sql, rows, lease_seconds, notifications)
+        )
+        stored = [draft for draft in drafts if draft.new_run.id in keys]
+        for draft in stored:
+            draft.new_run.key = keys[draft.new_run.id]
+            self._publish(draft)
+        return stored
+
+    async def complete(self, last: Batch, notice: Notice, done: Mapping[str, Any]) -> bool:
+        """End a run with `done`, in the next group. If that can't be, store nothing and say so."""
+        run = notice.run
+        young = self._hub.young.get(run.id)
+        if young is None or young.run.lease != run.lease:
+            return False
+        now = time.time()
+        usage = {"usage": run.usage} if run.usage else {}
+        ending = for_log({**done, **usage, "at": timestamp(now)})
+        batch = replace(last, events=[*last.events, ("done", ending)], size=last.size + len(ending))
+        batch.usage = for_log(run.usage) if run.usage else None
+        batch.completed_at = now
+        batch.number_after(young.chunks[-1].last_seq)
+        batch.snapshot = orjson.dumps(fold(log.parsed([*young.chunks, *batch.chunks])))
+        stored = asyncio.get_running_loop().create_future()
+        self._endings.append((batch, stored))
+        self._due.set()
+        if not await stored:
+            return False
+        seq = batch.chunks[-1].last_seq
+        ended = replace(run, status="completed", ended_at=now, updated_at=now, seq=seq, lease=None)
+        self._bus.announce(replace(notice, run=ended))
+        self._metrics.runs_ended.labels("completed").inc()
+        return True
+
+    def remember(self, run: Run, whole_log: list[Chunk]) -> None:
+        size = sum(len(chunk.body) for chunk in whole_log)
+        self._hub.young[run.id] = YoungLog(run, whole_log, size)
+
+    def forget(self, run: Run) -> None:
+        self._hub.young.pop(run.id, None)
 
     async def flush(self) -> None:
         """Wait until all that has been committed is on disk, however long that is away."""
@@ -108,7 +148,7 @@ class Journal:
         """Store a tool's execution behind its leg's lease, from any thread."""
 
         def store(sql: Connection) -> None:
-            current = runs.get(sql, run.id, lock=True)
+            current = runs.get(sql, run.id)
             if current is None or current.lease != run.lease:
                 raise LeaseLost
             tool_executions.save(sql, run, [execution])
@@ -121,7 +161,7 @@ class Journal:
         if now:
             self._due.set()
         elif self._timer is None:
-            wait = _GATHER_SECONDS if self.legs < _BUSY_LEGS else _BUSY_SECONDS
+            wait = self._gathering.seconds()
             self._timer = asyncio.get_running_loop().call_later(wait, self._due.set)
 
     async def close(self, buffer: EventBuffer) -> Batch:
@@ -139,41 +179,82 @@ class Journal:
             if self._timer is not None:
                 self._timer.cancel()
                 self._timer = None
-            buffers = list(self._scheduled)
-            self._scheduled = {}
-            if buffers:
-                await self._commit(buffers)
+            buffers, self._scheduled = self._scheduled, {}
+            endings, self._endings = self._endings, []
+            if buffers or endings:
+                await self._commit([*buffers], endings)
 
-    async def _commit(self, buffers: Sequence[EventBuffer]) -> None:
+    def _publish(self, transaction: Transaction) -> None:
+        for run_id, chunks in transaction.chunks.items():
+            self._hub.publish(run_id, chunks)
+        for notice in transaction.notices:
+            self._bus.announce(notice)
+        for status in transaction.ended:
+            self._metrics.runs_ended.labels(status).inc()
+
+    async def _commit(
+        self, buffers: Sequence[EventBuffer], endings: Sequence[tuple[Batch, asyncio.Future[bool]]]
+    ) -> None:
         batches = [buffer.take() for buffer in buffers]
+        for buffer, batch in zip(buffers, batches, strict=True):
+            batch.number_after(buffer.seq)
         began = time.perf_counter()
-        stored, lost = await self._store(batches)
+        stored = await self._store([*batches, *(batch for batch, _ in endings)])
         self._metrics.commit.observe(time.perf_counter() - began)
-        for buffer in buffers:
-            self._hub.publish(buffer.run.id, stored.get(buffer.run.key, ()))
-            if buffer.run.key in lost:
+        for buffer, batch in zip(buffers, batches, strict=True):
+            if batch.run.lease in stored:
+                buffer.seq = batch.after + len(batch.events)
+                self._hub.publish(batch.run.id, batch.chunks)
+            else:
                 buffer.lease_lost = True
             buffer.stored()
+        for batch, waiter in endings:
+            if batch.run.lease in stored:
+                self._hub.publish(batch.run.id, batch.chunks)
+            if not waiter.done():
+                waiter.set_result(batch.run.lease in stored)
 
-    async def _store(self, batches: Sequence[Batch]) -> tuple[dict[int, list[Chunk]], set[int]]:
-        """Return the stored chunks by run key, and the keys of the runs whose lease is lost."""
-        while True:
+    async def _store(self, batches: Sequence[Batch]) -> set[str | None]:
+        """Return the leases of those that were stored."""
+        stored: set[str | None] = set()
+        while batches:
             try:
-                return await self._database.write(partial(self._append, batches))
+                stored |= await self._append(batches)
+                refused = [batch for batch in batches if batch.run.lease not in stored]
+                batches = await self._renumbered(refused, stored) if refused else []
             except Unavailable:
+                batches = [batch for batch in batches if batch.run.lease not in stored]
                 await asyncio.sleep(RETRY_SECONDS)
             except Exception:
-                # These legs give up their leases and are recovered; all others go on.
-                log.exception("append_failed", run_ids=[batch.run.id for batch in batches])
-                return {}, {batch.run.key for batch in batches}
+                if len(batches) == 1:  # This leg gives up its lease, and is recovered.
+                    logger.exception("append_failed", run_id=batches[0].run.id)
+                    return stored
+                return stored.union(*[await self._store([batch]) for batch in batches])
+        return stored
 
-    def _append(
-        self, batches: Sequence[Batch], sql: Connection
-    ) -> tuple[dict[int, list[Chunk]], set[int]]:
-        stored = append.append(sql, batches)
-        grown = [batch.run.id for batch in batches if stored.get(batch.run.key)]
-        self._bus.tell(sql, grown, changed=False)
-        refused = [batch.run for batch in batches if batch.run.key not in stored]
-        # A batch is also refused if an attempt whose commit went unconfirmed did store it.
-        held = {run.lease for run in runs.get_many(sql, [run.id for run in refused])}
-        return stored, {run.key for run in refused if run.lease not in held}
+    async def _append(self, batches: Sequence[Batch]) -> set[str | None]:
+        grown = [batch.run for batch in batches if batch.events and not batch.completed_at]
+        ended = [batch.run for batch in batches if batch.completed_at]
+        notifications = self._bus.notifications(grown, ended)
+        appending = partial(append.append, batches=batches, notifications=notifications)
+        return await self._database.write_group(appending)
+
+    async def _renumbered(self, refused: Sequence[Batch], stored: set[str | None]) -> list[Batch]:
+        """The batches to try again. Any that an unconfirmed commit did store joins `stored`."""
+        ids = [batch.run.id for batch in refused]
+        found = await self._database.write_group(partial(runs.get_many, run_ids=ids))
+        by_id = {run.id: run for run in found}
+        again = []
+        for batch in refused:
+            run = by_id.get(batch.run.id)
+            if run is None:
+                continue
+            if batch.completed_at:
+                if run.ended_at == batch.completed_at:
+                    stored.add(batch.run.lease)
+            elif run.lease == batch.run.lease and run.batch >= batch.number:
+                stored.add(run.lease)
+            elif run.lease == batch.run.lease:
+                batch.number_after(run.seq)
+                again.append(batch)
+        return again

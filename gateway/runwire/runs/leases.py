@@ -86,14 +86,14 @@ class Leases:
         executors = {str(each.buffer.run.lease): each for each in self._executors()}
         began = time.monotonic()
         renewal = partial(legs.renew, leases=[*executors], seconds=self._seconds)
-        held = self._database.write_blocking(renewal)
+        renewed, lost = self._database.write_blocking(renewal)
         now = time.monotonic()
         if self._interrupted(now):
             self._steady_since = now
         self._renewed_at = now
         for lease, executor in executors.items():
-            if lease in held:
+            if lease in renewed:
                 executor.buffer.lease_until = began + self._seconds
-            else:
+            elif lease in lost:
                 executor.buffer.lease_lost = True
                 loop.call_soon_threadsafe(executor.stop)

@@ -36,7 +36,7 @@ def admit(
     if run.placed:
         thread.head_run_id = run.id
     if first:
-        legs.add(transaction.sql, Leg(run.key, transaction.now))
+        transaction.add_leg(Leg(run.key, transaction.now))
 
 
 def title(request: Request) -> str:
@@ -62,7 +62,7 @@ def claim(
     thread = transaction.hold_thread(thread)
     run.lease = secrets.token_hex(12)
     run.batch = 0
-    legs.lease(transaction.sql, run, seconds)
+    transaction.lease(run, seconds)
     earlier = log.snapshot(transaction.sql, run) if run.seq > 1 else None
     if not run.placed:
         _follow_head(transaction, run, thread)
@@ -77,7 +77,7 @@ def claim(
     for approval in transaction.approvals(run):
         if approval.delivery == "inbox" and run.status == "running":
             approval.delivery = "taken"
-    request = runs.request(transaction.sql, run)
+    request = transaction.request(run)
     is_retry = request.get("retry", False)
     if is_retry:
         tool_executions.hand_to_retry(transaction.sql, run)
@@ -87,10 +87,11 @@ def claim(
 
 def _follow_head(transaction: Transaction, run: Run, thread: Thread) -> None:
     """Start a run that has waited in its thread's queue from where the thread now stands."""
-    head = runs.get(transaction.sql, thread.head_run_id) if thread.head_run_id else None
     run.placed = True
     run.parent_run_id = thread.head_run_id
-    run.base_checkpoint_id = head.checkpoint_id if head else thread.checkpoint_id
+    run.base_checkpoint_id = (
+        transaction.checkpoint_of_head(thread) if thread.head_run_id else thread.checkpoint_id
+    )
     run.checkpoint_id = run.base_checkpoint_id
     thread.head_run_id = run.id
 
@@ -132,7 +133,7 @@ def proceed(transaction: Transaction, run: Run) -> None:
     # LangGraph passes every breakpoint when it continues, so other answers wait for them.
     if has_reason_to_continue and "breakpoint" not in open_kinds:
         transaction.move(run, "queued")
-        legs.add(transaction.sql, Leg(run.key, transaction.now))
+        transaction.add_leg(Leg(run.key, transaction.now))
 
 
 def decide(
@@ -182,7 +183,7 @@ def cancel(transaction: Transaction, run: Run, why: events.Cancelled) -> None:
         return
     withdraw(transaction, run)
     if run.status == "waiting":
-        legs.add(transaction.sql, Leg(run.key, transaction.now, repair=True))
+        transaction.add_leg(Leg(run.key, transaction.now, repair=True))
     elif run.status == "queued":
         legs.save(transaction.sql, run, repair=True, queued_at=transaction.now)
     run.cancel = why
@@ -236,7 +237,7 @@ def _queue_next_run(transaction: Transaction, thread: Thread, front: Sequence[Ru
     if legs.get(transaction.sql, following) is None:
         # A run with a fixed start point may have been cancelled before its turn came.
         repair = following.status == "cancelling"
-        legs.add(transaction.sql, Leg(following.key, transaction.now, repair=repair))
+        transaction.add_leg(Leg(following.key, transaction.now, repair=repair))
         transaction.touch(following)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
@@ -16,6 +17,7 @@ from runwire.graphs.loading.catalog import Catalog
 from runwire.long_work import ON_LONG_WORK
 from runwire.monitoring.metrics import Metrics
 from runwire.runs import lifecycle
+from runwire.runs.draft import Draft
 from runwire.runs.event_buffer import EventBuffer
 from runwire.runs.executor import Executor
 from runwire.runs.journal import Journal
@@ -23,6 +25,7 @@ from runwire.runs.transaction import Transaction
 from runwire.settings import Settings
 from runwire.store import legs
 from runwire.store.database import Unavailable
+from runwire.store.rows import Chunk
 
 log = structlog.get_logger()
 
@@ -57,7 +60,9 @@ class Scheduler:
         self.claiming = asyncio.Lock()
         self._cancelled_meanwhile: set[str] = set()
         self._passed_over = False
-        self._draining = False
+        self._takes_legs = False
+        self._reading_queue = False
+        self.lease_seconds = settings.lease
         metrics.legs.set_function(lambda: len(self.executors))
 
     def wake(self) -> None:
@@ -76,6 +81,7 @@ class Scheduler:
                 self._cancelled_meanwhile.add(run.id)
 
     async def run(self) -> None:
+        self._takes_legs = True
         try:
             while True:
                 with suppress(TimeoutError):
@@ -87,11 +93,12 @@ class Scheduler:
                     with suppress(Unavailable):  # Maintenance wakes this again.
                         await self._claim()
         finally:
+            self._takes_legs = False
             await self._abandon()
 
     async def drain(self) -> None:
         """Take no more legs, and hand over those that finish their step in time."""
-        self._draining = True
+        self._takes_legs = False
         async with self.claiming:
             for executor in self.executors.values():
                 executor.runner.drain()
@@ -104,18 +111,46 @@ class Scheduler:
             with suppress(Unavailable):
                 await self._journal.change(partial(lifecycle.take_over, run.id, str(run.lease)))
 
+    def claim_drafts(self, drafts: Sequence[Draft]) -> dict[Draft, ClaimedLeg]:
+        """Claim the legs that there is room for. Hold `claiming` until `begin_drafts`."""
+        room = self._settings.max_legs - len(self.executors) if self._takes_legs else 0
+        added: Counter[str] = Counter()
+        claimed: dict[Draft, ClaimedLeg] = {}
+        for draft in drafts:
+            run = draft.new_run
+            has_share = self._owners[run.owner] + added[run.owner] < self._share
+            if (
+                draft.leg
+                and len(claimed) < room
+                and has_share
+                and run.graph in self._catalog.graphs
+            ):
+                thread = draft.thread_of(run)
+                claimed[draft] = lifecycle.claim(draft, draft.leg, run, thread, self.lease_seconds)
+                added[run.owner] += 1
+        return claimed
+
+    def begin_drafts(self, claimed: Mapping[Draft, ClaimedLeg], claimed_at: float) -> None:
+        for draft, leg in claimed.items():
+            self._start(leg, claimed_at, whole_log=draft.chunks[leg.run.id])
+        self._cancelled_meanwhile.clear()
+
     async def _abandon(self) -> None:
         for task in self.executors:
             task.cancel()
         await asyncio.gather(*self.executors, return_exceptions=True)
 
     async def _claim(self) -> None:
-        if self._draining:
+        if not self._takes_legs:
             return
         began = time.monotonic()
         room = self._settings.max_legs - len(self.executors)
         leasing = partial(self._lease, room, self._owners.copy())
-        claimed, more = await self._journal.change(leasing, flush=False)
+        self._reading_queue = True
+        try:
+            claimed, more = await self._journal.change(leasing, flush=False)
+        finally:
+            self._reading_queue = False
         for leg in claimed:
             self._start(leg, began)
         self._cancelled_meanwhile.clear()
@@ -145,9 +180,13 @@ class Scheduler:
         may_be_more = bool(claimed) and len(queued) == _CLAIM_AT_ONCE
         return claimed, may_be_more
 
-    def _start(self, claimed: ClaimedLeg, claimed_at: float) -> None:
+    def _start(
+        self, claimed: ClaimedLeg, claimed_at: float, whole_log: list[Chunk] | None = None
+    ) -> None:
         run = claimed.run
         buffer = EventBuffer(self._journal, run, self._settings, claimed_at)
+        if whole_log:
+            self._journal.remember(run, whole_log)
         served = self._catalog.get_or_stand_in(run.graph)
         executor = Executor(served, claimed, self._journal, buffer, self._settings)
         if run.id in self._cancelled_meanwhile:
@@ -157,19 +196,18 @@ class Scheduler:
         task = asyncio.create_task(executor.run(), context=context)
         task.add_done_callback(partial(self._finished, claimed.earlier is None))
         self.executors[task] = self._by_run[run.id] = executor
-        self._journal.legs = len(self.executors)
         self._owners[run.owner] += 1
 
     def _finished(self, first_leg: bool, task: asyncio.Task[None]) -> None:
         full = len(self.executors) >= self._settings.max_legs
         executor = self.executors.pop(task)
-        self._journal.legs = len(self.executors)
         run = executor.buffer.run
+        self._journal.forget(run)
         first_token_at = executor.buffer.first_token_at
         if self._by_run.get(run.id) is executor:
             del self._by_run[run.id]
         frees_a_place = full or self._owners[run.owner] >= self._share
-        if frees_a_place or self.claiming.locked():
+        if frees_a_place or self._reading_queue:
             self.wake()
         self._owners -= Counter([run.owner])
         if first_leg and first_token_at:

@@ -8,10 +8,10 @@ from sqlalchemy import Connection
 
 from runwire.delivery.hub import Notice
 from runwire.json_values import for_log, timestamp
-from runwire.store import append, approvals, log, runs, threads
-from runwire.store.keyring import keyring_of
+from runwire.store import approvals, legs, log, runs, threads
+from runwire.store.keyring import Keyring
 from runwire.store.log import Event
-from runwire.store.rows import Approval, Chunk, Request, Run, Thread
+from runwire.store.rows import Approval, Chunk, Leg, Request, Run, Thread
 from runwire_protocol import TRANSITIONS, RunStatus
 from runwire_protocol.events import Cancelled
 from runwire_protocol.lifecycle import ENDINGS
@@ -26,14 +26,14 @@ class Transaction:
     one thread, or takes only locks that are free, so two changes never deadlock.
     """
 
-    def __init__(self, sql: Connection) -> None:
+    def __init__(self, sql: Connection, keyring: Keyring) -> None:
         self.sql = sql
         self.now = time.time()
         self.at = timestamp(self.now)
         self.chunks: dict[str, list[Chunk]] = {}
         self.notices: list[Notice] = []
         self.ended: list[RunStatus] = []
-        self.keyring = keyring_of(sql.dialect)
+        self.keyring = keyring
         self.cancel_first: tuple[list[Run], Cancelled] | None = None
         """Runs that are too many to cancel here, and why they must be. See `queues.py`."""
         self._threads: dict[str, Thread] = {}
@@ -93,6 +93,28 @@ class Transaction:
             self._threads[thread.id] = self._watch(thread)
         return self._threads[thread.id]
 
+    def checkpoint_of_head(self, thread: Thread) -> str | None:
+        head = runs.get(self.sql, thread.head_run_id) if thread.head_run_id else None
+        return head and head.checkpoint_id
+
+    def request(self, run: Run) -> Request:
+        return runs.request(self.sql, run)
+
+    def has_room(self, owner: str, max_unfinished: int) -> bool:
+        return runs.count_unfinished(self.sql, owner) < max_unfinished
+
+    def add_thread(self, thread: Thread) -> bool:
+        added = threads.add(self.sql, thread)
+        if added:
+            self.hold_thread(thread)
+        return added
+
+    def add_leg(self, leg: Leg) -> None:
+        legs.add(self.sql, leg)
+
+    def lease(self, run: Run, seconds: float) -> None:
+        legs.lease(self.sql, run, seconds)
+
     def add_run(self, run: Run, request: Request) -> bool:
         added = runs.add(self.sql, run, request)
         if added:
@@ -131,12 +153,8 @@ class Transaction:
 
     def write(self) -> None:
         """Store it all. The journal calls this last, and publishes once it has committed."""
-        for run_id, events in self._events.items():
-            run = self._runs[run_id]
-            self.chunks[run_id] = log.encode(run_id, run.seq + 1, events)
-            run.seq += len(events)
-            run.size += sum(len(data) for _, data in events)
-        append.add_chunks(self.sql, ((self._runs[id_], c) for id_, c in self.chunks.items()))
+        self._encode_events()
+        log.add(self.sql, ((self._runs[id_], chunks) for id_, chunks in self.chunks.items()))
         for row, before in self._as_loaded:
             if row.graph != before["graph"]:  # A thread takes the key of its first run's graph.
                 self.keyring.require(row.key_id)
@@ -149,6 +167,13 @@ class Transaction:
             if is_at_rest and run.id in self._events:
                 log.store_snapshot(self.sql, run)
             self.notices.append(Notice(run, self.approvals(run), self.thread_of(run).metadata))
+
+    def _encode_events(self) -> None:
+        for run_id, events in self._events.items():
+            run = self._runs[run_id]
+            self.chunks[run_id] = log.encode(run_id, run.seq + 1, events)
+            run.seq += len(events)
+            run.size += sum(len(data) for _, data in events)
 
     def _transition(self, run: Run, status: RunStatus) -> None:
         if status not in TRANSITIONS[run.status]:

@@ -1,18 +1,23 @@
-"""The append path: many runs' events in one transaction, each fenced by its lease.
+"""Storing what many legs have produced, in one commit. Every token passes here.
 
-Every token passes here, so it speaks to the drivers directly.
+A leg's events carry their `seq`, so they are numbered before the database is asked. Its batch is
+stored only if the run still has the lease and the `seq` that the leg expects. If a cancel has
+logged an event meanwhile, the batch is refused, and the journal numbers it again.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from sqlalchemy import Connection
 
-from runwire.store import log, tool_executions
-from runwire.store.keyring import keyring_of
-from runwire.store.prepared import driver
+from runwire.store import checkpoints, log, states, tool_executions
+from runwire.store.bulk import Insert, Row, as_json, sqlite_connection
+from runwire.store.keyring import Keyring, keyring_of
+from runwire.store.notifications import NOTIFY, Notification
 from runwire.store.rows import Chunk, Run, ToolExecution
+from runwire.store.states import NewRows
 
 
 @dataclass(slots=True)
@@ -24,113 +29,138 @@ class Batch:
     events: list[log.Event]
     size: int
     checkpoint_ids: list[str]
+    state: NewRows
     executions: Sequence[ToolExecution] = ()
     usage: bytes | None = None
     """The run's usage so far, encoded, if that has changed."""
+    after: int = 0
+    """The `seq` that the run is expected to have."""
+    chunks: list[Chunk] = field(default_factory=list)
+    completed_at: float | None = None
+    """If set, the batch ends its run. It is then refused if another run waits for that."""
+    snapshot: bytes | None = None
+
+    def number_after(self, seq: int) -> None:
+        self.after = seq
+        self.chunks = log.encode(self.run.id, seq + 1, self.events)
 
 
-_Row = tuple[Any, ...]
-
-# SQLite's RETURNING costs as much again as the update, and nobody can write in between.
-_FIND_SQLITE = """
-    SELECT run.key, lease, batch, seq
-    FROM json_each(?) AS wanted JOIN runwire_runs AS run ON run.key = wanted.value
+_ADVANCE = """
+    UPDATE runwire_runs AS run SET
+        seq = {new}last_seq,
+        size = run.size + {new}size,
+        batch = {new}number,
+        checkpoint_id = coalesce({new}checkpoint_id, run.checkpoint_id),
+        usage = coalesce({new}usage, run.usage),
+        ended_at = {new}completed_at,
+        updated_at = coalesce({new}completed_at, run.updated_at),
+        status = CASE WHEN {new}completed_at IS NULL THEN run.status ELSE 'completed' END,
+        lease = CASE WHEN {new}completed_at IS NULL THEN run.lease END
+    {source}
+    WHERE run.key = {new}key AND run.lease = {new}lease AND run.seq = {new}after
+        AND run.batch < {new}number AND ({new}completed_at IS NULL OR NOT run.has_next)
 """
-_ADVANCE_SQLITE = """
-    UPDATE runwire_runs
-    SET seq = seq + ?4, size = size + ?5, batch = ?3, checkpoint_id = coalesce(?6, checkpoint_id),
-        usage = coalesce(?7, usage)
-    WHERE key = ?1 AND lease = ?2
+_ADVANCE_ON_SQLITE = _ADVANCE.format(new=":", source="")
+_COMPLETE_ON_SQLITE = (
+    "UPDATE runwire_run_bodies SET snapshot = :snapshot, kept_since = :completed_at "
+    "WHERE run_key = :key",
+    "DELETE FROM runwire_legs WHERE run_key = :key",
+    "DELETE FROM runwire_tool_executions WHERE run_key = :key",
+)
+_COMPLETE_ON_POSTGRES = """,
+    completed AS (SELECT key, snapshot, completed_at FROM held WHERE completed_at IS NOT NULL),
+    body AS (
+        UPDATE runwire_run_bodies SET snapshot = completed.snapshot, kept_since = completed_at
+        FROM completed WHERE run_key = key AND run_key = ANY(ARRAY(SELECT key FROM completed))
+    ),
+    leg AS (DELETE FROM runwire_legs WHERE run_key = ANY(ARRAY(SELECT key FROM completed))),
+    record AS (
+        DELETE FROM runwire_tool_executions WHERE run_key = ANY(ARRAY(SELECT key FROM completed))
+    )
 """
-_ADVANCE_POSTGRES = """
-    UPDATE runwire_runs AS run
-    SET seq = run.seq + new.events, size = run.size + new.size, batch = new.batch,
-        checkpoint_id = coalesce(new.checkpoint_id, run.checkpoint_id),
-        usage = coalesce(new.usage, run.usage)
-    FROM unnest(%b::int8[], %b::text[], %b::int8[], %b::int8[], %b::int8[], %b::text[], %b::bytea[])
-        AS new (key, lease, batch, events, size, checkpoint_id, usage)
-    WHERE run.key = new.key AND run.lease = new.lease AND run.batch < new.batch
-    RETURNING run.key, run.seq
-"""
-_INTO_CHUNKS = "INSERT INTO runwire_chunks (run_key, first_seq, last_seq, public, body) "
-_INTO_CHECKPOINTS = "INSERT INTO runwire_checkpoints (thread_id, id, run_id) "
-_ADD_CHUNKS = {
-    "sqlite": _INTO_CHUNKS + "VALUES (?, ?, ?, ?, ?)",
-    "postgresql": _INTO_CHUNKS
-    + "SELECT * FROM unnest(%b::int8[], %b::int8[], %b::int8[], %b::bool[], %b::bytea[])",
+_INSERTS: dict[str, Insert] = {
+    "chunks": log.ADD_CHUNKS,
+    "checkpoints": checkpoints.ADD,
+    "parts": states.ADD_PARTS,
+    "states": states.ADD_STATES,
+    "writes": states.ADD_WRITES,
+    "executions": tool_executions.SAVE,
 }
-_ADD_CHECKPOINTS = {
-    "sqlite": _INTO_CHECKPOINTS + "VALUES (?, ?, ?)",
-    "postgresql": _INTO_CHECKPOINTS + "SELECT * FROM unnest(%b::text[], %b::text[], %b::text[])",
-}
 
 
-def append(sql: Connection, batches: Sequence[Batch]) -> dict[int, list[Chunk]]:
-    """Store batches, and return their chunks by run key.
-
-    A run is left out if its lease is lost, or if it has this batch already.
-    """
-    last_seqs = _advance(sql, batches)
-    accepted = [batch for batch in batches if batch.run.key in last_seqs]
-    stored = {
-        b.run.key: log.encode(b.run.id, last_seqs[b.run.key] - len(b.events) + 1, b.events)
-        for b in accepted
-    }
-    add_chunks(sql, ((b.run, stored[b.run.key]) for b in accepted))
-    saved = [(b.run.thread_id, id_, b.run.id) for b in accepted for id_ in b.checkpoint_ids]
-    _insert(sql, _ADD_CHECKPOINTS, saved)
-    for batch in accepted:
-        tool_executions.save(sql, batch.run, batch.executions)
-    return stored
-
-
-def add_chunks(sql: Connection, by_run: Iterable[tuple[Run, list[Chunk]]]) -> None:
-    encrypt = keyring_of(sql.dialect).encrypt
-    rows = [
-        (run.key, chunk.first_seq, chunk.last_seq, chunk.public, encrypt(run.key_id, chunk.body))
-        for run, chunks in by_run
-        for chunk in chunks
-    ]
-    _insert(sql, _ADD_CHUNKS, rows)
-
-
-def _advance(sql: Connection, batches: Sequence[Batch]) -> dict[int, int]:
-    raw = driver(sql)
-    if sql.dialect.name != "sqlite":
-        return dict(raw.execute(_ADVANCE_POSTGRES, _columns([*map(_row, batches)])).fetchall())
-    found = raw.execute(_FIND_SQLITE, [str([batch.run.key for batch in batches])])
-    held = {(key, lease): (number, seq) for key, lease, number, seq in found}
-    last_seqs = {}
-    rows = []
-    for batch in batches:
-        stored = held.get((batch.run.key, batch.run.lease))
-        if stored is None:
-            continue
-        number, seq = stored
-        if number < batch.number:
-            last_seqs[batch.run.key] = seq + len(batch.events)
-            rows.append(_row(batch))
-    raw.executemany(_ADVANCE_SQLITE, rows)
-    return last_seqs
-
-
-def _row(b: Batch) -> _Row:
-    checkpoint_id = _last(b.checkpoint_ids)
-    return b.run.key, b.run.lease, b.number, len(b.events), b.size, checkpoint_id, b.usage
-
-
-def _insert(sql: Connection, statements: dict[str, str], rows: Sequence[_Row]) -> None:
-    if not rows:
-        return
+def append(
+    sql: Connection, batches: Sequence[Batch], notifications: Sequence[Notification]
+) -> set[str | None]:
+    """Return the leases of the batches that were stored. On PostgreSQL this is one statement."""
+    keyring = keyring_of(sql.dialect)
+    rows = [_row(batch, keyring) for batch in batches]
     if sql.dialect.name == "sqlite":
-        driver(sql).executemany(statements["sqlite"], rows)
-    else:
-        driver(sql).execute(statements["postgresql"], _columns(rows))
+        return _on_sqlite(sql, rows)
+    present = tuple(name for name in _INSERTS if any(name in row for row in rows))
+    statement = _on_postgres(present, completes=any(row["completed_at"] for row in rows))
+    keys = str({row["key"] for row in rows})
+    given = {"batches": as_json(rows), "keys": keys, "notifications": as_json(notifications)}
+    return {lease for lease, _ in sql.exec_driver_sql(statement, given).all()}
 
 
-def _columns(rows: Sequence[_Row]) -> list[list[Any]]:
-    return [list(column) for column in zip(*rows, strict=True)]
+def _row(batch: Batch, keyring: Keyring) -> dict[str, Any]:
+    """The changes to the run's own row and, by name, the rows to insert."""
+    run = batch.run
+    inserted: dict[str, list[Row]] = {
+        "chunks": log.chunk_rows(keyring, run, batch.chunks),
+        "checkpoints": [
+            {"thread_id": run.thread_id, "id": each, "run_id": run.id}
+            for each in batch.checkpoint_ids
+        ],
+    }
+    if batch.state:
+        inserted["parts"] = batch.state.parts
+        inserted["states"] = [*batch.state.states.values()]
+        inserted["writes"] = [*batch.state.writes.values()]
+    if batch.executions and not batch.completed_at:
+        inserted["executions"] = tool_executions.rows(keyring, run, batch.executions)
+    return {
+        "key": run.key,
+        "lease": run.lease,
+        "number": batch.number,
+        "after": batch.after,
+        "last_seq": batch.after + len(batch.events),
+        "size": batch.size,
+        "checkpoint_id": batch.checkpoint_ids[-1] if batch.checkpoint_ids else None,
+        "usage": batch.usage,
+        "completed_at": batch.completed_at,
+        "snapshot": batch.snapshot and keyring.encrypt(run.key_id, batch.snapshot),
+        **{name: rows for name, rows in inserted.items() if rows},
+    }
 
 
-def _last(ids: list[str]) -> str | None:
-    return ids[-1] if ids else None
+def _on_sqlite(sql: Connection, rows: Sequence[Row]) -> set[str | None]:
+    connection = sqlite_connection(sql)
+    held = [row for row in rows if connection.execute(_ADVANCE_ON_SQLITE, row).rowcount]
+    for name, insert in _INSERTS.items():
+        insert(sql, [each for row in held for each in row.get(name, ())])
+    if completed := [row for row in held if row["completed_at"]]:
+        for statement in _COMPLETE_ON_SQLITE:
+            connection.executemany(statement, completed)
+    return {row["lease"] for row in held}
+
+
+@cache
+def _on_postgres(inserts: Collection[str], *, completes: bool) -> str:
+    """Each insert costs PostgreSQL some time even with no rows, so only these are in it."""
+    source = f"""FROM json_to_recordset(%(batches)s::json) AS new (
+        key int8, lease text, number int8, after int8, last_seq int8, size int8,
+        checkpoint_id text, usage bytea, completed_at float8, snapshot bytea
+        {"".join(f", {name} json" for name in inserts)}
+    )"""
+    inserting = (
+        f", added_{name} AS ({_INSERTS[name].on_postgres(f'held.{name}', 'held')})"
+        for name in inserts
+    )
+    return f"""
+        WITH held AS (
+            {_ADVANCE.format(new="new.", source=source)} AND run.key = ANY(%(keys)s::int8[])
+            RETURNING new.*
+        ){"".join(inserting)}{_COMPLETE_ON_POSTGRES if completes else ""}
+        SELECT lease, ({NOTIFY}) FROM held
+    """

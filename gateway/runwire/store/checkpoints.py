@@ -2,12 +2,15 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select
+from sqlalchemy import Connection, bindparam, delete, func, select
 
 from runwire.store.batches import BATCH_ROWS
+from runwire.store.bulk import Insert
 from runwire.store.prepared import Prepared
 from runwire.store.rows import CheckpointRef, Run, selecting
 from runwire.store.tables import checkpoints
+
+ADD = Insert(checkpoints)
 
 _OF_THREAD = checkpoints.c.thread_id == bindparam("thread_id")
 _ALL = selecting(checkpoints, CheckpointRef).where(_OF_THREAD)
@@ -39,8 +42,7 @@ def indexed(sql: Connection, thread_id: str, ids: Collection[str]) -> set[str]:
 
 
 def add(sql: Connection, refs: Sequence[CheckpointRef]) -> None:
-    if refs:
-        sql.execute(insert(checkpoints), [vars(ref) for ref in refs])
+    ADD(sql, [vars(ref) for ref in refs])
 
 
 def count(sql: Connection, thread_id: str) -> int:

@@ -1,7 +1,6 @@
 """A database that runs functions in transactions.
 
-Queries are plain functions of a connection, shared by both backends. They never await, so no
-transaction stays open across a suspended coroutine, and each backend chooses where they run.
+Queries are plain functions of a connection, shared by both backends, and run on the event loop.
 """
 
 from abc import ABC, abstractmethod
@@ -10,6 +9,7 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from runwire.store.keyring import Keyring
 from runwire_protocol import Refusal
 
 T = TypeVar("T")
@@ -36,6 +36,7 @@ class Database(ABC):
     """Whether other servers may be using it."""
     remote: bool
     """Whether it is reached over a connection, and so may commit and fail to say so."""
+    keyring: Keyring
 
     @abstractmethod
     async def read(self, query: Callable[[Connection], T]) -> T: ...
@@ -44,8 +45,15 @@ class Database(ABC):
     async def write(self, query: Callable[[Connection], T]) -> T: ...
 
     @abstractmethod
+    async def write_group(self, query: Callable[[Connection], T]) -> T:
+        """For the journal: it waits behind no other query. On PostgreSQL it is one statement."""
+
+    @abstractmethod
     def write_blocking(self, query: Callable[[Connection], T]) -> T:
-        """Write from the calling thread, without the event loop."""
+        """Write from the calling thread, without the event loop.
+
+        The loop may be waiting for this, with a transaction open. So `query` must wait for no lock.
+        """
 
     @abstractmethod
     async def flush(self) -> None:
@@ -57,10 +65,6 @@ class Database(ABC):
     @abstractmethod
     def erased(self) -> None:
         """Something of a user's has been deleted, and must not linger in the files."""
-
-    @abstractmethod
-    def notify(self, sql: Connection, payload: str) -> None:
-        """Tell the other servers when this transaction commits."""
 
     @abstractmethod
     def listen(self) -> AsyncIterator[str]:

@@ -114,3 +114,8 @@ _KEYRINGS: WeakKeyDictionary[Dialect, Keyring] = WeakKeyDictionary()
 def keyring_of(dialect: Dialect) -> Keyring:
     """An open database's keyring. Its dialect is all that a column's type is told of it."""
     return _KEYRINGS.get(dialect) or _KEYRINGS.setdefault(dialect, Keyring())
+
+
+def share_keyring(dialect: Dialect, keyring: Keyring) -> None:
+    """For a second engine on the same database."""
+    _KEYRINGS[dialect] = keyring

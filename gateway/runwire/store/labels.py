@@ -10,14 +10,17 @@ from itertools import islice
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, delete, insert
+from sqlalchemy import Connection, delete
 
-from runwire.store.keyring import keyring_of
+from runwire.store.bulk import Insert, Row
+from runwire.store.keyring import Keyring, keyring_of
 from runwire.store.rows import Thread
 from runwire.store.tables import thread_labels
 
 MAX_LABELS = 1000
 """For one thread. No filter matches what its metadata says past these."""
+
+ADD = Insert(thread_labels)
 
 
 def equals(key: str, value: Any) -> str:
@@ -36,14 +39,15 @@ def count(metadata: Mapping[str, Any]) -> int:
     return len(metadata) + sum(len(each) for each in metadata.values() if isinstance(each, list))
 
 
-def add(sql: Connection, thread: Thread) -> None:
-    keyring = keyring_of(sql.dialect)
-    rows = [
+def rows(keyring: Keyring, thread: Thread) -> list[Row]:
+    return [
         {"label": keyring.keyed(thread.key_id, label), "thread_id": thread.id}
         for label in labels_of(thread.metadata)
     ]
-    if rows:
-        sql.execute(insert(thread_labels), rows)
+
+
+def add(sql: Connection, thread: Thread) -> None:
+    ADD(sql, rows(keyring_of(sql.dialect), thread))
 
 
 def replace(sql: Connection, thread: Thread) -> None:

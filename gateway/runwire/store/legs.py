@@ -115,10 +115,18 @@ def lease(sql: Connection, run: Run, seconds: float) -> None:
     _LEASE[sql.dialect.name](sql, {"key": run.key, "lease": run.lease, "seconds": seconds})
 
 
-def renew(sql: Connection, leases: Collection[str], seconds: float) -> set[str]:
-    """Extend leases, and return those that were still held."""
-    renewal = update(legs).where(legs.c.lease.in_(leases)).values(_EXPIRY[sql.dialect.name])
-    return set(sql.scalars(renewal.returning(legs.c.lease), {"seconds": seconds}))
+def renew(sql: Connection, leases: Collection[str], seconds: float) -> tuple[set[str], set[str]]:
+    """Extend leases. Return those that were extended, and those that are no longer held.
+
+    One whose leg is locked is neither: this server's event loop may have the lock, and be stuck.
+    """
+    held = select(legs.c.run_key).where(legs.c.lease.in_(leases))
+    renewal = update(legs).where(legs.c.run_key.in_(held.with_for_update(skip_locked=True)))
+    renewal = renewal.values(_EXPIRY[sql.dialect.name]).returning(legs.c.lease)
+    renewed = set(sql.scalars(renewal, {"seconds": seconds}))
+    others = set(leases) - renewed
+    locked = sql.scalars(select(legs.c.lease).where(legs.c.lease.in_(others))) if others else ()
+    return renewed, others.difference(locked)
 
 
 def leased(sql: Connection, *, lapsed_only: bool) -> list[tuple[str, str]]:

@@ -8,8 +8,9 @@ import orjson
 from sqlalchemy import Connection, bindparam, delete, func, insert, literal, select, true, update
 
 from runwire.store.batches import BATCH_ROWS, Batch
-from runwire.store.keyring import KeyMissing, keyring_of
-from runwire.store.prepared import Prepared, driver
+from runwire.store.bulk import Insert, Row
+from runwire.store.keyring import KeyMissing, Keyring, keyring_of
+from runwire.store.prepared import Prepared
 from runwire.store.rows import Chunk, Run
 from runwire.store.runs import BODY_SIZE
 from runwire.store.tables import chunks, run_bodies, runs
@@ -53,6 +54,8 @@ _OF_RUN = run_bodies.c.run_key == bindparam("key")
 _SNAPSHOT = Prepared(select(run_bodies.c.snapshot).where(_OF_RUN))
 _SAVE_SNAPSHOT = Prepared(update(run_bodies).where(_OF_RUN))
 
+ADD_CHUNKS = Insert(chunks)
+
 
 def encode(run_id: str, first_seq: int, pending: Iterable[Event]) -> list[Chunk]:
     """Number events and put them in envelopes. These bytes are sent as they are."""
@@ -75,6 +78,24 @@ def encode(run_id: str, first_seq: int, pending: Iterable[Event]) -> list[Chunk]
     if lines:
         encoded.append(Chunk(seq - len(lines), seq - 1, public, b"\n".join(lines)))
     return encoded
+
+
+def chunk_rows(keyring: Keyring, run: Run, encoded: Iterable[Chunk]) -> list[Row]:
+    return [
+        {
+            "run_key": run.key,
+            "first_seq": chunk.first_seq,
+            "last_seq": chunk.last_seq,
+            "public": chunk.public,
+            "body": keyring.encrypt(run.key_id, chunk.body),
+        }
+        for chunk in encoded
+    ]
+
+
+def add(sql: Connection, by_run: Iterable[tuple[Run, list[Chunk]]]) -> None:
+    keyring = keyring_of(sql.dialect)
+    ADD_CHUNKS(sql, [row for run, encoded in by_run for row in chunk_rows(keyring, run, encoded)])
 
 
 def event_name(line: bytes) -> str:
@@ -112,7 +133,7 @@ def tails(sql: Connection, after: Mapping[int, int]) -> dict[int, list[Chunk]]:
     """The next few chunks of many runs at once, above a `seq` for each run key. PostgreSQL only."""
     found: dict[int, list[Chunk]] = {}
     if after:
-        for key, *chunk in driver(sql).execute(_TAILS, [[*after], [*after.values()]], binary=True):
+        for key, *chunk in sql.exec_driver_sql(_TAILS, ([*after], [*after.values()])):
             with suppress(KeyMissing):  # Its followers are told so when they read for themselves.
                 found.setdefault(key, []).append(_chunk(sql, *chunk))
     return found
@@ -134,8 +155,8 @@ def stored_snapshot(sql: Connection, run: Run) -> Snapshot | None:
 def envelopes(sql: Connection, run: Run, after: int) -> Iterator[dict[str, Any]]:
     """Parse the events above `after`, a page at a time."""
     while after < run.seq:
-        parsed, after = parsed_page(sql, run, after)
-        yield from parsed
+        found, after = parsed_page(sql, run, after)
+        yield from found
 
 
 def parsed_page(sql: Connection, run: Run, after: int) -> tuple[list[dict[str, Any]], int]:
@@ -143,9 +164,12 @@ def parsed_page(sql: Connection, run: Run, after: int) -> tuple[list[dict[str, A
     found = page(sql, run, after)
     if not found:
         return [], run.seq
-    body = b",".join(chunk.body for chunk in found if chunk.body).replace(b"\n", b",")
-    parsed = [each for each in orjson.loads(b"[%b]" % body) if each["seq"] > after]
-    return parsed, found[-1].last_seq
+    return [each for each in parsed(found) if each["seq"] > after], found[-1].last_seq
+
+
+def parsed(encoded: Iterable[Chunk]) -> list[dict[str, Any]]:
+    body = b",".join(chunk.body for chunk in encoded if chunk.body).replace(b"\n", b",")
+    return cast(list[dict[str, Any]], orjson.loads(b"[%b]" % body))
 
 
 def leave_gaps(sql: Connection) -> None:

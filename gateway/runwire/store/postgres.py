@@ -1,61 +1,82 @@
-"""PostgreSQL, which many servers share. Queries run in threads, so the loop never waits for it."""
+"""PostgreSQL, which many servers share, on the async driver.
+
+Queries are the same plain functions as on SQLite. SQLAlchemy runs each in a greenlet, which gives
+way to the event loop whenever it waits for the database.
+"""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
 import psycopg
-import structlog
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc
+from sqlalchemy import URL, Connection, Engine, exc
+from sqlalchemy.ext.asyncio import AsyncEngine
 
 from runwire.errors import StartupError
-from runwire.store import keepalive, trials
+from runwire.store import postgres_engines, trials
 from runwire.store.database import Database, T, Unavailable
 from runwire.store.faults import Faults
+from runwire.store.keyring import keyring_of, share_keyring
 from runwire.store.migrations import migrate
-from runwire.store.prepared import driver
+from runwire.store.postgres_engines import AWAY, CONNECTIONS
+from runwire.store.postgres_session import Session
 
-log = structlog.get_logger()
-
-_THREADS = 8
-_CHANNEL = "runwire"
 _MIGRATION_LOCK = 0x72756E01
-_SERVER_LOCK = 0x72756E02
-_NOTIFY = f"SELECT pg_notify('{_CHANNEL}', %s)"
-_AWAY = (
-    psycopg.OperationalError,
-    psycopg.InterfaceError,
-    psycopg.errors.IdleInTransactionSessionTimeout,
-    psycopg.errors.ReadOnlySqlTransaction,  # A former primary, after a failover.
-)
+_FOR_THE_JOURNAL = 2
+"""Connections that nothing else may take, so that slow queries stop no token and no start."""
 
 
 class Postgres(Database):
     remote = True
 
-    def __init__(
-        self, reader: Engine, writer: Engine, threads: ThreadPoolExecutor, session: "_Session"
-    ) -> None:
+    def __init__(self, engine: AsyncEngine, blocking: Engine, session: Session, begin: str) -> None:
         self.shared = not session.alone
-        self._reader = reader
-        self._writer = writer
-        self._threads = threads
+        self.keyring = keyring_of(engine.dialect)
+        share_keyring(blocking.dialect, self.keyring)
+        self._engine = engine
+        self._blocking = blocking
         self._session = session
+        self._begin = begin
+        self._for_others = asyncio.Semaphore(CONNECTIONS - _FOR_THE_JOURNAL)
+        self._queries: set[asyncio.Task[Any]] = set()
         self._unreachable_at = 0.0
         self._faults = Faults("database")
 
     async def read(self, query: Callable[[Connection], T]) -> T:
-        return await self._in_thread(self._reader, query)
+        """If its caller is cancelled, the query goes on. Cutting it off would cost a connection."""
+        task = asyncio.create_task(self._in_turn(query, time.monotonic()))
+        self._queries.add(task)
+        task.add_done_callback(self._queries.discard)
+        return await asyncio.shield(task)
 
     async def write(self, query: Callable[[Connection], T]) -> T:
-        return await self._in_thread(self._writer, query)
+        return await self.read(partial(self._in_transaction, query))
+
+    async def write_group(self, query: Callable[[Connection], T]) -> T:
+        with self._noting_faults():
+            async with self._engine.connect() as sql:
+                return await sql.run_sync(query)
 
     def write_blocking(self, query: Callable[[Connection], T]) -> T:
-        return self._transact(self._writer, query, time.monotonic())
+        with self._noting_faults(), self._blocking.connect() as sql:
+            return self._in_transaction(query, sql)
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[psycopg.AsyncConnection]:
+        """Lend one of the driver's own connections, in autocommit."""
+        async with self._for_others:
+            with self._noting_faults():
+                async with self._engine.connect() as sql:
+                    lent: Any = (await sql.get_raw_connection()).driver_connection
+                    try:
+                        yield lent
+                    finally:
+                        if lent.closed:
+                            await sql.invalidate()
 
     async def flush(self) -> None:
         """A commit has waited for the disk already."""
@@ -66,7 +87,7 @@ class Postgres(Database):
         """PostgreSQL's files are its own affair."""
 
     async def check(self) -> None:
-        """Through the same threads as all queries, so it waits if they are all taken."""
+        """Through the same connections as all queries, so it waits if they are all taken."""
         self._faults.require_no_refused_writes()
         await self.read(lambda sql: sql.exec_driver_sql(trials.WRITABLE).close())
         if self._faults.was_full:
@@ -74,28 +95,41 @@ class Postgres(Database):
                 await self.write(lambda sql: sql.exec_driver_sql(trials.ROOM).close())
             self._faults.was_full = False
 
-    def notify(self, sql: Connection, payload: str) -> None:
-        driver(sql).execute(_NOTIFY, [payload])
-
     def listen(self) -> AsyncIterator[str]:
         return self._session.listen()
 
-    def _in_thread(self, engine: Engine, query: Callable[[Connection], T]) -> asyncio.Future[T]:
-        loop = asyncio.get_running_loop()
-        return loop.run_in_executor(self._threads, self._transact, engine, query, time.monotonic())
+    async def close(self) -> None:
+        if self._queries:
+            await asyncio.wait(self._queries, timeout=1)
+        for task in self._queries:
+            task.cancel()
+        await asyncio.gather(*self._queries, return_exceptions=True)
+        await self._engine.dispose()
+        self._blocking.dispose()
 
-    def _transact(self, engine: Engine, query: Callable[[Connection], T], asked_at: float) -> T:
-        # Queries that queued behind a time-out would otherwise each wait for one of their own.
-        if self._unreachable_at > asked_at:
-            raise Unavailable
+    async def _in_turn(self, query: Callable[[Connection], T], asked_at: float) -> T:
+        async with self._for_others:
+            # Queries that queued behind a time-out would otherwise each wait for one of their own.
+            if self._unreachable_at > asked_at:
+                raise Unavailable
+            return await self.write_group(query)
+
+    def _in_transaction(self, query: Callable[[Connection], T], sql: Connection) -> T:
+        """Connections are in autocommit. If `query` raises, the pool rolls it back."""
+        sql.exec_driver_sql(self._begin)
+        result = query(sql)
+        sql.commit()
+        return result
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
         try:
-            with engine.begin() as sql:
-                return query(sql)
+            yield
         except (exc.DBAPIError, psycopg.Error) as error:
             cause: Any = getattr(error, "orig", error)
             # psycopg raises this when a pooler passes on PostgreSQL's shutdown notice as a result.
             closed_behind_pooler = type(cause) is psycopg.InternalError
-            if not (isinstance(cause, _AWAY) or closed_behind_pooler):
+            if not (isinstance(cause, AWAY) or closed_behind_pooler):
                 raise
             if cause.sqlstate is None:
                 self._unreachable_at = time.monotonic()
@@ -103,66 +137,23 @@ class Postgres(Database):
             raise self._faults.note(cause, full=full) from cause
 
 
-class _Session:
-    """A server's one direct connection. It listens, and holds the lock that shows who is there.
-
-    Servers share that lock, except that one with private checkpoints holds it `alone`.
-    """
-
-    def __init__(self, url: URL, alone: bool) -> None:
-        self.alone = alone
-        self._address = url.set(drivername="postgresql").render_as_string(hide_password=False)
-        self._options = keepalive.on_client(url.query)
-        self._connection: psycopg.AsyncConnection | None = None
-
-    async def open(self) -> psycopg.AsyncConnection:
-        connection = self._connection = await psycopg.AsyncConnection.connect(
-            self._address, autocommit=True, **self._options
-        )
-        await connection.execute(keepalive.ON_SERVER)
-        function = "pg_try_advisory_lock" if self.alone else "pg_try_advisory_lock_shared"
-        answer = await connection.execute(f"SELECT {function}({_SERVER_LOCK})")
-        if await answer.fetchone() != (True,):
-            raise StartupError(
-                "Another server is using this database, and memory or SQLite checkpoints cannot "
-                "be shared. Give every server a postgresql:// or mongodb:// --checkpointer."
-            )
-        await connection.execute(f"LISTEN {_CHANNEL}")
-        return connection
-
-    async def close(self) -> None:
-        connection = self._connection
-        self._connection = None
-        if connection:
-            await connection.close()
-
-    async def listen(self) -> AsyncIterator[str]:
-        while True:
-            try:
-                with suppress(*_AWAY):
-                    async for notification in (self._connection or await self.open()).notifies():
-                        yield notification.payload
-            except StartupError as error:
-                log.error("database_contested", cause=str(error))
-            await self.close()
-            await asyncio.sleep(0.5)
-
-
 @asynccontextmanager
 async def open_postgres(
     url: URL, bus: URL | None, alone: bool, patience: float
 ) -> AsyncIterator[Database]:
     async with AsyncExitStack() as stack:
-        session = _Session(bus or url, alone)
+        session = Session(bus or url, alone)
         stack.push_async_callback(session.close)
         with _opening(bus or url):
             await session.open()
-        reader, writer = _engines(url, pooled=bus is not None, patience=patience)
-        stack.callback(writer.dispose)
-        threads = stack.enter_context(ThreadPoolExecutor(_THREADS, "runwire-database"))
-        database = Postgres(reader, writer, threads, session)
+        # A frozen server must lose its row locks along with its leases.
+        begin = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {int(patience * 1000)}"
+        engine, blocking = postgres_engines.create(url, behind_pooler=bus is not None)
+        database = Postgres(engine, blocking, session, begin)
+        stack.push_async_callback(database.close)
         with _opening(url):
-            await database.write(_migrate)
+            # Alembic keeps its state in globals, so it must not give way to another migration.
+            await asyncio.to_thread(database.write_blocking, _migrate)
         yield database
 
 
@@ -175,33 +166,6 @@ def _opening(url: URL) -> Iterator[None]:
         where = {key: url.query[key] for key in ("host", "port") if key in url.query}
         shown = unquote(url.set(query=where).render_as_string())
         raise StartupError(f"The database {shown} cannot be opened: {cause}") from None
-
-
-def _engines(url: URL, *, pooled: bool, patience: float) -> tuple[Engine, Engine]:
-    """One for reading and one for writing, over the same connections."""
-    options = keepalive.on_client(url.query)
-    engine = create_engine(
-        url.set(drivername="postgresql+psycopg"),
-        pool_size=_THREADS + 1,  # One more, so that leases are renewed however busy the rest are.
-        # A transaction pooler would send a prepared statement to a session that lacks it.
-        connect_args=options | ({"prepare_threshold": None} if pooled else {}),
-        hide_parameters=True,
-    )
-    reader = engine.execution_options(isolation_level="AUTOCOMMIT")
-    writer = engine
-    # A frozen server must lose its row locks along with its leases.
-    limit = f"idle_in_transaction_session_timeout = {int(patience * 1000)}"
-
-    def limit_session(connection: psycopg.Connection, _: object) -> None:
-        connection.execute(f"SET {limit}; {keepalive.ON_SERVER}")
-        connection.commit()
-
-    if pooled:  # There a session lasts for one transaction, and then serves someone else.
-        writer = engine.execution_options()
-        event.listen(writer, "begin", lambda sql: sql.exec_driver_sql(f"SET LOCAL {limit}"))
-    else:
-        event.listen(engine, "connect", limit_session)
-    return reader, writer
 
 
 def _migrate(sql: Connection) -> None:

@@ -39,7 +39,9 @@ class Prepared:
         for name, json in form.json_parameters:
             values[name] = json.process_bind_param(values[name], sql.dialect)
         parameters = values if form.order is None else [values[name] for name in form.order]
-        cursor = driver(sql).execute(form.text, parameters)
+        cursor = sql.exec_driver_sql(
+            form.text, parameters if form.order is None else tuple(parameters)
+        )
         rows = [*map(list, cursor.fetchall())] if form.returns else []
         for index, kind in form.to_decode:
             for row in rows:

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, delete
 
-from runwire.store import append, log
+from runwire.store import log
 from runwire.store.rows import Chunk, Run
 from runwire.store.tables import chunks
 
@@ -49,4 +49,4 @@ def _rewritten(line: bytes, message_id: str, change: Change) -> bytes:
 def _replace(sql: Connection, run: Run, chunk: Chunk) -> None:
     old = (chunks.c.run_key == run.key) & (chunks.c.last_seq == chunk.last_seq)
     sql.execute(delete(chunks).where(old))
-    append.add_chunks(sql, [(run, [chunk])])
+    log.add(sql, [(run, [chunk])])

@@ -100,6 +100,8 @@ class Run:
     """A deleted run keeps this row, so that its id is never started again."""
     key_id: str | None = None
     """The key that encrypts what is written of it."""
+    has_next: bool = False
+    """Whether a run may be queued behind it, which must then be given a leg when it ends."""
 
 
 class Caller(TypedDict):

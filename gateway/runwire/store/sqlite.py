@@ -16,9 +16,10 @@ from sqlalchemy.exc import DBAPIError
 
 from runwire.errors import StartupError
 from runwire.store import log, power_cuts
+from runwire.store.bulk import sqlite_connection
 from runwire.store.database import Database, T, Unavailable
+from runwire.store.keyring import keyring_of
 from runwire.store.migrations import migrate
-from runwire.store.prepared import driver
 from runwire.store.sqlite_file import BUSY_SECONDS, SqliteFile, open_sqlite_file
 
 
@@ -27,6 +28,7 @@ class Sqlite(Database):
     remote = False
 
     def __init__(self, sql: Connection, file: SqliteFile) -> None:
+        self.keyring = keyring_of(sql.dialect)
         self._sql = sql
         self._file = file
 
@@ -35,6 +37,8 @@ class Sqlite(Database):
 
     async def write(self, query: Callable[[Connection], T]) -> T:
         return await self._file.run(partial(self._transact, query))
+
+    write_group = write
 
     def write_blocking(self, query: Callable[[Connection], T]) -> T:
         return self._file.run_blocking(partial(self._transact, query))
@@ -50,9 +54,6 @@ class Sqlite(Database):
 
     async def check(self) -> None:
         await self._file.check()
-
-    def notify(self, sql: Connection, payload: str) -> None:
-        raise NotImplementedError("SQLite is never shared")
 
     def listen(self) -> AsyncIterator[str]:
         raise NotImplementedError("SQLite is never shared")
@@ -95,7 +96,9 @@ async def _open(path: Path, stack: AsyncExitStack) -> Sqlite:
     )
     stack.callback(engine.dispose)
     sql = stack.enter_context(engine.connect())
-    file = await stack.enter_async_context(open_sqlite_file(path, driver(sql), "database"))
+    file = await stack.enter_async_context(
+        open_sqlite_file(path, sqlite_connection(sql), "database")
+    )
     database = Sqlite(sql, file)
     await database.write(_migrate)
     if power_cuts.may_have_lost_writes(path):

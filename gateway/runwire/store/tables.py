@@ -22,6 +22,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     text,
+    true,
 )
 
 from runwire.store.keyring import KeyMissing, keyring_of
@@ -82,6 +83,9 @@ def _partial(name: str, *columns: str, where: str) -> Index:
 
 # Only an INTEGER key counts by itself in SQLite.
 _Key = BigInteger().with_variant(Integer(), "sqlite")
+
+# Compared byte by byte, which is quicker than by a language's rules.
+_Id = Text().with_variant(Text(collation="C"), "postgresql")
 
 metadata = MetaData()
 
@@ -145,6 +149,7 @@ runs = Table(
     Column("expired", Boolean, nullable=False),
     Column("deleted", Boolean, nullable=False),
     Column("key_id", Text),
+    Column("has_next", Boolean, nullable=False, server_default=true()),
     Index("runwire_runs_by_id", "id", unique=True),
     Index("runwire_runs_by_parent", "thread_id", "parent_run_id"),
     Index("runwire_runs_by_owner", "owner", "key"),
@@ -231,6 +236,41 @@ checkpoints = Table(
     Column("thread_id", Text, primary_key=True),
     Column("id", Text, primary_key=True),
     Column("run_id", Text),
+)
+
+# Runwire's own checkpointer. `states.py` says what `refs` and `body` are.
+states = Table(
+    "runwire_states",
+    metadata,
+    Column("thread_id", _Id, primary_key=True),
+    Column("ns", _Id, primary_key=True),
+    Column("id", _Id, primary_key=True),
+    Column("parent_id", _Id),
+    Column("refs", Text),
+    Column("body", LargeBinary, nullable=False),
+)
+
+state_writes = Table(
+    "runwire_state_writes",
+    metadata,
+    Column("thread_id", _Id, primary_key=True),
+    Column("ns", _Id, primary_key=True),
+    Column("checkpoint_id", _Id, primary_key=True),
+    Column("task_id", _Id, primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("task_path", Text, nullable=False),
+    Column("channel", Text, nullable=False),
+    Column("refs", Text),
+    Column("body", LargeBinary, nullable=False),
+)
+
+state_parts = Table(
+    "runwire_state_parts",
+    metadata,
+    Column("thread_id", _Id, primary_key=True),
+    Column("digest", _Id, primary_key=True),
+    Column("refs", Text),
+    Column("body", LargeBinary, nullable=False),
 )
 
 keys = Table(

@@ -2,31 +2,27 @@
 
 import time
 from collections.abc import Iterable
-from typing import Any
 
+import orjson
 from sqlalchemy import Connection, bindparam, delete, select, update
-from sqlalchemy.dialects import postgresql, sqlite
 
 from runwire.json_values import digest, jsonable
+from runwire.store.bulk import Insert, Row
+from runwire.store.keyring import Keyring, keyring_of
 from runwire.store.prepared import Prepared
 from runwire.store.rows import Run, ToolExecution
-from runwire.store.tables import encrypted, runs, tool_executions
+from runwire.store.tables import runs, tool_executions
 
 _OF_RUN = tool_executions.c.run_key == bindparam("key")
 _ALL = select(tool_executions.c.record, tool_executions.c.result).where(_OF_RUN)
 _OLDEST_FIRST = Prepared(_ALL.order_by(tool_executions.c.stored_at))
 _ERASE = Prepared(delete(tool_executions).where(_OF_RUN))
 
-
-def _upsert(statement: Any) -> Prepared:
-    changed = {name: statement.excluded[name] for name in ("stored_at", "record", "result")}
-    return Prepared(statement.on_conflict_do_update(index_elements=["run_key", "id"], set_=changed))
-
-
-_SAVE = {
-    "sqlite": _upsert(sqlite.insert(tool_executions)),
-    "postgresql": _upsert(postgresql.insert(tool_executions)),
-}
+SAVE = Insert(
+    tool_executions,
+    "(run_key, id) DO UPDATE SET "
+    "stored_at = excluded.stored_at, record = excluded.record, result = excluded.result",
+)
 
 
 def of_run(sql: Connection, run: Run) -> list[ToolExecution]:
@@ -34,17 +30,24 @@ def of_run(sql: Connection, run: Run) -> list[ToolExecution]:
     return [ToolExecution(**record, result=result) for record, result in rows]
 
 
-def save(sql: Connection, run: Run, executions: Iterable[ToolExecution]) -> None:
+def rows(keyring: Keyring, run: Run, executions: Iterable[ToolExecution]) -> list[Row]:
+    """The last of each execution's versions, since a statement may not touch a row twice."""
+    latest: dict[str, Row] = {}
     for execution in executions:
         record = jsonable({name: v for name, v in vars(execution).items() if name != "result"})
-        row = {
+        row_id = digest(record["id"])
+        latest[row_id] = {
             "run_key": run.key,
-            "id": digest(record["id"]),
+            "id": row_id,
             "stored_at": time.time(),
-            "record": record,
+            "record": keyring.encrypt(run.key_id, orjson.dumps(record)),
             "result": execution.result,
         }
-        _SAVE[sql.dialect.name](sql, encrypted(sql, tool_executions, run.key_id, row))
+    return [*latest.values()]
+
+
+def save(sql: Connection, run: Run, executions: Iterable[ToolExecution]) -> None:
+    SAVE(sql, rows(keyring_of(sql.dialect), run, executions))
 
 
 def replace(sql: Connection, run: Run, executions: Iterable[ToolExecution]) -> None:

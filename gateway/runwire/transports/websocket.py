@@ -114,7 +114,9 @@ class _Socket(Socket):
         with following.reserving(command.run_id):
             started = await dispatch.execute(server, user, command)
             self.unanswered.order.learn_thread(command.run_id, started["thread_id"])
-            following.subscribe(user, await server.readable_run(user, command.run_id), after=0)
+            young = server.source.hub.young.get(command.run_id)
+            run = young.run if young else await server.readable_run(user, command.run_id)
+            following.subscribe(user, run, after=0).follows_its_start = True
         return started
 
     async def _authenticate(self, token: str) -> results.Authenticated:

@@ -8,6 +8,7 @@ from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
 from runwire.graphs import serializers
+from runwire.graphs.checkpoints.own.saver import Saver
 from runwire.store.database import Check
 
 
@@ -29,6 +30,11 @@ class Persistence:
     """For `/ready`, by the name of the part."""
     graph_savers: dict[str, BaseCheckpointSaver[str]] = field(default_factory=dict)
     """By graph, `saver` with that graph's own serializer. The catalog fills this."""
+
+    @property
+    def own(self) -> bool:
+        """Whether the checkpointer is Runwire's own, which nothing else writes to."""
+        return isinstance(self.saver, Saver)
 
     def for_graph(self, own_saver: object) -> "Persistence":
         """With the cipher and the format of the checkpointer that a graph was compiled with."""

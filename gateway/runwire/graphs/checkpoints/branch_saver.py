@@ -48,6 +48,7 @@ from langgraph.types import Overwrite
 from runwire.graphs.checkpoints import Persistence, subgraph_memory
 from runwire.graphs.checkpoints.blobs import is_scalar, with_blobs
 from runwire.graphs.checkpoints.headers import MARK
+from runwire.graphs.checkpoints.own.saver import Carrier, Saver
 from runwire.graphs.checkpoints.task_attempts import TaskAttempts
 from runwire.graphs.langgraph_private import (
     CONFIG_KEY_CHECKPOINTER,
@@ -76,11 +77,18 @@ class BranchHead:
     head: str | None
     saved: list[str] = field(default_factory=list)
 
+    def carrier(self) -> Carrier | None:
+        """What stores the rows of Runwire's own checkpointer, if that is not to do so itself."""
+        return None
+
     def loaded(self, saved: CheckpointTuple) -> None:
         """LangGraph has read a checkpoint, of the root graph or of a subgraph."""
 
-    async def before_write(self, *, nested: bool) -> None:
+    async def before_write(self) -> None:
         """Raise if nothing more may be written."""
+
+    async def commit(self) -> None:
+        """Store the events so far, and whatever the carrier has."""
 
     async def advance(self, checkpoint: Checkpoint, metadata: CheckpointMetadata) -> None:
         """The root graph has a new checkpoint."""
@@ -100,13 +108,16 @@ class BranchSaver(BaseCheckpointSaver[Any]):
     """Wraps the real saver. `single` names the channels that take only one write in a step."""
 
     def __init__(
-        self, persistence: Persistence, branch_head: BranchHead, single: Collection[str]
+        self, persistence: Persistence, graph: str, branch_head: BranchHead, single: Collection[str]
     ) -> None:
         super().__init__(serde=persistence.saver.serde)
         self.namespaces = {""}
         """Of the graphs that have read from it. A subgraph with `checkpointer=False` never does."""
         self._saver = persistence.saver
-        self._encrypts = cipher_of(persistence.saver) is not None
+        self._own = persistence.own
+        if isinstance(self._saver, Saver):
+            self._saver = self._saver.for_one_job(graph, branch_head.carrier())
+        self._encrypts = not self._own and cipher_of(persistence.saver) is not None
         self._transient = persistence.transient
         self._branch_head = branch_head
         self._single = single
@@ -152,12 +163,17 @@ class BranchSaver(BaseCheckpointSaver[Any]):
         nested = bool(address["configurable"]["checkpoint_ns"])
         if nested and self._branch_head.head:  # A copy would keep the parents of its original.
             metadata = {**metadata, "parents": metadata["parents"] | {"": self._branch_head.head}}
-        marked = cast(CheckpointMetadata, {**metadata, MARK: True})
+        marked = metadata if self._own else cast(CheckpointMetadata, {**metadata, MARK: True})
         await give_way()
-        await self._branch_head.before_write(nested=nested)
+        if nested and not self._own:
+            # Nothing records a subgraph's checkpoint, so its events must be stored before it is.
+            await self._branch_head.commit()
+        await self._branch_head.before_write()
         stored = await self._retrying(lambda: self._put(address, checkpoint, marked, new_versions))
         if not nested:
             await self._branch_head.advance(checkpoint, metadata)
+        elif self._own:
+            await self._branch_head.commit()
         return stored
 
     async def aput_writes(
@@ -167,7 +183,7 @@ class BranchSaver(BaseCheckpointSaver[Any]):
             # What a failed task wrote on its way (a `ui`, say) would make it pass for finished.
             writes = [write for write in writes if write[0] in _CONTROL]
         await give_way()
-        await self._branch_head.before_write(nested=False)
+        await self._branch_head.before_write()
         stored_id = self._attempts.stored_id(task_id)
         await self._retrying(lambda: self._saver.aput_writes(config, writes, stored_id, task_path))
 

@@ -77,7 +77,7 @@ async def open_storage(
                 patience=settings.lease,
             )
         )
-        persistence = await stack.enter_async_context(open_persistence(settings, storage))
+        persistence = await stack.enter_async_context(open_persistence(settings, storage, database))
         # Where the project's checkpointer is not used after all, its cipher still is.
         protect(persistence.saver, cipher_of(saver), storage.serde)
         checks = dict(persistence.checks)

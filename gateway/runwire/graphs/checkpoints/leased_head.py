@@ -9,6 +9,7 @@ import structlog
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
 
 from runwire.graphs.checkpoints.branch_saver import BranchHead
+from runwire.graphs.checkpoints.own.saver import Carrier
 from runwire.graphs.progress import Progress
 from runwire.store.rows import ToolExecution
 from runwire_protocol.events import RunUsage
@@ -16,7 +17,7 @@ from runwire_protocol.events import RunUsage
 logger = structlog.get_logger()
 
 
-class Log(Protocol):
+class Log(Carrier, Protocol):
     """A leg's end of the journal. Its coroutines raise once the lease is lost."""
 
     crowded: bool
@@ -69,12 +70,14 @@ class LeasedHead(BranchHead):
         if is_head and self.checkpoint is None:
             self.checkpoint = saved.checkpoint
 
-    async def before_write(self, *, nested: bool) -> None:
-        if nested:
-            # Nothing records a subgraph's checkpoint, so its events must be stored before it is.
-            await self._log.commit()
-        else:
-            await self._log.check_lease()
+    def carrier(self) -> Carrier:
+        return self._log
+
+    async def commit(self) -> None:
+        await self._log.commit()
+
+    async def before_write(self) -> None:
+        await self._log.check_lease()
         if self.sealed:
             raise asyncio.CancelledError
 
@@ -106,4 +109,4 @@ class LeasedHead(BranchHead):
             cause = str(error.__cause__ or error).partition("\n")[0]
             logger.warning("run_waits_for_checkpointer", cause=cause)
         await asyncio.sleep(0.25)
-        await self.before_write(nested=False)
+        await self.before_write()

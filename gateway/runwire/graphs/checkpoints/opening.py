@@ -10,10 +10,12 @@ from langgraph.store.memory import InMemoryStore
 
 from runwire.errors import StartupError, missing_extra
 from runwire.graphs.checkpoints.backend import Persistence
+from runwire.graphs.checkpoints.own.saver import Saver
 from runwire.graphs.memory_store.sqlite import open_sqlite_store
 from runwire.graphs.serializers import cipher_from_environment, protect
 from runwire.graphs.storage import Storage
 from runwire.settings import Settings
+from runwire.store.database import Database, Unavailable
 
 _BACKENDS = {
     "memory": "memory",
@@ -31,9 +33,12 @@ def is_private(settings: Settings) -> bool:
 
 @asynccontextmanager
 async def open_persistence(
-    settings: Settings, storage: Storage | None = None
+    settings: Settings, storage: Storage | None = None, database: Database | None = None
 ) -> AsyncIterator[Persistence]:
-    """Connect to the checkpointer that `settings` name, and set it up. Raises StartupError."""
+    """Connect to the checkpointer that `settings` name, and set it up. Raises StartupError.
+
+    If they name none, it is Runwire's own, in `database`.
+    """
     url = settings.checkpointer or settings.database
     backend = backend_of(settings)
     storage = storage or Storage()
@@ -50,7 +55,11 @@ async def open_persistence(
 
     async with AsyncExitStack() as stack:
         try:
-            persistence = await stack.enter_async_context(_open(backend, url, settings, storage))
+            if database and not settings.checkpointer:
+                opening = _open_own(backend, url, database, storage)
+            else:
+                opening = _open(backend, url, settings, storage)
+            persistence = await stack.enter_async_context(opening)
         except StartupError:
             raise
         except ImportError as error:
@@ -65,6 +74,22 @@ async def open_persistence(
 def backend_of(settings: Settings) -> str | None:
     scheme = re.match(r"(\w+)(\+\w+)?://", settings.checkpointer or settings.database)
     return _BACKENDS.get(scheme[1]) if scheme else None
+
+
+@asynccontextmanager
+async def _open_own(
+    backend: str, url: str, database: Database, storage: Storage
+) -> AsyncIterator[Persistence]:
+    if backend == "sqlite":
+        from runwire.graphs.checkpoints.sqlite import files_of
+
+        async with open_sqlite_store(files_of(url, url)[1], storage) as (store, checks):
+            yield Persistence(Saver(database), store, transient=(Unavailable,), checks=checks)
+    else:
+        from runwire.graphs.checkpoints.postgres import open_store_in
+
+        async with open_store_in(database, storage) as store:
+            yield Persistence(Saver(database), store, transient=(Unavailable,))
 
 
 def _open(

@@ -7,24 +7,26 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
+from langgraph.store.base import BaseStore
 from psycopg import AsyncConnection, OperationalError
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import DictRow, dict_row
 
 from runwire.graphs.checkpoints.backend import Persistence
-from runwire.graphs.checkpoints.postgres_pool import Pool
+from runwire.graphs.checkpoints.postgres_pool import LentPool, Pool
 from runwire.graphs.checkpoints.postgres_saver import PostgresSaver
 from runwire.graphs.langgraph_private import drop_saver_lock
 from runwire.graphs.memory_store.postgres import open_postgres_store
 from runwire.graphs.storage import Storage
 from runwire.store import keepalive
-from runwire.store.database import Unavailable
+from runwire.store.database import Database, Unavailable
 from runwire.store.hosts import with_hosts_in_query
+from runwire.store.postgres import Postgres
 
 _CONNECTIONS = 10
 _PATIENCE = 5
 """Seconds to wait for a connection, before the database counts as away."""
-_TRY_SETUP_LOCK = "SELECT pg_try_advisory_xact_lock(hashtext('runwire checkpointer')) AS locked"
+_TRY_SETUP_LOCK = "SELECT WHERE pg_try_advisory_xact_lock(hashtext('runwire checkpointer'))"
 
 
 @asynccontextmanager
@@ -77,7 +79,19 @@ async def open_postgres(
 
 
 @asynccontextmanager
-async def _setup_lock(connection: AsyncConnection[DictRow]) -> AsyncIterator[None]:
+async def open_store_in(database: Database, storage: Storage) -> AsyncIterator[BaseStore]:
+    """The store alone, on the database's own connections."""
+    assert isinstance(database, Postgres)
+    async with AsyncExitStack() as stack:
+        async with database.connection() as connection, _setup_lock(connection):
+            store = await stack.enter_async_context(
+                open_postgres_store(LentPool(database), storage)
+            )
+        yield store
+
+
+@asynccontextmanager
+async def _setup_lock(connection: AsyncConnection[Any]) -> AsyncIterator[None]:
     """Let one server at a time set up, with a transaction's lock, which a pooler cannot mislay.
 
     The others poll. A blocked statement would hold a snapshot, and the first server's
@@ -86,8 +100,7 @@ async def _setup_lock(connection: AsyncConnection[DictRow]) -> AsyncIterator[Non
     while True:
         async with connection.transaction():
             await connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-            row = await (await connection.execute(_TRY_SETUP_LOCK, prepare=False)).fetchone()
-            if row and row["locked"]:
+            if (await connection.execute(_TRY_SETUP_LOCK, prepare=False)).rowcount:
                 yield
                 return
         await asyncio.sleep(0.1)

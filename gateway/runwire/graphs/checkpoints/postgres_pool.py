@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
+from typing import Any
 
 from psycopg import AsyncConnection, errors
 from psycopg.rows import DictRow
@@ -10,6 +11,7 @@ from psycopg_pool import AsyncConnectionPool
 
 from runwire.store import trials
 from runwire.store.faults import Faults
+from runwire.store.postgres import Postgres
 
 
 class Pool(AsyncConnectionPool[AsyncConnection[DictRow]]):
@@ -38,3 +40,14 @@ class Pool(AsyncConnectionPool[AsyncConnection[DictRow]]):
                 with suppress(errors.InsufficientPrivilege):
                     await connection.execute(trials.ROOM, prepare=False)
                 self._faults.was_full = False
+
+
+class LentPool(Pool):
+    """The database's own connections, in the one kind of pool that LangGraph's store takes."""
+
+    def __init__(self, database: Postgres) -> None:
+        super().__init__(open=False)
+        self._database = database
+
+    def connection(self, timeout: float | None = None) -> Any:
+        return self._database.connection()

@@ -139,7 +139,7 @@ class LoopSaver(SqliteSaver):
 
 @asynccontextmanager
 async def open_sqlite(url: str, database: str, storage: Storage) -> AsyncIterator[Persistence]:
-    checkpoints, memories = _files(url, database)
+    checkpoints, memories = files_of(url, database)
     try:
         connection = sqlite3.connect(checkpoints, timeout=BUSY_SECONDS)
         with closing(connection):
@@ -156,7 +156,7 @@ async def open_sqlite(url: str, database: str, storage: Storage) -> AsyncIterato
         raise
 
 
-def _files(url: str, database: str) -> tuple[Path, Path]:
+def files_of(url: str, database: str) -> tuple[Path, Path]:
     """A file each, apart from the database, so that none waits for another's write lock."""
     named = _path(url)
     named.parent.mkdir(parents=True, exist_ok=True)

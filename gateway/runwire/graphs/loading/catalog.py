@@ -88,7 +88,9 @@ class Served:
             single = [
                 k for k, c in graph.channels.items() if type(c) in (LastValue, EphemeralValue)
             ]
-            graph.checkpointer = BranchSaver(self._persistence_for(graph), branch_head, single)
+            graph.checkpointer = BranchSaver(
+                self._persistence_for(graph), self.name, branch_head, single
+            )
             if self.persistence.replaces(graph.store):
                 graph.store = self.persistence.store
             protect_caches(graph)

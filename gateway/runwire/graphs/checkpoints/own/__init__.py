@@ -1,0 +1,1 @@
+"""Runwire's own checkpointer, which keeps its checkpoints in the database, beside the log."""

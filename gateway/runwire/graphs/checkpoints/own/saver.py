@@ -1,0 +1,236 @@
+"""LangGraph's checkpointer interface, on Runwire's database.
+
+A leg's copy hands its rows to the journal, so a checkpoint commits with the events of its step, and
+only while the leg has its lease. Any other copy writes in a transaction of its own.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from copy import copy
+from functools import partial
+from typing import Any, Protocol, Self, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from sqlalchemy import Connection
+
+from runwire.graphs.checkpoints.own.deltas import delta_history
+from runwire.graphs.checkpoints.own.parts import Parts
+from runwire.graphs.checkpoints.own.record import Record, record_of
+from runwire.store import states, threads
+from runwire.store.batches import in_batches
+from runwire.store.database import Database
+from runwire.store.keyring import KeyMissing
+from runwire.store.states import Found, NewRows, State
+from runwire_protocol import Refusal
+
+_PAGE = 100
+_LARGE_BYTES = 512 * 1024
+"""Thousands of messages take too long to revive on the event loop."""
+
+
+class Carrier(Protocol):
+    """Stores a leg's rows with its events."""
+
+    def carry(self, rows: NewRows) -> None: ...
+
+    async def deliver(self) -> None:
+        """Wait until all the rows that it was given are stored."""
+
+
+class Saver(BaseCheckpointSaver[Any]):
+    def __init__(self, database: Database) -> None:
+        super().__init__()
+        self.database = database
+        self._key_id: str | None = None
+        self._carrier: Carrier | None = None
+        self._remembered: dict[str, Parts] | None = None
+        self._unstored = NewRows()
+        self._storing = asyncio.Lock()
+
+    def for_one_job(self, graph: str, carrier: Carrier | None) -> Self:
+        """A copy that remembers which parts are stored. It must not outlast their thread."""
+        saver = copy(self)
+        saver._key_id = self.database.keyring.ids_by_graph.get(graph)
+        saver._carrier = carrier
+        saver._remembered = {}
+        saver._unstored = NewRows()
+        saver._storing = asyncio.Lock()
+        return saver
+
+    def parts_of(self, thread_id: str) -> Parts:
+        if self._remembered and thread_id in self._remembered:
+            return self._remembered[thread_id]
+        serde = self.serde
+        if isinstance(serde, EncryptedSerializer):  # Its cipher has opened the key for the rows.
+            serde = serde.serde
+        parts = Parts(thread_id, serde, self.database.keyring, self._key_id)
+        if self._remembered is not None:
+            self._remembered[thread_id] = parts
+        return parts
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        """A thread that a stock checkpointer began has versions like `00…07.0.31`."""
+        if isinstance(current, str):
+            return f"{int(current.partition('.')[0]) + 1:032}"
+        return (current or 0) + 1
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        thread_id, ns = _place(config)
+        parts = self.parts_of(thread_id)
+        metadata = get_checkpoint_metadata(config, metadata)
+        record = record_of(checkpoint, metadata, parts, is_root=not ns)
+        row = parts.row([*record], [*record.values.values()])
+        rows = NewRows()
+        rows.add_state(
+            {**row, "ns": ns, "id": checkpoint["id"], "parent_id": get_checkpoint_id(config)}
+        )
+        await self._store(rows, parts)
+        return _config(thread_id, ns, checkpoint["id"])
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        thread_id, ns = _place(config)
+        parts = self.parts_of(thread_id)
+        task = {"ns": ns, "checkpoint_id": get_checkpoint_id(config), "task_id": task_id}
+        rows = NewRows()
+        for index, (channel, value) in enumerate(writes):
+            node = parts.split(value)
+            write = {"position": WRITES_IDX_MAP.get(channel, index), "channel": channel}
+            rows.add_write({**parts.row(node, [node]), **task, **write, "task_path": task_path})
+        await self._store(rows, parts)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        await self._catch_up()
+        thread_id, ns = _place(config)
+        wanted = get_checkpoint_id(config) or None
+        found = await self.database.read(lambda sql: states.find(sql, thread_id, ns, wanted))
+        if found and sum(map(len, found.parts.values())) > _LARGE_BYTES:
+            return await asyncio.to_thread(self._as_tuple, found)
+        return found and self._as_tuple(found)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        listed = 0
+        async for state in self._newest_first(config, before):
+            if listed == limit:
+                return
+            metadata = Record(*self.parts_of(state.thread_id).decoded(state.body)).metadata
+            if all(metadata.get(key) == value for key, value in (filter or {}).items()):
+                saved = await self.aget_tuple(_config(state.thread_id, state.ns, state.id))
+                if saved:
+                    listed += 1
+                    yield saved
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        await self._catch_up()
+        thread_id, ns = _place(config)
+        parts = self.parts_of(thread_id)
+        where = (thread_id, ns, get_checkpoint_id(config))
+        return await delta_history(self.database, parts, *where, channels)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        erasing = partial(states.erase_some, thread_id=str(thread_id))
+        await in_batches(partial(self.database.write, erasing))
+        self.database.erased()
+
+    async def _store(self, rows: NewRows, parts: Parts) -> None:
+        if isinstance(self.serde, EncryptedSerializer) and self._key_id is None:
+            raise KeyMissing
+        rows.parts, parts.new = parts.new, []
+        if self._carrier:
+            self._carrier.carry(rows)
+            return
+        self._unstored.extend(rows)
+        async with self._storing:
+            taken, self._unstored = self._unstored, NewRows()
+            try:
+                await self.database.write(partial(self._add, parts.thread_id, taken))
+            except BaseException:  # They stay due, since `parts` takes them to be stored.
+                taken.extend(self._unstored)
+                self._unstored = taken
+                raise
+
+    def _add(self, thread_id: str, rows: NewRows, sql: Connection) -> None:
+        if self._remembered is not None:
+            thread = threads.get(sql, thread_id, lock=True)
+            if thread is None or thread.deleted_at is not None:
+                raise Refusal("not_found", "There is no such thread.")
+        states.add(sql, rows)
+
+    async def _catch_up(self) -> None:
+        if self._carrier:
+            await self._carrier.deliver()
+
+    def _as_tuple(self, found: Found) -> CheckpointTuple:
+        thread_id, ns, checkpoint_id, parent_id, body = found.state
+        parts = self.parts_of(thread_id)
+        record = Record(*parts.decoded(body))
+        values = {name: parts.join(node, found.parts) for name, node in record.values.items()}
+        return CheckpointTuple(
+            _config(thread_id, ns, checkpoint_id),
+            cast(Checkpoint, {**record.checkpoint, "channel_values": values}),
+            record.metadata,
+            _config(thread_id, ns, parent_id) if parent_id else None,
+            [
+                (write.task_id, write.channel, parts.join(parts.decoded(write.body), found.parts))
+                for write in found.writes
+            ],
+        )
+
+    async def _newest_first(
+        self, config: RunnableConfig | None, before: RunnableConfig | None
+    ) -> AsyncIterator[State]:
+        await self._catch_up()
+        given = config["configurable"] if config else {}
+        columns = {"thread_id": "thread_id", "checkpoint_ns": "ns", "checkpoint_id": "id"}
+        where = {columns[k]: str(v) for k, v in given.items() if k in columns and v is not None}
+        bound = before and get_checkpoint_id(before)
+        after: tuple[str, ...] | None = (bound,) if bound else None
+        while page := await self.database.read(
+            partial(states.page, where=where, before=after, limit=_PAGE)
+        ):
+            for state in page:
+                yield state
+            if len(page) < _PAGE:
+                return
+            after = states.place_of(page[-1])
+
+
+def _place(config: RunnableConfig) -> tuple[str, str]:
+    return str(config["configurable"]["thread_id"]), config["configurable"].get("checkpoint_ns", "")
+
+
+def _config(thread_id: str, ns: str, checkpoint_id: str) -> RunnableConfig:
+    where = {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": checkpoint_id}
+    return {"configurable": where}
