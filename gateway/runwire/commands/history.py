@@ -11,12 +11,16 @@ from runwire.access.identity import STATE_READ, User
 from runwire.access.visibility import View
 from runwire.commands.context import Server
 from runwire.commands.start_point import StartPoint, read_head
-from runwire.graphs.state.thread_state import describe, outline, thread_state
+from runwire.graphs.checkpoints.own.outlines import Outline
+from runwire.graphs.state.thread_state import describe, outline, outline_of, thread_state
 from runwire.json_values import jsonable
 from runwire.store import approvals, checkpoints, runs, snapshots
 from runwire.store.paging import PAGE_BYTES
 from runwire.store.rows import Approval, CheckpointRef, Run
 from runwire_protocol import Refusal, commands, results
+
+_OUTLINES_AT_ONCE = 25
+"""Each has a few messages, which may hold photos."""
 
 
 async def get_history(server: Server, user: User, command: commands.GetHistory) -> results.History:
@@ -42,32 +46,46 @@ async def get_history(server: Server, user: User, command: commands.GetHistory) 
     shown = _Shown(server, user)
     size = 0
     async with thread_state(served, head.thread.id, head.checkpoint_id, head.request) as state:
+        ids = [] if command.values else [ref.id for ref in found]
+        outlines: dict[str, Outline] = {}
         for index, ref in enumerate(found):
             if index == command.limit or size >= PAGE_BYTES:
                 history["cursor"] = found[index - 1].id
                 break
-            await asyncio.sleep(0)  # A long thread's state takes tens of milliseconds to read.
-            past = await state.read_past(ref.id)
-            if past is None or past.metadata is None:
-                continue
-            messages = outline(past.values)
-            parent = past.parent_config
-            entry = results.Checkpoint(
-                checkpoint_id=ref.id,
-                parent_checkpoint_id=parent["configurable"]["checkpoint_id"] if parent else None,
-                run_id=ref.run_id,
-                created_at=str(past.created_at).replace("+00:00", "Z"),
-                source=past.metadata["source"],
-                step=past.metadata["step"],
-                next=[task.name for task in past.tasks],
-                message_count=len(messages),
-                last_message=jsonable(view.last_message(messages, await shown.texts(ref))),
-            )
-            if command.values:
-                entry["values"] = jsonable(past.values)
+            if ids and index % _OUTLINES_AT_ONCE == 0:
+                outlines = await state.outlines(ids[index : index + _OUTLINES_AT_ONCE])
+            texts = await shown.texts(ref)
+            known = outlines.get(ref.id)
+            entry = _entry(ref, known, view, texts) if known else None
+            may_have_earlier = known and known.message_count > len(known.last_messages)
+            if entry is None or (entry["last_message"] is None and may_have_earlier):
+                await asyncio.sleep(0)  # A long thread's state takes tens of milliseconds to read.
+                past = await state.read_past(ref.id)
+                if past is None:
+                    continue
+                entry = _entry(ref, outline_of(past), view, texts)
+                if command.values:
+                    entry["values"] = jsonable(past.values)
             history["checkpoints"].append(entry)
             size += len(orjson.dumps(entry))
     return history
+
+
+def _entry(
+    ref: CheckpointRef, known: Outline, view: View, texts: dict[str, str]
+) -> results.Checkpoint:
+    last = view.last_message(outline({"messages": known.last_messages}), texts)
+    return results.Checkpoint(
+        checkpoint_id=ref.id,
+        parent_checkpoint_id=known.parent_id,
+        run_id=ref.run_id,
+        created_at=known.created_at.replace("+00:00", "Z"),
+        source=known.metadata["source"],
+        step=known.metadata["step"],
+        next=known.next,
+        message_count=known.message_count,
+        last_message=jsonable(last),
+    )
 
 
 class _Shown:

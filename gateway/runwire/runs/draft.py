@@ -54,7 +54,7 @@ class Draft(Transaction):
             return self._threads[thread_id]
         if thread_id != self._thread_id:
             raise NeedsTransaction
-        return self._found and self.hold_thread(copy(self._found.thread))
+        return self.hold_thread(copy(self._found.thread)) if self._found else None
 
     def add_thread(self, thread: Thread) -> bool:
         if self._found and thread.id == self._thread_id:

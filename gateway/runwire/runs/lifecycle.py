@@ -13,7 +13,7 @@ from runwire.graphs.approvals.approval_cards import NewApproval
 from runwire.graphs.execution.runner import ClaimedLeg
 from runwire.graphs.loading import inputs
 from runwire.runs.transaction import Transaction
-from runwire.store import legs, log, runs, tool_executions
+from runwire.store import legs, log, tool_executions
 from runwire.store.rows import Approval, Leg, Request, Run, Thread
 from runwire_protocol import Refusal, events
 

@@ -41,11 +41,12 @@ class Starter:
     async def start(self, thread_id: str | None, admit: Callable[[Transaction], _T]) -> _T:
         """As `journal.change(admit)`, or else raise `NeedsTransaction` having stored nothing."""
         keyring = self._database.keyring
-        try:
-            reading = partial(starts.idle_thread, thread_id=thread_id)
-            found = await self._database.read(reading) if thread_id else None
-        except starts.Busy:
-            raise NeedsTransaction from None
+        found = None
+        if thread_id:
+            try:
+                found = await self._database.read(partial(starts.idle_thread, thread_id=thread_id))
+            except starts.Busy:
+                raise NeedsTransaction from None
         draft = Draft(keyring, thread_id, found)
         result = admit(draft)
         changes_key = found and found.thread.key_id != keyring.ids_by_graph.get(draft.new_run.graph)

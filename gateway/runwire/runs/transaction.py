@@ -95,7 +95,7 @@ class Transaction:
 
     def checkpoint_of_head(self, thread: Thread) -> str | None:
         head = runs.get(self.sql, thread.head_run_id) if thread.head_run_id else None
-        return head and head.checkpoint_id
+        return head.checkpoint_id if head else None
 
     def request(self, run: Run) -> Request:
         return runs.request(self.sql, run)

@@ -46,7 +46,7 @@ class Insert:
 
 def stored_form(keyring: Keyring, table: Table, row: Any) -> Row:
     """One of the classes of `rows.py`, with its JSON encoded and, if private, encrypted."""
-    stored = vars(row).copy()
+    stored = {**vars(row)}
     for column in table.columns:
         if isinstance(column.type, Json) and stored[column.name] is not None:
             key_id = row.key_id if isinstance(column.type, Private) else None

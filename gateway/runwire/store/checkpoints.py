@@ -6,7 +6,6 @@ from sqlalchemy import Connection, bindparam, delete, func, select
 
 from runwire.store.batches import BATCH_ROWS
 from runwire.store.bulk import Insert
-from runwire.store.prepared import Prepared
 from runwire.store.rows import CheckpointRef, Run, selecting
 from runwire.store.tables import checkpoints
 
@@ -15,7 +14,7 @@ ADD = Insert(checkpoints)
 _OF_THREAD = checkpoints.c.thread_id == bindparam("thread_id")
 _ALL = selecting(checkpoints, CheckpointRef).where(_OF_THREAD)
 _GET = _ALL.where(checkpoints.c.id == bindparam("id"))
-_OLDEST = Prepared(select(func.min(checkpoints.c.id)).where(_OF_THREAD))
+_OLDEST = select(func.min(checkpoints.c.id)).where(_OF_THREAD)
 _COUNT = select(func.count()).where(_OF_THREAD)
 
 
@@ -31,7 +30,7 @@ def newest(sql: Connection) -> CheckpointRef | None:
 
 
 def oldest_id(sql: Connection, thread_id: str) -> str | None:
-    oldest: str | None = _OLDEST.scalar(sql, {"thread_id": thread_id})
+    oldest: str | None = sql.scalar(_OLDEST, {"thread_id": thread_id})
     return oldest
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import (
     Connection,
     Double,
+    Executable,
     bindparam,
     delete,
     func,
@@ -19,7 +20,6 @@ from sqlalchemy import (
 
 from runwire.store import runs as run_queries
 from runwire.store.keyring import keyring_of, opened_by
-from runwire.store.prepared import Prepared
 from runwire.store.rows import Leg, Run, Thread, selecting
 from runwire.store.tables import legs, runs, threads
 
@@ -29,17 +29,16 @@ CLOCKS = {
 }
 _ALL = selecting(legs, Leg)
 _OF_RUN = legs.c.run_key == bindparam("key")
-_GET = Prepared(_ALL.where(_OF_RUN))
-_ADD = Prepared(insert(legs))
-_SAVE = Prepared(update(legs).where(_OF_RUN))
-_REMOVE = Prepared(delete(legs).where(_OF_RUN))
+_GET = _ALL.where(_OF_RUN)
+_ADD = insert(legs)
+_SAVE = update(legs).where(_OF_RUN)
+_REMOVE = delete(legs).where(_OF_RUN)
 _EXPIRY: Mapping[str, dict[str, Any]] = {
     dialect: {"expires_at": clock + bindparam("seconds", type_=Double)}
     for dialect, clock in CLOCKS.items()
 }
 _LEASE = {
-    dialect: Prepared(update(legs).where(_OF_RUN).values(expiry))
-    for dialect, expiry in _EXPIRY.items()
+    dialect: update(legs).where(_OF_RUN).values(expiry) for dialect, expiry in _EXPIRY.items()
 }
 
 # Where a run's columns and its thread's begin, in a row that `_queued` selects.
@@ -48,20 +47,20 @@ _THREAD_AT = _RUN_AT + len(run_queries.ALL.selected_columns)
 
 
 def get(sql: Connection, run: Run) -> Leg | None:
-    rows = _GET(sql, {"key": run.key})
-    return Leg(*rows[0]) if rows else None
+    row = sql.execute(_GET, {"key": run.key}).first()
+    return Leg(*row) if row else None
 
 
 def add(sql: Connection, leg: Leg) -> None:
-    _ADD(sql, vars(leg))
+    sql.execute(_ADD, vars(leg))
 
 
 def save(sql: Connection, run: Run, **changes: object) -> None:
-    _SAVE(sql, {**changes, "key": run.key})
+    sql.execute(_SAVE, {**changes, "key": run.key})
 
 
 def remove(sql: Connection, run: Run) -> None:
-    _REMOVE(sql, {"key": run.key})
+    sql.execute(_REMOVE, {"key": run.key})
 
 
 def lock_queued(
@@ -80,19 +79,19 @@ def lock_queued(
     key_ids = tuple(keyring_of(sql.dialect).keys)
     lock, look = _queued(tuple(graphs), key_ids, tuple(except_owners), limit)
     given = {"orphaned_at": orphaned_at}
-    rows = lock(sql, given)
+    rows = sql.execute(lock, given).all()
     locked = [
         (Leg(*row[:_RUN_AT]), Run(*row[_RUN_AT:_THREAD_AT]), Thread(*row[_THREAD_AT:]))
         for row in rows
     ]
     may_skip = sql.dialect.name == "postgresql" and len(rows) < limit
-    return locked, may_skip and len(look(sql, given)) > len(rows)
+    return locked, may_skip and len(sql.execute(look, given).all()) > len(rows)
 
 
 @lru_cache(64)
 def _queued(
     graphs: tuple[str, ...], key_ids: tuple[str, ...], except_owners: tuple[str, ...], limit: int
-) -> tuple[Prepared, Prepared]:
+) -> tuple[Executable, Executable]:
     served = runs.c.graph.in_([literal(name) for name in graphs])
     orphaned = legs.c.repair & (legs.c.queued_at <= bindparam("orphaned_at"))
     query = (
@@ -108,11 +107,11 @@ def _queued(
         query = query.where(legs.c.repair | ~excepted)
     query = query.order_by(legs.c.repair.desc(), legs.c.queued_at).limit(limit)
     keys = query.with_only_columns(legs.c.run_key)
-    return Prepared(query.with_for_update(skip_locked=True)), Prepared(keys)
+    return query.with_for_update(skip_locked=True), keys
 
 
 def lease(sql: Connection, run: Run, seconds: float) -> None:
-    _LEASE[sql.dialect.name](sql, {"key": run.key, "lease": run.lease, "seconds": seconds})
+    sql.execute(_LEASE[sql.dialect.name], {"key": run.key, "lease": run.lease, "seconds": seconds})
 
 
 def renew(sql: Connection, leases: Collection[str], seconds: float) -> tuple[set[str], set[str]]:

@@ -10,7 +10,6 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, literal, sel
 from runwire.store.batches import BATCH_ROWS, Batch
 from runwire.store.bulk import Insert, Row
 from runwire.store.keyring import KeyMissing, Keyring, keyring_of
-from runwire.store.prepared import Prepared
 from runwire.store.rows import Chunk, Run
 from runwire.store.runs import BODY_SIZE
 from runwire.store.tables import chunks, run_bodies, runs
@@ -38,10 +37,10 @@ _BETWEEN = (
 _SIZES = select(chunks.c.last_seq, func.length(chunks.c.body)).where(*_BETWEEN)
 _SIZES = _SIZES.order_by(chunks.c.last_seq).limit(_PAGE_CHUNKS)
 _OLDEST = select(chunks.c.last_seq, func.length(chunks.c.body)).order_by(chunks.c.last_seq)
-_OLDEST_SIZES = Prepared(_OLDEST.where(chunks.c.run_key == bindparam("key")).limit(BATCH_ROWS))
-_DELETE = Prepared(delete(chunks).where(*_BETWEEN))
+_OLDEST_SIZES = _OLDEST.where(chunks.c.run_key == bindparam("key")).limit(BATCH_ROWS)
+_DELETE = delete(chunks).where(*_BETWEEN)
 _WHOLE = select(chunks.c.first_seq, chunks.c.last_seq, chunks.c.public, chunks.c.body)
-_CHUNKS = Prepared(_WHOLE.where(*_BETWEEN).order_by(chunks.c.last_seq))
+_CHUNKS = _WHOLE.where(*_BETWEEN).order_by(chunks.c.last_seq)
 _TAILS = """
     SELECT wanted.key, tail.* FROM unnest(%b::int8[], %b::int8[]) AS wanted (key, seq),
     LATERAL (
@@ -51,8 +50,8 @@ _TAILS = """
     ORDER BY wanted.key, tail.last_seq
 """
 _OF_RUN = run_bodies.c.run_key == bindparam("key")
-_SNAPSHOT = Prepared(select(run_bodies.c.snapshot).where(_OF_RUN))
-_SAVE_SNAPSHOT = Prepared(update(run_bodies).where(_OF_RUN))
+_SNAPSHOT = select(run_bodies.c.snapshot).where(_OF_RUN)
+_SAVE_SNAPSHOT = update(run_bodies).where(_OF_RUN)
 
 ADD_CHUNKS = Insert(chunks)
 
@@ -109,7 +108,7 @@ def page(sql: Connection, run: Run, after: int) -> list[Chunk]:
     span = {"key": run.key, "after": after, "until": run.seq}
     if run.size > _PAGE_BYTES:
         span["until"] = _end_of_page(sql, span)
-    return [_chunk(sql, *row) for row in _CHUNKS(sql, span)]
+    return [_chunk(sql, *row) for row in sql.execute(_CHUNKS, span)]
 
 
 def _chunk(sql: Connection, first_seq: int, last_seq: int, public: bool, body: bytes) -> Chunk:
@@ -149,7 +148,7 @@ def snapshot(sql: Connection, run: Run) -> Snapshot:
 
 
 def stored_snapshot(sql: Connection, run: Run) -> Snapshot | None:
-    return cast(Snapshot | None, _SNAPSHOT.scalar(sql, {"key": run.key}))
+    return cast(Snapshot | None, sql.scalar(_SNAPSHOT, {"key": run.key}))
 
 
 def envelopes(sql: Connection, run: Run, after: int) -> Iterator[dict[str, Any]]:
@@ -199,7 +198,7 @@ def store_snapshot(sql: Connection, run: Run) -> int:
 def save_snapshot(sql: Connection, run: Run, current: Snapshot) -> int:
     encoded = orjson.dumps(current)
     stored = keyring_of(sql.dialect).encrypt(run.key_id, encoded)
-    _SAVE_SNAPSHOT(sql, {"key": run.key, "snapshot": stored, "kept_since": run.ended_at})
+    sql.execute(_SAVE_SNAPSHOT, {"key": run.key, "snapshot": stored, "kept_since": run.ended_at})
     return len(encoded)
 
 
@@ -216,14 +215,14 @@ def expire_some(sql: Connection, ended_before: float, budget: int = BATCH_ROWS) 
         sql.execute(update(runs).where(runs.c.key == key).values(expired=True))
         if not delete_some(sql, key, batch):
             break
-        _SAVE_SNAPSHOT(sql, {"key": key, "kept_since": None})
+        sql.execute(_SAVE_SNAPSHOT, {"key": key, "kept_since": None})
         batch.add(body_size)  # SQLite writes the whole row again.
     return bool(found)
 
 
 def delete_some(sql: Connection, run_key: int, batch: Batch) -> bool:
     """Delete a run's oldest chunks, as many as fit the batch. True says that none is left."""
-    taken = batch.take(_OLDEST_SIZES(sql, {"key": run_key}))
+    taken = batch.take(sql.execute(_OLDEST_SIZES, {"key": run_key}).all())
     if taken:
-        _DELETE(sql, {"key": run_key, "after": 0, "until": taken[-1]})
+        sql.execute(_DELETE, {"key": run_key, "after": 0, "until": taken[-1]})
     return not batch.is_full

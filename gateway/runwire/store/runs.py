@@ -20,7 +20,6 @@ from sqlalchemy.dialects import postgresql, sqlite
 from runwire.store.batches import Batch
 from runwire.store.conditions import EVERY_THREAD, Condition
 from runwire.store.keyring import keyring_of
-from runwire.store.prepared import Prepared
 from runwire.store.rows import Request, Run, selecting
 from runwire.store.tables import encrypted, run_bodies, runs, tool_executions
 from runwire_protocol import RunStatus
@@ -29,40 +28,36 @@ ALL = selecting(runs, Run)
 BODY_SIZE = func.length(run_bodies.c.request) + func.coalesce(func.length(run_bodies.c.snapshot), 0)
 _UNFINISHED = runs.c.ended_at.is_(None)
 _ONE = ALL.where(runs.c.id == bindparam("id"))
-_GET = Prepared(_ONE)
-_LOCK = Prepared(_ONE.with_for_update())
-_AMONG = Prepared(ALL.where(runs.c.id == any_(bindparam("ids", type_=postgresql.ARRAY(Text)))))
+_LOCK = _ONE.with_for_update()
+_AMONG = ALL.where(runs.c.id == any_(bindparam("ids", type_=postgresql.ARRAY(Text))))
 _WAITING = ALL.where(runs.c.thread_id == bindparam("thread_id"), _UNFINISHED).order_by(runs.c.key)
-_QUEUE = Prepared(_WAITING)
-_LOCK_QUEUE = Prepared(_WAITING.with_for_update())
-_LOCK_FRONT = Prepared(_WAITING.with_for_update().limit(2))
-_SAVE = Prepared(update(runs).where(runs.c.key == bindparam("which")))
+_LOCK_QUEUE = _WAITING.with_for_update()
+_LOCK_FRONT = _WAITING.with_for_update().limit(2)
+_SAVE = update(runs).where(runs.c.key == bindparam("which"))
 _ADD = {
-    name: Prepared(dialect.insert(runs).on_conflict_do_nothing().returning(runs.c.key))
+    name: dialect.insert(runs).on_conflict_do_nothing().returning(runs.c.key)
     for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
 }
-_ADD_BODY = Prepared(insert(run_bodies))
-_REQUEST = Prepared(select(run_bodies.c.request).where(run_bodies.c.run_key == bindparam("key")))
-_BY_KEY = Prepared(ALL.where(runs.c.key == bindparam("key")))
+_ADD_BODY = insert(run_bodies)
+_REQUEST = select(run_bodies.c.request).where(run_bodies.c.run_key == bindparam("key"))
+_BY_KEY = ALL.where(runs.c.key == bindparam("key"))
 _ITS_BODY = run_bodies.c.run_key == bindparam("key")
-_SIZE = Prepared(select(BODY_SIZE).where(_ITS_BODY))
-_ERASE_BODY = Prepared(delete(run_bodies).where(_ITS_BODY))
-_ERASE_EXECUTIONS = Prepared(
-    delete(tool_executions).where(tool_executions.c.run_key == bindparam("key"))
-)
-_COUNT = Prepared(select(func.count()).where(runs.c.owner == bindparam("owner"), _UNFINISHED))
+_SIZE = select(BODY_SIZE).where(_ITS_BODY)
+_ERASE_BODY = delete(run_bodies).where(_ITS_BODY)
+_ERASE_EXECUTIONS = delete(tool_executions).where(tool_executions.c.run_key == bindparam("key"))
+_COUNT = select(func.count()).where(runs.c.owner == bindparam("owner"), _UNFINISHED)
 
 
 def get(sql: Connection, run_id: str, *, lock: bool = False) -> Run | None:
     """Find a run, even a deleted one."""
-    rows = (_LOCK if lock else _GET)(sql, {"id": run_id})
-    return Run(*rows[0]) if rows else None
+    row = sql.execute(_LOCK if lock else _ONE, {"id": run_id}).first()
+    return Run(*row) if row else None
 
 
 def get_many(sql: Connection, run_ids: Collection[str]) -> list[Run]:
     ids = list(run_ids)
     if ids and sql.dialect.name == "postgresql":
-        return [Run(*row) for row in _AMONG(sql, {"ids": ids})]
+        return [Run(*row) for row in sql.execute(_AMONG, {"ids": ids})]
     # A statement takes only so many parameters.
     slices = (ids[start : start + 1000] for start in range(0, len(ids), 1000))
     return [Run(*row) for some in slices for row in sql.execute(ALL.where(runs.c.id.in_(some)))]
@@ -74,11 +69,13 @@ def add(sql: Connection, run: Run, request: Request) -> bool:
     run.key_id = keyring.ids_by_graph.get(run.graph)
     run.digest = keyring.keyed(run.key_id, run.digest)
     values = {name: value for name, value in vars(run).items() if name != "key"}
-    key = _ADD[sql.dialect.name].scalar(sql, values)
+    key = sql.scalar(_ADD[sql.dialect.name], values)
     if key is None:
         return False
     run.key = key
-    _ADD_BODY(sql, encrypted(sql, run_bodies, run.key_id, {"run_key": key, "request": request}))
+    sql.execute(
+        _ADD_BODY, encrypted(sql, run_bodies, run.key_id, {"run_key": key, "request": request})
+    )
     return True
 
 
@@ -89,11 +86,11 @@ def has_digest(sql: Connection, run: Run, digest: str) -> bool:
 
 
 def save(sql: Connection, key: int, changes: dict[str, object]) -> None:
-    _SAVE(sql, {**changes, "which": key})
+    sql.execute(_SAVE, {**changes, "which": key})
 
 
 def request(sql: Connection, run: Run) -> Request:
-    return cast(Request, _REQUEST.scalar(sql, {"key": run.key}))
+    return cast(Request, sql.scalar(_REQUEST, {"key": run.key}))
 
 
 def save_request(sql: Connection, run: Run, request: Request) -> None:
@@ -103,13 +100,13 @@ def save_request(sql: Connection, run: Run, request: Request) -> None:
 
 def queue(sql: Connection, thread_id: str, *, lock: bool = False) -> list[Run]:
     """A thread's unfinished runs, oldest first."""
-    rows = (_LOCK_QUEUE if lock else _QUEUE)(sql, {"thread_id": thread_id})
+    rows = sql.execute(_LOCK_QUEUE if lock else _WAITING, {"thread_id": thread_id})
     return [Run(*row) for row in rows]
 
 
 def lock_front(sql: Connection, thread_id: str) -> list[Run]:
     """The first two of those."""
-    return [Run(*row) for row in _LOCK_FRONT(sql, {"thread_id": thread_id})]
+    return [Run(*row) for row in sql.execute(_LOCK_FRONT, {"thread_id": thread_id})]
 
 
 def next_in_thread(sql: Connection, thread_id: str, after: int) -> Run | None:
@@ -126,7 +123,7 @@ def count_earlier(sql: Connection, run: Run) -> int:
 
 
 def count_unfinished(sql: Connection, owner: str) -> int:
-    return int(_COUNT.scalar(sql, {"owner": owner}))
+    return sql.execute(_COUNT, {"owner": owner}).scalar_one()
 
 
 def count_by_status(sql: Connection) -> dict[str, int]:
@@ -198,10 +195,10 @@ def keys_to_erase(sql: Connection, thread_id: str) -> list[int]:
 
 def erase(sql: Connection, key: int, batch: Batch) -> Run:
     """Delete what a marked run holds beside its log, and return the mark."""
-    batch.add(_SIZE.scalar(sql, {"key": key}) or 0)
-    _ERASE_BODY(sql, {"key": key})
-    _ERASE_EXECUTIONS(sql, {"key": key})
-    return Run(*_BY_KEY(sql, {"key": key})[0])
+    batch.add(sql.scalar(_SIZE, {"key": key}) or 0)
+    sql.execute(_ERASE_BODY, {"key": key})
+    sql.execute(_ERASE_EXECUTIONS, {"key": key})
+    return Run(*sql.execute(_BY_KEY, {"key": key}).one())
 
 
 def _given(**filters: str | None) -> dict[str, str]:

@@ -9,7 +9,6 @@ from sqlalchemy.dialects import postgresql, sqlite
 from runwire.store import labels
 from runwire.store.conditions import Condition
 from runwire.store.keyring import keyring_of
-from runwire.store.prepared import Prepared
 from runwire.store.rows import ListedThread, Thread, selecting
 from runwire.store.tables import encrypted, threads
 
@@ -18,24 +17,24 @@ SortKey = Literal["id", "created_at", "updated_at"]
 _ALL = selecting(threads, Thread)
 _LISTED = selecting(threads, ListedThread)
 _ONE = _ALL.where(threads.c.id == bindparam("id"))
-_GET = Prepared(_ONE)
-_LOCK = Prepared(_ONE.with_for_update())
-_SAVE = Prepared(update(threads).where(threads.c.id == bindparam("which")))
+_LOCK = _ONE.with_for_update()
+_SAVE = update(threads).where(threads.c.id == bindparam("which"))
 _ADD = {
-    name: Prepared(dialect.insert(threads).on_conflict_do_nothing().returning(threads.c.id))
+    name: dialect.insert(threads).on_conflict_do_nothing().returning(threads.c.id)
     for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
 }
 
 
 def get(sql: Connection, thread_id: str, *, lock: bool = False) -> Thread | None:
-    rows = (_LOCK if lock else _GET)(sql, {"id": thread_id})
-    return Thread(*rows[0]) if rows else None
+    row = sql.execute(_LOCK if lock else _ONE, {"id": thread_id}).first()
+    return Thread(*row) if row else None
 
 
 def add(sql: Connection, thread: Thread) -> bool:
     """Insert a thread, unless its id is taken."""
     thread.key_id = keyring_of(sql.dialect).ids_by_graph.get(thread.graph)
-    added = bool(_ADD[sql.dialect.name](sql, encrypted(sql, threads, thread.key_id, vars(thread))))
+    values = encrypted(sql, threads, thread.key_id, vars(thread))
+    added = sql.scalar(_ADD[sql.dialect.name], values) is not None
     if added:
         labels.add(sql, thread)
     return added
@@ -46,7 +45,7 @@ def save(sql: Connection, thread: Thread, changes: dict[str, Any]) -> None:
     keyring_of(sql.dialect).require(thread.key_id)
     if "key_id" in changes:
         changes = {**changes, "title": thread.title, "metadata": thread.metadata}
-    _SAVE(sql, {**encrypted(sql, threads, thread.key_id, changes), "which": thread.id})
+    sql.execute(_SAVE, {**encrypted(sql, threads, thread.key_id, changes), "which": thread.id})
     if "metadata" in changes:
         labels.replace(sql, thread)
 

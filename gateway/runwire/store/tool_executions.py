@@ -9,14 +9,13 @@ from sqlalchemy import Connection, bindparam, delete, select, update
 from runwire.json_values import digest, jsonable
 from runwire.store.bulk import Insert, Row
 from runwire.store.keyring import Keyring, keyring_of
-from runwire.store.prepared import Prepared
 from runwire.store.rows import Run, ToolExecution
 from runwire.store.tables import runs, tool_executions
 
 _OF_RUN = tool_executions.c.run_key == bindparam("key")
 _ALL = select(tool_executions.c.record, tool_executions.c.result).where(_OF_RUN)
-_OLDEST_FIRST = Prepared(_ALL.order_by(tool_executions.c.stored_at))
-_ERASE = Prepared(delete(tool_executions).where(_OF_RUN))
+_OLDEST_FIRST = _ALL.order_by(tool_executions.c.stored_at)
+_ERASE = delete(tool_executions).where(_OF_RUN)
 
 SAVE = Insert(
     tool_executions,
@@ -26,7 +25,7 @@ SAVE = Insert(
 
 
 def of_run(sql: Connection, run: Run) -> list[ToolExecution]:
-    rows = _OLDEST_FIRST(sql, {"key": run.key})
+    rows = sql.execute(_OLDEST_FIRST, {"key": run.key})
     return [ToolExecution(**record, result=result) for record, result in rows]
 
 
@@ -51,7 +50,7 @@ def save(sql: Connection, run: Run, executions: Iterable[ToolExecution]) -> None
 
 
 def replace(sql: Connection, run: Run, executions: Iterable[ToolExecution]) -> None:
-    _ERASE(sql, {"key": run.key})
+    sql.execute(_ERASE, {"key": run.key})
     save(sql, run, executions)
 
 

@@ -48,6 +48,7 @@ from langgraph.types import Overwrite
 from runwire.graphs.checkpoints import Persistence, subgraph_memory
 from runwire.graphs.checkpoints.blobs import is_scalar, with_blobs
 from runwire.graphs.checkpoints.headers import MARK
+from runwire.graphs.checkpoints.own.outlines import Outline, outlines
 from runwire.graphs.checkpoints.own.saver import Carrier, Saver
 from runwire.graphs.checkpoints.task_attempts import TaskAttempts
 from runwire.graphs.langgraph_private import (
@@ -146,6 +147,12 @@ class BranchSaver(BaseCheckpointSaver[Any]):
         saved = saved._replace(pending_writes=self._with_updates(writes))
         self._branch_head.loaded(saved)
         return saved
+
+    async def outlines(self, graph: Any, thread_id: str, ids: Sequence[str]) -> dict[str, Outline]:
+        """Those that can be had without reading state."""
+        if not isinstance(self._saver, Saver):
+            return {}
+        return await outlines(self._saver, graph, thread_id, ids)
 
     async def updates(self, config: RunnableConfig) -> list[PendingWrite]:
         """The updates that are attached to a checkpoint, as they were stored."""

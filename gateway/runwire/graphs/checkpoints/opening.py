@@ -55,11 +55,11 @@ async def open_persistence(
 
     async with AsyncExitStack() as stack:
         try:
-            if database and not settings.checkpointer:
-                opening = _open_own(backend, url, database, storage)
-            else:
-                opening = _open(backend, url, settings, storage)
-            persistence = await stack.enter_async_context(opening)
+            persistence = await stack.enter_async_context(
+                _open_own(backend, url, database, storage)
+                if database and not settings.checkpointer
+                else _open(backend, url, settings, storage)
+            )
         except StartupError:
             raise
         except ImportError as error:

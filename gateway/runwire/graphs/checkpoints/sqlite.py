@@ -1,7 +1,6 @@
 """Checkpoints in SQLite."""
 
 import asyncio
-import asyncio
 import json
 import sqlite3
 from collections import deque

@@ -18,6 +18,7 @@ from pydantic import BaseModel, ValidationError
 from runwire.access.visibility import View
 from runwire.graphs import messages
 from runwire.graphs.checkpoints.branch_saver import UPDATE_TASK, BranchHead, BranchSaver
+from runwire.graphs.checkpoints.own.outlines import Outline
 from runwire.graphs.events.tasks import segments
 from runwire.graphs.langgraph_private import AS_COPY, TRIGGER_PREFIX, state_keys
 from runwire.graphs.loading import inputs
@@ -68,6 +69,12 @@ class ThreadState:
         except ValidationError:
             return None
         return state if state.metadata is not None else None
+
+    async def outlines(self, ids: Sequence[str]) -> dict[str, Outline]:
+        """Of these checkpoints, those that can be described without reading their state."""
+        assert isinstance(self.graph.checkpointer, BranchSaver)
+        thread_id = self._config["configurable"]["thread_id"]
+        return await self.graph.checkpointer.outlines(self.graph, thread_id, ids)
 
     async def history_within(
         self, ns: str, *, at: str | None = None, before: str | None = None, limit: int = 1
@@ -236,6 +243,14 @@ def describe(
         checkpoint_id=where.get("checkpoint_id"),
         ns=list(segments(where.get("checkpoint_ns", ""))),
     )
+
+
+def outline_of(past: StateSnapshot) -> Outline:
+    """With all of its messages."""
+    every = messages.messages(past.values)
+    parent_id = past.parent_config["configurable"]["checkpoint_id"] if past.parent_config else None
+    due = [task.name for task in past.tasks]
+    return Outline(parent_id, str(past.created_at), past.metadata or {}, due, len(every), every)
 
 
 def outline(values: Any) -> list[dict[str, Any]]:

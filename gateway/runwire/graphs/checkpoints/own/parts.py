@@ -101,7 +101,9 @@ class Parts:
         inner = self.join(node[1], parts, in_slice=in_slice)
         if kind == _SEND:
             return Send(node[2], inner)
-        return {_DICT: dict, _OVERWRITE: Overwrite, _SNAPSHOT: DeltaSnapshot}[kind](inner)
+        if kind == _DICT:
+            return dict(inner)
+        return Overwrite(inner) if kind == _OVERWRITE else DeltaSnapshot(inner)
 
     def row(self, content: Any, nodes: Sequence[Node]) -> dict[str, Any]:
         """The columns that all three tables have, for content that holds these nodes."""

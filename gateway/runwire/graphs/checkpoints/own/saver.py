@@ -215,7 +215,7 @@ class Saver(BaseCheckpointSaver[Any]):
         given = config["configurable"] if config else {}
         columns = {"thread_id": "thread_id", "checkpoint_ns": "ns", "checkpoint_id": "id"}
         where = {columns[k]: str(v) for k, v in given.items() if k in columns and v is not None}
-        bound = before and get_checkpoint_id(before)
+        bound = get_checkpoint_id(before) if before else None
         after: tuple[str, ...] | None = (bound,) if bound else None
         while page := await self.database.read(
             partial(states.page, where=where, before=after, limit=_PAGE)

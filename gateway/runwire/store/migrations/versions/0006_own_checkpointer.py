@@ -38,5 +38,7 @@ def upgrade() -> None:
         sa.Column("refs", sa.Text()),
         sa.Column("body", sa.LargeBinary(), nullable=False),
     )
-    has_next = sa.Column("has_next", sa.Boolean(), nullable=False, server_default=sa.true())
-    op.add_column("runwire_runs", has_next)
+    op.add_column(
+        "runwire_runs",
+        sa.Column("has_next", sa.Boolean(), nullable=False, server_default=sa.true()),
+    )
