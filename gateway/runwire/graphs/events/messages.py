@@ -112,7 +112,7 @@ class AssistantMessages:
         return draft
 
     def add(self, draft: Draft, chunk: AIMessage) -> None:
-        is_repeat = type(chunk) is AIMessage and draft.shown.pieces
+        is_repeat = type(chunk) is AIMessage and draft.shown.streamed
         if draft.sends and not is_repeat:
             self.screen.stream(draft.shown, messages.thought(chunk), messages.text(chunk))
 

@@ -30,14 +30,20 @@ class Shown:
     stage: Stage = "streaming"
     position: int = field(default_factory=count().__next__)
     """Rises with its place on the screen."""
-    pieces: list[str] = field(default_factory=list)
-    """The tokens that were sent."""
+    streamed: bytearray = field(default_factory=bytearray)
+    """The tokens that were sent, in one piece.
+
+    Each token's own string lies among the chunks that LangChain holds until the call ends. Keeping
+    it would keep Python from giving their memory back.
+    """
     content: Mapping[str, Any] = field(default_factory=dict)
     """What its last `message` event said."""
 
     @property
     def text(self) -> str:
-        return str(self.content["text"]) if self.content else "".join(self.pieces)
+        if self.content:
+            return str(self.content["text"])
+        return self.streamed.decode(errors="surrogatepass")
 
     @property
     def ns(self) -> Ns:
@@ -73,7 +79,7 @@ class Screen:
             elif shown.id not in self.messages:
                 self._emit("reasoning", {**self._heading(shown), "stage": "thinking"})
         if text:
-            shown.pieces.append(text)
+            shown.streamed += text.encode(errors="surrogatepass")
             self._emit("token", {**self._heading(shown), "text": text})
 
     def finish(
@@ -119,7 +125,7 @@ class Screen:
             shown = Shown(item["message_id"], origin, tuple(item.get("ns", ())))
             self.messages[shown.id] = shown
             if item.get("streaming"):
-                shown.pieces.append(item["text"])
+                shown.streamed += item["text"].encode()
                 continue
             shown.content = {key: item[key] for key in _CONTENT if key in item}
             if item.get("draft") or item.get("stopped"):
