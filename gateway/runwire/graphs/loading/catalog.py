@@ -25,6 +25,7 @@ from runwire.graphs.langgraph_private import annotated_classes
 from runwire.graphs.loading import policy_check
 from runwire.graphs.loading.contents import contents_of
 from runwire.graphs.loading.factories import Graph, GraphSource
+from runwire.graphs.loading.in_use import using_graph
 from runwire.graphs.loading.policy_check import Missing, PolicyMismatch
 from runwire.graphs.loading.run_config import FactoryContext, server_runtime, thread_config
 from runwire.graphs.loading.schemas import GraphSchema, schema_of
@@ -81,6 +82,7 @@ class Served:
         runtime = server_runtime(purpose, config, self.persistence.store, typed)
         account = _account(config)
         async with AsyncExitStack() as stack:
+            stack.enter_context(using_graph())
             # Apart from the nodes, so that a thread whose nodes hang can be repaired and read.
             stack.enter_context(charged_to(f"factories of {account}"))
             graph = copy.copy(await stack.enter_async_context(self.source.open(config, runtime)))

@@ -13,12 +13,17 @@ _FACTORY_CONFIG: ContextVar[RunnableConfig | None] = ContextVar("factory_config"
 
 
 def current_user() -> User | None:
-    for config in (node_config(), _FACTORY_CONFIG.get()):
-        user = (config or {}).get("configurable", {}).get("langgraph_auth_user")
+    for config in (node_config(), factory_config()):
+        user = config.get("configurable", {}).get("langgraph_auth_user")
         # A project's route may pass a client's JSON to a graph as its config.
         if isinstance(user, User):
             return user
     return None
+
+
+def factory_config() -> RunnableConfig:
+    """Empty outside a factory, and outside the use of the graph that it made."""
+    return _FACTORY_CONFIG.get() or {}
 
 
 @contextmanager
