@@ -201,6 +201,7 @@ class EventBuffer:
         self._chars = 0
         if len(self._pieces) > 1:
             token = {**token, "text": "".join(self._pieces)}
+        self._pieces = []
         self._push("token", token, checked=checked)
 
     def _push_raw(self, event: str, data: Mapping[str, Any]) -> None:
