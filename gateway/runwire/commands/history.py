@@ -9,13 +9,14 @@ from sqlalchemy import Connection
 from runwire.access import permissions
 from runwire.access.identity import STATE_READ, User
 from runwire.access.visibility import View
+from runwire.commands.asked import Asked
 from runwire.commands.context import Server
 from runwire.commands.start_point import StartPoint, read_head
 from runwire.graphs.state.thread_state import describe, outline, thread_state
 from runwire.json_values import jsonable
-from runwire.store import approvals, checkpoints, runs, snapshots
+from runwire.store import checkpoints, runs, snapshots
 from runwire.store.paging import PAGE_BYTES
-from runwire.store.rows import Approval, CheckpointRef, Run
+from runwire.store.rows import CheckpointRef, Run
 from runwire_protocol import Refusal, commands, results
 
 
@@ -111,11 +112,7 @@ async def get_state(server: Server, user: User, command: commands.GetState) -> r
         found = await read(subgraphs=command.subgraphs)
     if found is None:
         raise Refusal("not_found", "The checkpointer no longer has this checkpoint.")
-    asked: list[Approval] = []
-    if any(task.interrupts for task in found.tasks):
-        asked = await server.database.read(
-            partial(approvals.of_thread, thread_id=thread.id, since=thread.created_at)
-        )
+    asked = await Asked(server.database, thread).at(found)
     return describe(found, View(user, thread.owner, served.exposure), asked, live=is_head)
 
 

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Collection, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from langgraph.types import StateSnapshot
@@ -22,7 +21,7 @@ from runwire.graphs.checkpoints.ownership import foreign_ids
 from runwire.graphs.loading.run_config import thread_config
 from runwire.graphs.state.thread_state import ThreadState, thread_state
 from runwire.langgraph_api.state_json import empty_state, state_of
-from runwire.store import approvals, runs
+from runwire.store import runs
 from runwire.store.rows import Approval, Run
 from runwire_protocol import ENDED, RunStatus
 
@@ -84,13 +83,6 @@ class ThreadReader:
             async with asyncio.timeout(most):
                 return await until(server.source, self.queue[0].id, statuses)
         return None
-
-    async def all_approvals(self, server: Server) -> list[Approval]:
-        """All of the thread's approvals, open or not."""
-        thread = self.head.thread
-        return await server.database.read(
-            partial(approvals.of_thread, thread_id=thread.id, since=thread.created_at)
-        )
 
     async def own(self, server: Server, states: Sequence[StateSnapshot]) -> list[StateSnapshot]:
         """A subgraph's states, which have no index, less any that another application wrote."""

@@ -61,6 +61,17 @@ def of_thread(
     return [Approval(*row) for row in sql.execute(query)]
 
 
+def questions(sql: Connection, thread: Thread, after: int) -> list[tuple[int, str, str]]:
+    """The key, the id and the question's id of a thread's next few approvals."""
+    query = select(approvals.c.key, approvals.c.id, approvals.c.place).where(
+        approvals.c.thread_id == thread.id,
+        approvals.c.created_at >= thread.created_at,
+        approvals.c.key > after,
+    )
+    rows = sql.execute(query.order_by(approvals.c.key).limit(200))
+    return [(key, id_, place["question"]) for key, id_, place in rows]
+
+
 def add(sql: Connection, approval: Approval) -> None:
     approval.place = {**approval.place, "sent": {}}
     values = encrypted(sql, approvals, approval.key_id, vars(approval))

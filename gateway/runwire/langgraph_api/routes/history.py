@@ -8,6 +8,7 @@ from typing import Any
 
 from aiohttp import web
 
+from runwire.commands.asked import Asked
 from runwire.langgraph_api import models
 from runwire.langgraph_api.routes.arrays import array
 from runwire.langgraph_api.routes.routing import Call, Routes
@@ -51,7 +52,7 @@ async def _newest_first(
 ) -> AsyncGenerator[dict[str, Any], None]:
     """Clients take the first for the head, so what a rollback left is passed over."""
     head = str(reader.head.checkpoint_id)
-    approvals = await reader.all_approvals(call.server)
+    asked = Asked(call.server.database, reader.head.thread)
     at = body.checkpoint.checkpoint_id
     before = body.before.checkpoint_id
     ns = body.checkpoint.checkpoint_ns
@@ -59,7 +60,7 @@ async def _newest_first(
         if ns:
             while found := await state.history_within(ns, at=at, before=before):
                 for each in await reader.own(call.server, found):
-                    yield state_of(each, reader.view, approvals)
+                    yield state_of(each, reader.view, await asked.at(each))
                 await asyncio.sleep(0)
                 before = found[0].config["configurable"]["checkpoint_id"]
             return
@@ -74,7 +75,7 @@ async def _newest_first(
                 if checkpoint_id == head:
                     yield await reader.state(call.server)
                 elif past := await state.read_past(checkpoint_id):
-                    yield state_of(past, reader.view, approvals)
+                    yield state_of(past, reader.view, await asked.at(past))
             if at:
                 return
             beyond = ids[-1] if ids else before

@@ -5,6 +5,7 @@ from typing import Any
 
 from aiohttp import web
 
+from runwire.commands.asked import Asked
 from runwire.commands.update_state import update_state
 from runwire.langgraph_api import models
 from runwire.langgraph_api.edit_breakpoints import breakpoints_after_edit
@@ -44,7 +45,7 @@ async def _read(call: Call, checkpoint_id: str | None, ns: str, subgraphs: bool)
             past = await state.read_past(str(checkpoint_id), subgraphs=subgraphs)
     if past is None:
         raise Refusal("not_found", "There is no such checkpoint in this thread.")
-    approvals = await reader.all_approvals(call.server)
+    approvals = await Asked(call.server.database, reader.head.thread).at(past)
     return await reader.with_metadata(call.server, state_of(past, reader.view, approvals))
 
 
