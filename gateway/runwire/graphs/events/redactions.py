@@ -29,6 +29,8 @@ _WORD = re.compile(r"\w+")
 _PLACEHOLDER_CHARS = 30
 """How much longer the text may get for each word that goes."""
 _MAX_UNANSWERED = 10
+_LOOK_BACK = 200
+"""In a state. A message that is further back is still followed through what nodes write."""
 
 
 @dataclass
@@ -80,7 +82,7 @@ class Redactions:
 
     def _among(self, history: Sequence[Any]) -> list[BaseMessage]:
         found: list[Any] = []
-        for entry in reversed(history):
+        for entry in reversed(history[-_LOOK_BACK:]):
             if len(found) == len(self._spoken):
                 break
             if messages.message_id(entry) in self._spoken:

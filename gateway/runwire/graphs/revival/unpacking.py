@@ -39,6 +39,7 @@ from runwire.graphs.langgraph_private import SAFE_MSGPACK_TYPES, DeltaSnapshot
 from runwire.graphs.revival import classes
 from runwire.graphs.revival.classes import Refused
 from runwire.graphs.revival.filling import filled_dataclass, filled_model
+from runwire.graphs.revival.plain_messages import plain_message
 
 log = structlog.get_logger()
 
@@ -82,6 +83,8 @@ def unpack_object(code: int, data: bytes) -> Any:
     if code not in _VALUE_CLASSES:  # A NumPy array, say, which names no class.
         return _STRICT.loads_typed(("msgpack", ormsgpack.packb(ormsgpack.Ext(code, data))))
     module, name, stored, *_ = _unpack(data)
+    if code == _MODEL and (message := plain_message(module, name, stored)):
+        return message
     try:
         make = _maker(code, module, name)
     except Refused as refusal:
