@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 _CLASSES: dict[tuple[str, str], tuple[type[BaseMessage], frozenset[str]]] = {
     (each.__module__, each.__name__): (each, frozenset(each.model_fields))
     for each in (HumanMessage, AIMessage, ToolMessage)
+    if not each.__private_attributes__
 }
 
 
@@ -27,6 +28,12 @@ def plain_message(module: str, name: str, stored: Any) -> BaseMessage | None:
     if any(call.keys() != {"name", "args", "id", "type"} for call in stored.get("tool_calls", ())):
         return None
     message = cls.__new__(cls)
-    state = {"__dict__": stored, "__pydantic_fields_set__": set(fields), "__pydantic_extra__": {}}
-    message.__setstate__(state)
+    message.__setstate__(
+        {
+            "__dict__": stored,
+            "__pydantic_fields_set__": set(fields),
+            "__pydantic_extra__": {},
+            "__pydantic_private__": None,
+        }
+    )
     return message
