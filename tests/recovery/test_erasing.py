@@ -1,12 +1,14 @@
 """Deleted text leaves SQLite's files while the server goes on running."""
 
 import asyncio
+import random
 import sqlite3
 import sys
 from contextlib import closing
 
 import pytest
 
+from runwire.store.sqlite_file import open_sqlite_file
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel
 from tests.support.turns import turn
@@ -115,3 +117,32 @@ async def test_so_does_an_item_of_the_store(serve, http, holding, how):
     else:
         await http.put(url, json=item | {"value": {"text": "Milk"}}, raise_for_status=True)
     await _goes(holding)
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_so_do_the_copies_that_sqlite_leaves_when_it_moves_rows(tmp_path, holding, seed):
+    """Rows of many sizes grow and go, as runs' do. Those that stay must not change."""
+    chance = random.Random(seed)
+    kept = {}
+
+    def shuffle():
+        with file.connection as sql:
+            for _ in range(2000):
+                key = chance.randrange(1500)
+                kept[key] = (SECRET if key % 3 else "kept text") * chance.choice([2, 9, 40, 500])
+                sql.execute("REPLACE INTO notes VALUES (?, ?)", (key, kept[key]))
+
+    async with open_sqlite_file(tmp_path / "notes.db", "store") as file:
+        await file.run(
+            lambda: file.connection.execute("CREATE TABLE notes (id INTEGER PRIMARY KEY, text)")
+        )
+        await file.run(shuffle)
+        await file.run(lambda: file.connection.executescript("DELETE FROM notes WHERE id % 3"))
+        file.erased()
+        await _goes(holding)
+
+    with closing(sqlite3.connect(tmp_path / "notes.db")) as sql:
+        assert sql.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        assert dict(sql.execute("SELECT * FROM notes")) == {
+            key: text for key, text in kept.items() if key % 3 == 0
+        }

@@ -11,15 +11,14 @@ from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from sqlalchemy import URL, Connection, create_engine
+from sqlalchemy import URL, Connection, StaticPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from runwire.errors import StartupError
 from runwire.store import log, power_cuts
 from runwire.store.database import Database, T, Unavailable
 from runwire.store.migrations import migrate
-from runwire.store.prepared import driver
-from runwire.store.sqlite_file import BUSY_SECONDS, SqliteFile, open_sqlite_file
+from runwire.store.sqlite_file import SqliteFile, open_sqlite_file
 
 
 class Sqlite(Database):
@@ -88,14 +87,11 @@ def _path(url: URL) -> Path:
 async def _open(path: Path, stack: AsyncExitStack) -> Sqlite:
     path.parent.mkdir(parents=True, exist_ok=True)
     stack.enter_context(FileLock(f"{path}.lock", blocking=False))
+    file = await stack.enter_async_context(open_sqlite_file(path, "database"))
     engine = create_engine(
-        URL.create("sqlite", database=str(path)),
-        connect_args={"timeout": BUSY_SECONDS},
-        hide_parameters=True,
+        "sqlite://", creator=lambda: file.connection, poolclass=StaticPool, hide_parameters=True
     )
-    stack.callback(engine.dispose)
-    sql = stack.enter_context(engine.connect())
-    file = await stack.enter_async_context(open_sqlite_file(path, driver(sql), "database"))
+    sql = stack.enter_context(await file.run(engine.connect))
     database = Sqlite(sql, file)
     await database.write(_migrate)
     if power_cuts.may_have_lost_writes(path):

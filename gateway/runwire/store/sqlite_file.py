@@ -23,15 +23,17 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from runwire.store.database import Unavailable
 from runwire.store.faults import Faults
+from runwire.store.stale_rows import StaleRows
 
 _T = TypeVar("_T")
 
-BUSY_SECONDS = 0.05
+_BUSY_SECONDS = 0.05
 """Only a program other than Runwire can hold the write lock, and the loop waits little for it."""
 _WAL_BYTES = 16 << 20
 """Runs rewrite the same few pages, so copying the WAL seldom copies far less."""
@@ -52,11 +54,10 @@ _FULL = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_S
 
 
 class SqliteFile:
-    """All use of the connection must go through here. Each method may raise `Unavailable`."""
+    """All use of `connection` must go through here. Each method may raise `Unavailable`."""
 
-    def __init__(self, path: Path, connection: sqlite3.Connection, part: str, stack: ExitStack):
+    def __init__(self, path: Path, part: str, stack: ExitStack) -> None:
         self._path = path
-        self._connection = connection
         self._faults = Faults(part)
         self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()
@@ -71,15 +72,14 @@ class SqliteFile:
         self._flush_lock = threading.Lock()
         self._flush_error: OSError | None = None
 
-        connection.executescript(_PRAGMAS)
-        self._copier = stack.enter_context(
-            closing(sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False))
-        )
-        self._copier.executescript(_PRAGMAS)
-        self._begin_wal()
         # Closing any handle to a file drops the process's locks on it. SQLite has none on the WAL.
-        self._wal = os.open(f"{path}-wal", os.O_RDWR)
-        stack.callback(os.close, self._wal)
+        self._closed_last = stack.enter_context(ExitStack())
+        self.connection = stack.enter_context(_connected(path, _BUSY_SECONDS))
+        self._copier = stack.enter_context(_connected(path, 0))
+        self._begin_wal()
+        self._wal = stack.enter_context(Path(f"{path}-wal").open("r+b", buffering=0))  # noqa: SIM115
+        self._stale_rows = StaleRows(self._wal, self._pragma("page_size"))
+        stack.callback(self._before_closing)
         self._threads = stack.enter_context(ThreadPoolExecutor(2, f"runwire-{part}-disk"))
 
     async def run(self, work: Callable[[], _T]) -> _T:
@@ -93,7 +93,7 @@ class SqliteFile:
             try:
                 return work()
             finally:
-                self._connection.rollback()  # LangGraph leaves one open if its commit fails.
+                self.connection.rollback()  # LangGraph leaves one open if its commit fails.
                 self._count_changes()
 
     async def flush(self) -> None:
@@ -113,7 +113,7 @@ class SqliteFile:
             if self._flush_error is None:
                 changes = self._changes
                 try:
-                    sync(self._wal)
+                    sync(self._wal.fileno())
                     self._flushed = changes
                     return
                 except OSError as error:
@@ -135,20 +135,21 @@ class SqliteFile:
                 async with asyncio.timeout(_LOOK_SECONDS):
                     await self._grown.wait()
             if self._grown.is_set() or self._erased or self._flush_error:
-                emptied = False
-                with suppress(Unavailable):
-                    emptied = await self._empty_wal()
-                if emptied:
-                    self._grown.clear()
-                elif self._grown.is_set():
-                    await asyncio.sleep(_LOOK_SECONDS)
+                await self._empty_wal()
+            if self._grown.is_set():  # It could not be emptied.
+                await asyncio.sleep(_LOOK_SECONDS)
 
-    async def _empty_wal(self) -> bool:
-        if os.fstat(self._wal).st_size > 4 * _WAL_BYTES:  # A backup has let it grow.
+    async def _empty_wal(self) -> None:
+        if self._wal_size > 4 * _WAL_BYTES:  # A backup has let it grow.
             await self._in_thread(self._copy_beside_writers)
         self._unlocked.clear()
         try:
-            return await self._in_thread(self._copy_all)
+            if await self._in_thread(self._copy_all):
+                self._grown.clear()
+        except Unavailable:
+            pass
+        except (sqlite3.Error, OSError) as error:
+            self._faults.note(error, full=True)
         finally:
             self._unlocked.set()
 
@@ -158,31 +159,58 @@ class SqliteFile:
             # lose a later commit.
             with self._lock:
                 self._begin_wal()
-            self._copier.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+            self._pragma("wal_checkpoint(PASSIVE)")
 
     def _copy_all(self) -> bool:
         """Return False if another program is in the way. SQLite syncs what it copies."""
         with self._lock, self._noting_faults():
-            # Otherwise the WAL keeps its length, since overwriting is quicker to sync.
-            mode = "TRUNCATE" if self._erased else "RESTART"
-            [(busy, _, _)] = self._copier.execute(f"PRAGMA wal_checkpoint({mode})")
-            if busy:
+            version = self._pragma("data_version")
+            [(busy, frames, _)] = self._copier.execute("PRAGMA wal_checkpoint(RESTART)")
+            self._stale_rows.look(frames)
+            if busy or not self._wipe_stale_rows(version):
                 return False
             self._flush_error = None
+            # Otherwise the WAL keeps its length, since overwriting is quicker to sync.
+            if self._erased:
+                self._erased = bool(self._pragma("wal_checkpoint(TRUNCATE)"))
             self._begin_wal()
-            if mode == "TRUNCATE":
-                self._erased = False
             return True
 
+    def _wipe_stale_rows(self, version: int) -> bool:
+        """Return False if another program has written since `version`."""
+        if self._stale_rows.pages:
+            with self._copier:
+                self._copier.execute("BEGIN IMMEDIATE")
+                if self._pragma("data_version") != version:
+                    return False
+                self._stale_rows.wipe(self._bytes)
+                sync(self._bytes.fileno())
+        return True
+
+    @cached_property
+    def _bytes(self) -> BinaryIO:
+        return self._closed_last.enter_context(self._path.open("r+b", buffering=0))
+
+    def _before_closing(self) -> None:
+        """SQLite would copy the WAL as it closes, with its stale rows."""
+        with suppress(Unavailable, sqlite3.Error, OSError):
+            self._copy_all()
+
+    @property
+    def _wal_size(self) -> int:
+        return os.fstat(self._wal.fileno()).st_size
+
+    def _pragma(self, text: str) -> int:
+        return int(self._copier.execute(f"PRAGMA {text}").fetchall()[0][0])
+
     def _begin_wal(self) -> None:
-        """Commit nothing new. The first commit to a WAL syncs its header, and its folder."""
-        [(version,)] = self._copier.execute("PRAGMA user_version")
-        self._copier.execute(f"PRAGMA user_version={version}")
+        """Make the first commit, which syncs the WAL's header. It also empties SQLite's cache."""
+        self._copier.execute(f"PRAGMA user_version={self._pragma('user_version')}")
 
     def _count_changes(self) -> None:
-        if self._changes != self._connection.total_changes:
-            self._changes = self._connection.total_changes
-            if os.fstat(self._wal).st_size > _WAL_BYTES and not self._grown.is_set():
+        if self._changes != self.connection.total_changes:
+            self._changes = self.connection.total_changes
+            if self._wal_size > _WAL_BYTES and not self._grown.is_set():
                 self._loop.call_soon_threadsafe(self._grown.set)
 
     def _try_writing(self) -> None:
@@ -214,12 +242,10 @@ class SqliteFile:
 
 
 @asynccontextmanager
-async def open_sqlite_file(
-    path: Path, connection: sqlite3.Connection, part: str
-) -> AsyncIterator[SqliteFile]:
-    """`connection` is to `path`, and is closed after this. `part` names it in errors."""
+async def open_sqlite_file(path: Path, part: str) -> AsyncIterator[SqliteFile]:
+    """`part` names it in errors."""
     with ExitStack() as stack:
-        file = SqliteFile(path, connection, part, stack)
+        file = SqliteFile(path, part, stack)
         # What a killed process left may not be on disk yet, and is about to be relied on.
         await file.flush()
         keeping = asyncio.create_task(file.keep_wal_short())
@@ -228,6 +254,13 @@ async def open_sqlite_file(
         finally:
             keeping.cancel()
             await asyncio.wait([keeping])
+
+
+@contextmanager
+def _connected(path: Path, patience: float) -> Iterator[sqlite3.Connection]:
+    with closing(sqlite3.connect(path, timeout=patience, check_same_thread=False)) as connection:
+        connection.executescript(_PRAGMAS)
+        yield connection
 
 
 def sync(handle: int) -> None:

@@ -1,12 +1,11 @@
 """Checkpoints in SQLite."""
 
 import asyncio
-import asyncio
 import json
 import sqlite3
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -23,7 +22,7 @@ from runwire.graphs.memory_store.sqlite import open_sqlite_store
 from runwire.graphs.storage import Storage
 from runwire.store.batches import Batch, in_batches
 from runwire.store.database import Unavailable
-from runwire.store.sqlite_file import BUSY_SECONDS, SqliteFile, open_sqlite_file
+from runwire.store.sqlite_file import SqliteFile, open_sqlite_file
 
 _GATHER_SECONDS = 0.002
 """A task's writes are usually followed by their step's checkpoint, and one sync can serve both."""
@@ -62,8 +61,8 @@ class LoopSaver(SqliteSaver):
     the disk at any moment, and so must never be told of a checkpoint that a power cut could take.
     """
 
-    def __init__(self, connection: sqlite3.Connection, file: SqliteFile) -> None:
-        super().__init__(connection)
+    def __init__(self, file: SqliteFile) -> None:
+        super().__init__(file.connection)
         self._file = file
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -141,16 +140,14 @@ class LoopSaver(SqliteSaver):
 async def open_sqlite(url: str, database: str, storage: Storage) -> AsyncIterator[Persistence]:
     checkpoints, memories = _files(url, database)
     try:
-        connection = sqlite3.connect(checkpoints, timeout=BUSY_SECONDS)
-        with closing(connection):
-            async with (
-                open_sqlite_file(checkpoints, connection, "checkpointer") as file,
-                open_sqlite_store(memories, storage) as (store, checks),
-            ):
-                saver = LoopSaver(connection, file)
-                await file.run(saver.setup)
-                checks["checkpointer"] = file.check
-                yield Persistence(saver, store, transient=(Unavailable,), checks=checks)
+        async with (
+            open_sqlite_file(checkpoints, "checkpointer") as file,
+            open_sqlite_store(memories, storage) as (store, checks),
+        ):
+            saver = LoopSaver(file)
+            await file.run(saver.setup)
+            checks["checkpointer"] = file.check
+            yield Persistence(saver, store, transient=(Unavailable,), checks=checks)
     except sqlite3.Error as error:
         error.args = (f"{checkpoints}: {error}",)
         raise

@@ -67,12 +67,15 @@ async def open_sqlite_store(
     path: Path | None, storage: Storage
 ) -> AsyncIterator[tuple[BaseStore, dict[str, Check]]]:
     """Give the store, and its check for `/ready`. With no path, it is in memory."""
-    connection = sqlite3.connect(path or ":memory:", isolation_level=None, check_same_thread=False)
     async with AsyncExitStack() as stack:
-        stack.callback(connection.close)
-        file = None
         if path:
-            file = await stack.enter_async_context(open_sqlite_file(path, connection, "store"))
+            file = await stack.enter_async_context(open_sqlite_file(path, "store"))
+            connection = file.connection
+        else:
+            file = None
+            connection = sqlite3.connect(":memory:", check_same_thread=False)
+            stack.callback(connection.close)
+        connection.isolation_level = None  # LangGraph begins its transactions itself.
         thread = stack.enter_context(ThreadPoolExecutor(1, "runwire-store"))
         # With foreign keys, an item's vectors are deleted along with it.
         connection.execute("PRAGMA foreign_keys=ON")
