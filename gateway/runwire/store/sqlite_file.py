@@ -27,6 +27,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+from sqlalchemy.exc import DBAPIError
+
 from runwire.store.database import Unavailable
 from runwire.store.faults import Faults
 from runwire.store.stale_rows import StaleRows
@@ -65,19 +67,20 @@ class SqliteFile:
         """Clear while the WAL is being copied, so that the loop need not wait for the lock."""
         self._unlocked.set()
         self._grown = asyncio.Event()
-        self._erased = True  # The last process may have died before it had emptied the WAL.
+        wal = Path(f"{path}-wal")
+        # A killed process leaves its WAL, which may have deleted text, and commits to flush.
+        self._erased = wal.exists()
         self._changes = 0
-        self._flushed = -1
+        self._flushed = -1 if wal.exists() else 0
         self._flushing: asyncio.Future[None] | None = None
         self._flush_lock = threading.Lock()
         self._flush_error: OSError | None = None
 
-        # Closing any handle to a file drops the process's locks on it. SQLite has none on the WAL.
         self._closed_last = stack.enter_context(ExitStack())
         self.connection = stack.enter_context(_connected(path, _BUSY_SECONDS))
         self._copier = stack.enter_context(_connected(path, 0))
         self._begin_wal()
-        self._wal = stack.enter_context(Path(f"{path}-wal").open("r+b", buffering=0))  # noqa: SIM115
+        self._wal = stack.enter_context(wal.open("r+b", buffering=0))
         self._stale_rows = StaleRows(self._wal, self._pragma("page_size"))
         stack.callback(self._before_closing)
         self._threads = stack.enter_context(ThreadPoolExecutor(2, f"runwire-{part}-disk"))
@@ -144,7 +147,7 @@ class SqliteFile:
             await self._in_thread(self._copy_beside_writers)
         self._unlocked.clear()
         try:
-            if await self._in_thread(self._copy_all):
+            if await self._in_thread(self._start_wal_again):
                 self._grown.clear()
         except Unavailable:
             pass
@@ -154,20 +157,16 @@ class SqliteFile:
             self._unlocked.set()
 
     def _copy_beside_writers(self) -> None:
-        with suppress(sqlite3.Error):  # `_copy_all` comes next, and reports it.
+        with suppress(sqlite3.Error):  # The next step meets it too, and reports it.
             # Up to SQLite 3.51.2, a copy that finds nothing to do can race with a writer, and so
             # lose a later commit.
             with self._lock:
                 self._begin_wal()
             self._pragma("wal_checkpoint(PASSIVE)")
 
-    def _copy_all(self) -> bool:
-        """Return False if another program is in the way. SQLite syncs what it copies."""
+    def _start_wal_again(self) -> bool:
         with self._lock, self._noting_faults():
-            version = self._pragma("data_version")
-            [(busy, frames, _)] = self._copier.execute("PRAGMA wal_checkpoint(RESTART)")
-            self._stale_rows.look(frames)
-            if busy or not self._wipe_stale_rows(version):
+            if not self._copy_all():
                 return False
             self._flush_error = None
             # Otherwise the WAL keeps its length, since overwriting is quicker to sync.
@@ -176,24 +175,29 @@ class SqliteFile:
             self._begin_wal()
             return True
 
-    def _wipe_stale_rows(self, version: int) -> bool:
-        """Return False if another program has written since `version`."""
-        if self._stale_rows.pages:
-            with self._copier:
-                self._copier.execute("BEGIN IMMEDIATE")
-                if self._pragma("data_version") != version:
-                    return False
-                self._stale_rows.wipe(self._bytes)
-                sync(self._bytes.fileno())
+    def _copy_all(self) -> bool:
+        """Return False if another program is in the way. SQLite syncs what it copies."""
+        version = self._pragma("data_version")
+        [(busy, frames, _)] = self._copier.execute("PRAGMA wal_checkpoint(RESTART)")
+        self._stale_rows.look(frames)
+        if busy or not self._stale_rows.pages:
+            return not busy
+        with self._copier:
+            self._copier.execute("BEGIN IMMEDIATE")
+            if self._pragma("data_version") != version:
+                return False
+            self._stale_rows.wipe(self._bytes)
+            sync(self._bytes.fileno())
         return True
 
     @cached_property
     def _bytes(self) -> BinaryIO:
+        """Closing any handle to a file drops SQLite's locks on it. The WAL has none."""
         return self._closed_last.enter_context(self._path.open("r+b", buffering=0))
 
     def _before_closing(self) -> None:
         """SQLite would copy the WAL as it closes, with its stale rows."""
-        with suppress(Unavailable, sqlite3.Error, OSError):
+        with self._lock, suppress(sqlite3.Error, OSError):
             self._copy_all()
 
     @property
@@ -230,7 +234,7 @@ class SqliteFile:
     def _noting_faults(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
+        except (sqlite3.Error, DBAPIError) as error:
             # SQLAlchemy wraps the driver's error, and LangGraph's store raises another over it.
             cause: BaseException | None = error
             while cause is not None:
@@ -246,7 +250,6 @@ async def open_sqlite_file(path: Path, part: str) -> AsyncIterator[SqliteFile]:
     """`part` names it in errors."""
     with ExitStack() as stack:
         file = SqliteFile(path, part, stack)
-        # What a killed process left may not be on disk yet, and is about to be relied on.
         await file.flush()
         keeping = asyncio.create_task(file.keep_wal_short())
         try:
