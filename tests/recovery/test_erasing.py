@@ -5,6 +5,7 @@ import random
 import sqlite3
 import sys
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -146,3 +147,29 @@ async def test_so_do_the_copies_that_sqlite_leaves_when_it_moves_rows(tmp_path, 
         assert dict(sql.execute("SELECT * FROM notes")) == {
             key: text for key, text in kept.items() if key % 3 == 0
         }
+
+
+async def test_the_wal_stays_short_and_shrinks_after_a_backup(tmp_path, monkeypatch):
+    monkeypatch.setattr("runwire.store.sqlite_file._WAL_BYTES", 100_000)
+    path, wal = tmp_path / "notes.db", tmp_path / "notes.db-wal"
+
+    async def write(times):
+        for _ in range(times):
+            adding = "INSERT INTO notes VALUES (randomblob(20000))"
+            await file.run(partial(file.connection.executescript, adding))
+            await file.flush()
+
+    async with open_sqlite_file(path, "store") as file:
+        await file.run(partial(file.connection.execute, "CREATE TABLE notes (text)"))
+        await write(30)
+        assert wal.stat().st_size < 300_000
+        with closing(sqlite3.connect(path)) as backup:
+            backup.executescript("BEGIN; SELECT count(*) FROM notes;")
+            await write(30)
+            assert wal.stat().st_size > 600_000
+        await write(30)
+        await eventually(lambda: wal.stat().st_size < 300_000)
+
+    with closing(sqlite3.connect(path)) as sql:
+        assert sql.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        assert sql.execute("SELECT count(*) FROM notes").fetchall() == [(90,)]

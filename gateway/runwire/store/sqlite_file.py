@@ -42,12 +42,11 @@ _WAL_BYTES = 16 << 20
 _LOOK_SECONDS = 1
 _TRIAL_BYTES = 256 << 10
 
-_PRAGMAS = f"""
+_PRAGMAS = """
     PRAGMA journal_mode=WAL;
     PRAGMA synchronous=NORMAL;
     PRAGMA checkpoint_fullfsync=ON;
     PRAGMA wal_autocheckpoint=0;
-    PRAGMA journal_size_limit={_WAL_BYTES};
     PRAGMA secure_delete=ON;
 """
 _TRANSIENT = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
@@ -262,7 +261,7 @@ async def open_sqlite_file(path: Path, part: str) -> AsyncIterator[SqliteFile]:
 @contextmanager
 def _connected(path: Path, patience: float) -> Iterator[sqlite3.Connection]:
     with closing(sqlite3.connect(path, timeout=patience, check_same_thread=False)) as connection:
-        connection.executescript(_PRAGMAS)
+        connection.executescript(f"{_PRAGMAS} PRAGMA journal_size_limit={_WAL_BYTES};")
         yield connection
 
 
