@@ -96,17 +96,14 @@ async def test_a_server_with_no_thread_left_is_not_ready_but_does_its_own_work(
     for held in (20, 30, 35, 38, 39, THREADS):
         await abandon(wire, gate, held)
 
-    async def readiness():
-        return (await http.get(f"{server.url}/ready")).status
+    async def ready_gives(status):
+        return (await http.get(f"{server.url}/ready")).status == status
 
-    async def is_ready():
-        return await readiness() == 200
-
-    assert await readiness() == 503
+    await eventually(lambda: ready_gives(503))
     assert await asyncio.to_thread(int, "1") == 1
     await turn(wire, graph="chat")
     gate.open()
-    await eventually(is_ready)
+    await eventually(lambda: ready_gives(200))
 
 
 def test_whoever_holds_the_fewest_gets_the_next_thread():

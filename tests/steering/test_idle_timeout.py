@@ -6,7 +6,9 @@ import time
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
 from langgraph.func import entrypoint, task
 from langgraph.types import interrupt
 
@@ -14,7 +16,7 @@ from runwire import Policy
 from tests.steering.actions import cards
 from tests.steering.graphs import REFUND, nested
 from tests.support.graphs import chain, chat_graph
-from tests.support.model import ScriptedModel
+from tests.support.model import Call, ScriptedModel
 from tests.support.turns import settled, turn
 from tests.support.waiting import Gate
 
@@ -171,6 +173,22 @@ async def test_a_tool_that_hangs_is_unknown_and_its_run_can_be_retried(wire_to, 
     assert cards(run) == {"refund": "unknown"}
     shop.gates.clear()
     await (await wire.start("retry", from_run_id=run.id)).completed()
+
+
+async def test_a_sync_tool_that_hangs_is_unknown_and_the_next_turn_works(wire_to):
+    gate = Gate()
+
+    @tool
+    def look_up() -> str:
+        """Look it up."""
+        gate.block()
+
+    model = ScriptedModel(Call("look_up"), "Hello again.")
+    wire = await wire_to(create_agent(model, [look_up]), idle_timeout=LIMIT)
+    run = await time_out(wire)
+    assert cards(run) == {"look_up": "unknown"}
+    await turn(wire, thread_id=run.thread_id)
+    assert [message.type for message in model.histories[-1]] == ["human", "ai", "tool", "human"]
 
 
 class SlowModel(ScriptedModel):
