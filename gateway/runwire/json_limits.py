@@ -40,8 +40,9 @@ async def parse(text: bytes, size: Size, max_values: int, max_depth: int) -> Any
         parsed = orjson.loads(text)
     except orjson.JSONDecodeError as error:
         raise Refusal("invalid", f"This is not valid JSON: {error}.") from None
+    objects = await _objects(parsed, max_depth)
     await give_way()
-    for each in _objects(parsed, max_depth):
+    for each in objects:
         if type(each.get("messages")) is list:
             size.messages = min(size.messages + len(each["messages"]), MAX_MESSAGES)
         # LangChain parses the `arguments` of a tool call, which OpenAI writes as text.
@@ -62,11 +63,12 @@ def _too_many(field: str, limit: int) -> Refusal:
     return Refusal("invalid", f"{field}: a command may hold at most {limit:,} values in all.")
 
 
-def _objects(value: Any, max_depth: int) -> list[dict[str, Any]]:
+async def _objects(value: Any, max_depth: int) -> list[dict[str, Any]]:
     """All that are not empty. Raises `invalid` if anything is nested too deep."""
     objects: list[dict[str, Any]] = []
     containers = [value] if isinstance(value, dict | list) else []
     for _ in range(max_depth):
+        await give_way()
         objects += [each for each in containers if each and type(each) is dict]
         containers = [
             child

@@ -261,3 +261,27 @@ async def test_a_run_stored_with_more_than_the_limits_opens_and_is_retried_and_f
         started = await wire.ask(command, from_run_id=run.id, **more)
         again = await (await wire.subscribe(started["run_id"], 0)).ended()
         assert (again["metadata"], again["error"]["code"]) == (metadata, "graph_error")
+
+
+async def test_a_malformed_content_block_is_refused(wire_to):
+    wire = await wire_to(brief)
+    nack = await wire.refused("start", message=[{"type": "non_standard", "value": True}])
+    assert nack["message"] == "input.messages: a content block is malformed."
+
+
+async def test_a_run_whose_input_a_reducer_refused_cannot_be_retried(wire_to):
+    wire = await wire_to(brief)
+    run = await wire.start(input={"messages": [{"type": "remove", "content": "", "id": "none"}]})
+    await run.ended()
+    assert (await wire.refused("retry", from_run_id=run.id))["code"] == "conflict"
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [{"a": {"b": 1}}, {"a": {"$gt": [1]}}, {"a": 2**63}, dict.fromkeys(map(str, range(999)))],
+)
+async def test_no_filter_breaks_the_store(serve, http, database, wanted):
+    server = await serve({"chat": brief})
+    url = f"{server.url}/langgraph/store/items/search"
+    async with http.post(url, json={"filter": wanted}) as response:
+        assert response.status in (200, 422)

@@ -97,7 +97,7 @@ def with_input(request: Request, served: Served, user: User, given: Any) -> Requ
     inputs.check(served, given)
     request = {**request, "input": given}
     request.pop("message", None)
-    if said := inputs.last_said(given):
+    if said := inputs.abridged_message(given):
         request["message"] = said
     return request
 

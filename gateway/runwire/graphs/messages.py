@@ -48,12 +48,28 @@ def transcript_message(message: BaseMessage) -> Said:
         role="user" if message.type == "human" else "assistant",
         text=text(message),
     )
-    if isinstance(message.content, list):
-        every: Sequence[Mapping[str, Any]] = message.content_blocks
-        blocks = [block for block in every if block["type"] in _MEDIA or block["type"] == "text"]
-        if any(block["type"] in _MEDIA or block.get("annotations") for block in blocks):
-            entry["blocks"] = jsonable(blocks)
+    if blocks := _shown_blocks(message):
+        entry["blocks"] = jsonable(blocks)
     return entry
+
+
+def _shown_blocks(message: BaseMessage) -> list[Mapping[str, Any]]:
+    if not isinstance(message.content, list):
+        return []
+    every: Sequence[Mapping[str, Any]] = message.content_blocks
+    blocks = [block for block in every if block["type"] in _MEDIA or block["type"] == "text"]
+    is_more_than_text = any(block["type"] in _MEDIA or block.get("annotations") for block in blocks)
+    return blocks if is_more_than_text else []
+
+
+def has_readable_blocks(message: BaseMessage) -> bool:
+    """LangChain looks into a message's blocks only when it is asked for them."""
+    try:
+        if message.type in ("human", "ai"):
+            _shown_blocks(message)
+    except _NOT_A_MESSAGE:
+        return False
+    return True
 
 
 def entries(state: Any) -> list[Any]:

@@ -26,7 +26,7 @@ async def keep_free_ids(
     for stored, theirs in zip(request["input"]["messages"], given["messages"], strict=True):
         if theirs["id"] not in taken:
             stored["id"] = theirs["id"]
-    if said := inputs.last_said(request["input"]):
+    if said := inputs.abridged_message(request["input"]):
         request["message"] = said
 
 

@@ -8,9 +8,11 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from runwire.langgraph_api.models import Body
 from runwire_protocol.commands import Name, Names, PageSize
-from runwire_protocol.limits import MAX_QUERY_CHARS, Metadata, Object
+from runwire_protocol.limits import MAX_QUERY_CHARS, Metadata, Object, Stated
 
 _OPERATORS = {"$eq", "$ne", "$gt", "$gte", "$lt", "$lte"}
+_MAX_FILTER_KEYS = 100
+"""Each is a condition or several, and SQLite takes a thousand."""
 _FILTER_KEY = re.compile(r"[\w.-]+")
 
 
@@ -36,6 +38,8 @@ def _storable(value: Any) -> Any:
 
 
 def _applicable(given: Object) -> Object:
+    if len(given) > _MAX_FILTER_KEYS:
+        raise ValueError(f"may have at most {_MAX_FILTER_KEYS} keys")
     for key, value in given.items():
         if not _FILTER_KEY.fullmatch(key):
             raise ValueError("a key holds only letters, digits, `_`, `-` and `.`")
@@ -79,9 +83,15 @@ class Delete(Operation):
 
 class Search(Operation):
     namespace: _Path = Field((), alias="namespace_prefix")
-    filter: Annotated[Metadata, AfterValidator(_storable), AfterValidator(_applicable)] | None = (
-        None
-    )
+    filter: (
+        Annotated[
+            Metadata,
+            AfterValidator(_storable),
+            AfterValidator(_applicable),
+            Stated("maxProperties", _MAX_FILTER_KEYS),
+        ]
+        | None
+    ) = None
     query: _Text | None = None
     limit: PageSize = 10
     offset: _Offset = 0

@@ -16,6 +16,7 @@ import orjson
 from runwire.graphs.approvals.inbox_cards import InboxRequest, read_requests
 from runwire.json_integers import first_rounded
 from runwire.json_schema import faults
+from runwire.json_text import outline_of
 from runwire.store.rows import InboxTerms
 from runwire_protocol.events import Verdict
 
@@ -27,6 +28,9 @@ _VERDICTS: Mapping[str, Verdict] = {
     "ignore": "rejected",
     "response": "responded",
 }
+
+_MAX_VALUES_IN_TEXT = 10_000
+"""In all of an edit's arguments that are read as JSON. A command's own count has missed them."""
 
 
 def find_faults(asked: Any, terms: InboxTerms, answer: Any) -> dict[str, str]:
@@ -109,13 +113,17 @@ def _typed(request: InboxRequest, args: Any) -> Any:
     if not isinstance(args, dict):
         return args
     typed = dict(args)
+    values_left = _MAX_VALUES_IN_TEXT
     for name, value in args.items():
         before = request.args.get(name, "")
         if isinstance(value, str) and not isinstance(before, str):
+            outline = outline_of(value.encode(), values_left)
+            values_left -= outline.values
             with suppress(orjson.JSONDecodeError, RecursionError):
-                parsed = orjson.loads(value)
                 # Left as text, it is refused by name as a value of the wrong type.
-                typed[name] = parsed if first_rounded(value) is None else value
+                if values_left >= 0:
+                    parsed = orjson.loads(value)
+                    typed[name] = parsed if first_rounded(value, outline) is None else value
         if before is None and typed[name] is not None:
             typed[name] = value  # Null says nothing of the type, and "007" may well be text.
     return typed

@@ -24,7 +24,7 @@ def admit(
     transaction: Transaction, thread: Thread, run: Run, request: Request, *, first: bool
 ) -> None:
     """Create a run. `first` says that its thread has no unfinished run ahead of it."""
-    if not transaction.add_run(run, inputs.abridged(request)):
+    if not transaction.add_run(run, request):
         raise Refusal("conflict", "This run_id was taken by a different request.")
     created: dict[str, Any] = {"thread_id": thread.id, "graph": run.graph}
     if message := inputs.said(request):

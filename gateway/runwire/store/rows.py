@@ -127,7 +127,7 @@ class Request(RunConfig):
     caller: Caller
     input: NotRequired[Any]
     message: NotRequired[events.Said]
-    """What the person said. If it is large it is stored abridged, so read it with `inputs.said`."""
+    """What the person said. It may be abridged, as `input` has it too. See `inputs.said`."""
     context: dict[str, Any] | None
     metadata: dict[str, Any] | None
     modes: list[str]

@@ -47,6 +47,7 @@ class Socket(ABC):
             autoclose=False,
             # Deflate costs an idle socket 100 KiB, and every event its encoding again.
             compress=False,
+            decode_text=False,  # It is measured and parsed as bytes.
             max_msg_size=settings.max_command_bytes + 1,
             heartbeat=settings.stall_timeout,
         )
@@ -114,7 +115,7 @@ class Socket(ABC):
         command_id = None
         try:
             is_text = message.type is WSMsgType.TEXT
-            text = message.data.encode() if is_text else message.data
+            text = message.data
             command_id = command_id_in(text) if is_text else None
             await admit_frame(server, connection.user, connection, text)
             if not is_text:

@@ -49,7 +49,8 @@ class Redactions:
 
     def __init__(self, request: Request, earlier: Snapshot | None) -> None:
         self.due: dict[str, str] = {}
-        first = [] if earlier else list(filter(None, [inputs.said(request)]))
+        said = inputs.said(request, blocks=False)
+        first = [said] if said else []
         self._spoken = {
             each["message_id"]: _Spoken(each["text"])
             for each in (earlier["messages"] if earlier else first)

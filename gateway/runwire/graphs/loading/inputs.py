@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, cast
 from uuid import uuid4
 
-from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
 
 from runwire.access import input_rules
 from runwire.access.identity import User
@@ -13,7 +13,13 @@ from runwire.access.permissions import may_set_values, may_write
 from runwire.graphs.langgraph_private import ROOT
 from runwire.graphs.loading.catalog import Served
 from runwire.graphs.loading.schemas import narrowed
-from runwire.graphs.messages import as_message, messages_within, transcript_message
+from runwire.graphs.messages import (
+    as_message,
+    has_readable_blocks,
+    messages_within,
+    text,
+    transcript_message,
+)
 from runwire.json_models import langchain_fields
 from runwire.json_schema import faults
 from runwire.json_values import exact
@@ -23,7 +29,7 @@ from runwire_protocol import Refusal
 from runwire_protocol.events import Said
 from runwire_protocol.limits import MAX_MESSAGE_PARTS, MAX_MESSAGES
 
-_LONG_CHARS = 10_000
+_ABRIDGED_CHARS = 10_000
 
 
 def from_message(message: object) -> dict[str, Any]:
@@ -64,6 +70,8 @@ async def normalised(given: Any, field: str) -> Any:
                 "invalid",
                 f"{field}.messages: each is text, or an object with `role` and `content`.",
             )
+        if not has_readable_blocks(message):
+            raise Refusal("invalid", f"{field}.messages: a content block is malformed.")
         messages.append(stored(message))
     return {**given, "messages": messages}
 
@@ -175,28 +183,27 @@ def transcript_messages(given: Any) -> list[Said]:
     return [transcript_message(message) for message in messages if message.type in ("human", "ai")]
 
 
-def last_said(given: Any) -> Said | None:
-    """The person's last message in normalised input."""
+def abridged_message(given: Any) -> Said | None:
+    """The person's last message in normalised input, for a request to keep beside that input."""
+    message = _last_human(given)
+    if message is None:
+        return None
+    kept = Said(message_id=str(message.id), role="user", text=text(message)[:_ABRIDGED_CHARS])
+    return kept if kept["text"] == message.content else cast(Said, {**kept, "abridged": True})
+
+
+def said(request: Request, *, blocks: bool = True) -> Said | None:
+    """What the person said to begin a run, with all of its text."""
+    kept = request.get("message")
+    message = _last_human(request["input"]) if kept and "abridged" in kept else None
+    if message is None:
+        return kept
+    return transcript_message(message if blocks else HumanMessage(text(message), id=message.id))
+
+
+def _last_human(given: Any) -> BaseMessage | None:
     messages = given.get("messages", ()) if isinstance(given, dict) else ()
-    last = next((each for each in reversed(messages) if each["type"] == "human"), None)
-    return last and transcript_messages({"messages": [last]})[0]
-
-
-def abridged(request: Request) -> Request:
-    """The request to store. A large message is in its input, and need not be there twice."""
-    message = request.get("message")
-    is_large = message and ("blocks" in message or len(message["text"]) > _LONG_CHARS)
-    if not message or not is_large or message != last_said(request.get("input")):
-        return request
-    beginning = {"text": message["text"][:_LONG_CHARS], "abridged": True}
-    kept = {"message_id": message["message_id"], "role": message["role"], **beginning}
-    return {**request, "message": cast(Said, kept)}
-
-
-def said(request: Request) -> Said | None:
-    """What the person said to begin a run, whole."""
-    message = request.get("message")
-    return last_said(request["input"]) if message and "abridged" in message else message
+    return next((as_message(each) for each in reversed(messages) if each["type"] == "human"), None)
 
 
 def revived(given: Any) -> Any:

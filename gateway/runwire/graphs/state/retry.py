@@ -29,13 +29,17 @@ from runwire.graphs.langgraph_private import AS_COPY, RETURN
 from runwire.graphs.state.pending import GraphCheckpoint, current_checkpoints
 from runwire.graphs.state.thread_state import ThreadState, store_update
 from runwire.store.rows import Approval, Place
+from runwire_protocol import Refusal
 
 _Path = Sequence[Place]
 """From a graph down to a question: the task of each subgraph, then the task that asked."""
 
 
 async def rewind(state: ThreadState, approvals: Sequence[Approval]) -> None:
-    checkpoints = await current_checkpoints(state.graph, state.at(""))
+    try:
+        checkpoints = await current_checkpoints(state.graph, state.at(""))
+    except ValueError as error:  # LangGraph puts the failed step's writes through the reducers.
+        raise Refusal("conflict", "The graph refuses what this run wrote. Fork it.") from error
     paths: dict[tuple[str, str], list[_Path]] = defaultdict(list)
     batches: dict[str, list[BaseMessage]] = {}
     for step in await approved_steps(checkpoints, approvals):

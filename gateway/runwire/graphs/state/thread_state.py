@@ -82,7 +82,7 @@ class ThreadState:
 
     async def check_update(self, update: Mapping[str, Any], field: str) -> None:
         """Try an update on a copy of the state. Stored unchecked, it could wedge the thread."""
-        _try(self.graph, (await self.read()).values, update, field)
+        await _try(self.graph, (await self.read()).values, update, field)
 
     async def check_answers_update(self, update: Mapping[str, Any]) -> None:
         """As `check_update`, for one that goes in while the step that is due stays due."""
@@ -104,12 +104,12 @@ class ThreadState:
         await editor.keep_progress()
         if values:
             state = await editor.read()
-            await give_way()
-            _try(checkpoint.graph, state.values, values, field)
+            await _try(checkpoint.graph, state.values, values, field)
             await give_way()
             values = cast(Mapping[str, Any], inputs.revived(values))
             check_pairing(checkpoint.graph, state, values, field, as_node)
             values = paired(checkpoint.graph, state, values)
+        await give_way()
         try:
             await editor.apply(values, as_node)
         except Refusal:
@@ -246,10 +246,13 @@ def outline(values: Any) -> list[dict[str, Any]]:
     ]
 
 
-def _try(graph: Graph, current: Any, update: Mapping[str, Any], field: str) -> None:
+async def _try(graph: Graph, current: Any, update: Mapping[str, Any], field: str) -> None:
     after = dict(current) if isinstance(current, dict) else {}
-    # A copy, since a reducer may change what it is given.
-    for key, value in inputs.revived(exact(update)).items():
+    await give_way()
+    update = exact(update)  # A copy, since a reducer may change what it is given.
+    await give_way()
+    for key, value in inputs.revived(update).items():
+        await give_way()
         declared = graph.channels.get(key)
         if key not in state_keys(graph) or not isinstance(declared, BaseChannel):
             raise Refusal("invalid", f"{field}.{key[:100]}: the graph's state has no such key.")

@@ -79,7 +79,14 @@ async def _delete(call: Call) -> None:
 async def _search(call: Call) -> web.StreamResponse:
     async with _accessing(call, "search", await call.body(store_models.Search)) as access:
         wanted = ("filter", "query", "limit", "offset", "refresh_ttl")
-        found = await access.store.asearch(access.namespace, **{k: access.value[k] for k in wanted})
+        search = {key: access.value[key] for key in wanted}
+        try:
+            found = await access.store.asearch(access.namespace, **search)
+        except (ValueError, TypeError, OverflowError) as error:
+            if not search["filter"] or isinstance(error, InvalidNamespaceError):
+                raise
+            # Which filters are valid differs from store to store.
+            raise Refusal("invalid", "filter: this server's store cannot apply it.") from error
 
     async def shown() -> AsyncGenerator[dict[str, Any], None]:
         for item in found:
