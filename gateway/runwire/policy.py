@@ -66,7 +66,7 @@ class ToolPolicy(NodePolicy):
     failure: Text | None = None
     """A text for that card when the tool fails. The exception is never shown."""
     asks_first: bool | None = None
-    """Whether a guarded tool always calls `interrupt()` before it acts. Else its source says."""
+    """Whether a guarded tool always calls `interrupt()` before it acts. Unset, its source says."""
 
 
 class Policy(_Section):
@@ -91,7 +91,7 @@ class Policy(_Section):
     optional_names: frozenset[str] = frozenset()
     """Names in this policy that only some runs have, or that Runwire cannot find."""
     question_scopes: frozenset[str] | None = None
-    """The scopes that the graph itself gives to `interrupt()`. Else its code says if it has any."""
+    """The scopes that the graph itself gives to `interrupt()`. Unset, its code is searched."""
     self_approval: bool = False
     """Let a thread's owner decide its guarded approvals, if they hold the scope."""
     inbox_answers: Literal["auto", "bare", "unchecked"] = "auto"

@@ -1,12 +1,14 @@
 """A guarded tool runs only on a reviewer's decision about that call, and is asked about once."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool, tool
 from langgraph.func import entrypoint, task
 from langgraph.prebuilt import ToolNode
@@ -152,6 +154,14 @@ async def excuse(request, handler):
         return ToolMessage(repr(error), tool_call_id=request.tool_call["id"])
 
 
+def in_a_thread(bank):
+    def pay(state, config: RunnableConfig):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(bank.refund.invoke, {"amount": 50}, config).result()
+
+    return chain(pay)
+
+
 def in_a_task(bank):
     @task
     def pay():
@@ -205,6 +215,7 @@ GRAPHS = {
     "caught": catching,
     "caught and raised as another": raising_another_error,
     "caught by middleware": lambda bank: bank.agent(middleware=[excuse]),
+    "thread": in_a_thread,
     "task": in_a_task,
     "subagent": in_a_subagent,
     "subagent whose errors are caught": lambda bank: in_a_subagent(bank, middleware=[excuse]),
@@ -221,6 +232,15 @@ async def test_it_is_asked_about_once_however_it_is_invoked(desk_for, bank, way,
     desk = await desk_for(GRAPHS[way](bank))
     await desk.decide(answer)
     assert (await desk.outcomes(), bank.paid) == (["answered"], paid)
+
+
+async def test_it_is_refused_where_no_question_can_be_asked(desk_for, bank):
+    def pay(state):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(bank.refund.invoke, {"amount": 50}).result()
+
+    desk = await desk_for(chain(pay))
+    assert ((await desk.run.ended())["status"], bank.paid) == ("failed", [])
 
 
 async def test_like_calls_side_by_side_each_need_their_own_decision(desk_for, bank):
@@ -284,6 +304,18 @@ async def test_an_inbox_request_covers_the_one_call_that_it_showed(desk_for, ban
     await desk.decide([{"type": "accept"}])
     await (desk.run.completed() if made == paid else desk.run.waiting())
     assert bank.paid == paid
+
+
+async def test_another_tool_may_ask_about_the_call_that_it_makes(desk_for, bank):
+    @tool
+    def settle() -> str:
+        """Close a complaint."""
+        interrupt(inbox_request(50))
+        return bank.refund.invoke({"amount": 50})
+
+    desk = await desk_for(bank.agent(Call("settle"), tools=[settle]))
+    await desk.decide([{"type": "accept"}])
+    assert (await desk.outcomes(), bank.paid) == (["answered"], [50])
 
 
 async def test_a_tool_that_asks_first_keeps_its_own_question(desk_for, bank):

@@ -156,6 +156,16 @@ async def test_no_tool_runs_while_a_guarded_one_has_not_turned_up(run_of, make_t
     assert ((await run.ended())["status"], ran) == ("failed", [])
 
 
+@pytest.mark.parametrize("guarded", ["refund", "refnd"])
+async def test_a_guard_on_a_plain_function_fails_the_run(run_of, ran, guarded):
+    def carry_out(state):
+        ran.extend(call["name"] for call in state["messages"][-1].tool_calls)
+
+    graph = chain(("model", chat_node(ScriptedModel(Call("refund")))), carry_out)
+    run = await run_of(graph, Policy(tools={guarded: GUARD}))
+    assert ((await run.ended())["status"], ran) == ("failed", [])
+
+
 async def test_tools_that_come_at_run_time_run_under_a_correct_policy(
     serve, open_wire, make_tool, ran
 ):

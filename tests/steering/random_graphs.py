@@ -31,7 +31,10 @@ SPEAKING = ["stream", "rebuild", "grade", "note", "push", "cached"]
 CHANGING = ["remove", "edit"]
 CALLING = ["tool_node", "agent", "careful_agent", "careful_agent", "by_hand", "direct"]
 TOOLS = ["pay", "confirm", "delegate", "careful_delegate"]
-POLICY = Policy(tools=dict.fromkeys(TOOLS, ToolPolicy(summary="{ticket}", failure="{ticket}")))
+POLICY = Policy(
+    tools=dict.fromkeys(TOOLS, ToolPolicy(summary="{ticket}", failure="{ticket}")),
+    optional_names=set(TOOLS),
+)
 """So that each card names its ticket."""
 
 

@@ -207,6 +207,11 @@ async def test_an_entrypoints_memory_and_a_tasks_result_have_these_keys():
     assert outer.checkpointer.get(THREAD)["channel_values"][private.PREVIOUS] == "inner!"
 
 
+def test_a_task_is_known_by_its_name():
+    assert private.task_name(task(name="weigh")(lambda: None)) == "weigh"
+    assert private.task_name(builder) is None
+
+
 def test_a_state_that_is_no_object_has_one_key():
     plain = Annotated[list, operator.add]
     graph = StateGraph(plain).add_node("a", lambda state: []).add_edge(START, "a").compile()

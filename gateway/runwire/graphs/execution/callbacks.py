@@ -26,7 +26,7 @@ from runwire.graphs.langgraph_private import (
     sent_call_id,
 )
 from runwire.graphs.loading.policy_check import PolicyMismatch, UnseenNames
-from runwire.graphs.loading.tool_schemas import OfferedTools, name_of
+from runwire.graphs.loading.tool_schemas import OfferedTools
 from runwire.graphs.progress import Progress
 from runwire.graphs.tools.recorder import ToolRecorder
 from runwire.graphs.usage import UsageMeter
@@ -76,7 +76,7 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
 
     def tool_made(self, name: str) -> None:
         if self._unseen:
-            self._unseen.saw_tools([name])
+            self._unseen.saw_tool(name)
 
     def _check(self, *args: Any, **kwargs: Any) -> None:
         if self.stopped:
@@ -110,9 +110,9 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
         metadata = kwargs.get("metadata") or {}
         self._usage.begin(run_id, metadata.get("ls_model_name"))
         self.offered_tools.record(metadata)
-        if self._unseen and self._unseen.awaits_tools:
+        if self._unseen:
             bound = (kwargs.get("invocation_params") or {}).get("tools") or ()
-            self._unseen.saw_tools(filter(None, map(name_of, [*bound, *(offered_tools() or ())])))
+            self._unseen.saw_offer([*bound, *(offered_tools() or ())])
         if TAG_NOSTREAM in (kwargs.get("tags") or ()):
             return
         if self.model_started:
@@ -143,6 +143,9 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
         call = self._calls.pop(run_id, None)
         if call:
             call.result = reply
+        if self._unseen and reply:
+            for each in reply.tool_calls:
+                self._require_fit(self._unseen.before_call, each["name"])
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         self._usage.end(run_id, None)

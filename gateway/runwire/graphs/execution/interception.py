@@ -5,6 +5,7 @@ a question only when it has no answer. So three public functions are wrapped for
 and a tool's constructor, to learn its name. Outside a leg they behave as they did.
 """
 
+import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -55,6 +56,8 @@ class Tools(Protocol):
         self, invocation: Invocation, proceed: Callable[[Any], Awaitable[Any]]
     ) -> Any: ...
 
+    def refuse_if_guarded(self, name: str) -> None: ...
+
 
 class Interceptor:
     """What a leg's callback handler adds, so that it can be found from any node's config."""
@@ -68,6 +71,8 @@ class Interceptor:
 
 
 _LEG: ContextVar[Interceptor | None] = ContextVar("leg", default=None)
+_EXECUTING: dict[Interceptor, int] = {}
+"""The legs of this process, each with the thread of its event loop."""
 
 
 @contextmanager
@@ -75,9 +80,11 @@ def intercepting(leg: Interceptor) -> Iterator[None]:
     """Also find `leg` for code that has replaced its callbacks."""
     _install()
     token = _LEG.set(leg)
+    _EXECUTING[leg] = threading.get_ident()
     try:
         yield
     finally:
+        del _EXECUTING[leg]
         _LEG.reset(token)
 
 
@@ -100,7 +107,7 @@ def _install() -> None:
             return run(tool, given, *args, **named)
 
         invocation = _invocation(tool, tool_input, named)
-        leg = _leg_of(invocation.config)
+        leg = _leg_that_invokes(invocation)
         return leg.tools.run(invocation, proceed) if leg else proceed(tool_input)
 
     @wraps(arun)
@@ -109,7 +116,7 @@ def _install() -> None:
             return arun(tool, given, *args, **named)
 
         invocation = _invocation(tool, tool_input, named)
-        leg = _leg_of(invocation.config)
+        leg = _leg_that_invokes(invocation)
         return await (leg.tools.arun(invocation, proceed) if leg else proceed(tool_input))
 
     BaseTool.__init__ = intercepted_init  # type: ignore[assignment]
@@ -144,6 +151,16 @@ def _invocation(tool: BaseTool, tool_input: Any, named: Mapping[str, Any]) -> In
     # A node's own thread has only the config that was passed, and `tool.run()` is passed none.
     config = node_config() or named.get("config") or RunnableConfig()
     return Invocation(tool, tool_input, named.get("tool_call_id"), config)
+
+
+def _leg_that_invokes(invocation: Invocation) -> Interceptor | None:
+    """A thread that a node starts may show no leg, and could then be that of any."""
+    leg = _leg_of(invocation.config)
+    if leg is None:
+        for each, loop_thread in list(_EXECUTING.items()):
+            if loop_thread != threading.get_ident():
+                each.tools.refuse_if_guarded(invocation.tool.name)
+    return leg
 
 
 def _leg_of(config: RunnableConfig) -> Interceptor | None:

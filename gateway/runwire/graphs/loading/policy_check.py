@@ -10,15 +10,17 @@ graph. Two kinds of name may still be missing then, and `UnseenNames` watches a 
 A missing name is refused in any case if it is very like one that the policy leaves out.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Set
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Any
 
-from langgraph.constants import START
+from langchain_core.tools import BaseTool
 
 from runwire.graphs.langgraph_private import state_keys
 from runwire.graphs.loading.contents import Contents, contents_of
 from runwire.graphs.loading.factories import Graph
+from runwire.graphs.loading.tool_schemas import name_of
 from runwire.policy import UNKNOWN_SCOPE, Policy
 
 _VERY_LIKE = 0.8
@@ -35,6 +37,8 @@ class Missing:
 
     nodes: frozenset[str] = frozenset()
     tools: frozenset[str] = frozenset()
+    graph_asks: bool = False
+    """Whether the graph may itself ask about a call that it carries out with no tool."""
 
 
 def with_question_scopes(policy: Policy, contents: Contents) -> Policy:
@@ -68,10 +72,11 @@ def check_keys(policy: Policy, graph: Graph, input_keys: Collection[str] | None)
 
 def check(policy: Policy, contents: Contents) -> Missing:
     """Raises `PolicyMismatch`."""
-    nodes = contents.nodes.keys() - {START}
+    nodes = set(contents.nodes)
     missing = Missing(
         nodes=frozenset(_nodes_of(policy) - nodes),
         tools=frozenset(policy.tools.keys() - contents.tools),
+        graph_asks=contents.asks,
     )
     _refuse_lookalikes("node", missing.nodes, nodes - _nodes_of(policy))
     _refuse_lookalikes("tool", missing.tools, contents.tools - policy.tools.keys())
@@ -95,33 +100,48 @@ class UnseenNames:
         self._graph = graph
         self._missing = missing
         self._tools: set[str] = set()
+        self._offered: set[str] = set()
+        """To a model, perhaps as no more than a schema."""
 
-    @property
-    def awaits_tools(self) -> bool:
-        return not self._missing.tools <= self._tools
+    def saw_tool(self, name: str) -> None:
+        self._tools.add(name)
 
-    def saw_tools(self, names: Iterable[str]) -> None:
-        """These were made, or offered to a model."""
-        self._tools.update(names)
+    def saw_offer(self, tools: Iterable[Any]) -> None:
+        for tool in tools:
+            names = self._tools if isinstance(tool, BaseTool) else self._offered
+            names.add(str(name_of(tool)))
 
     def before_node(self, name: str) -> None:
         if name not in _nodes_of(self._policy):
             _refuse_lookalikes("node", self._missing.nodes, [name])
 
-    def before_tool(self, name: str) -> None:
-        policy = self._policy
-        self._tools.add(name)
-        if not self.awaits_tools or policy.tool(name).required_scope:
-            return
-        if self._unseen_guards():  # The graph may have loaded tools, and kept them.
-            self._tools |= contents_of(self._graph).tools
-        if name not in policy.tools:
-            _refuse_lookalikes("tool", self._missing.tools - self._tools, [name])
-        _require_none("tool", self._unseen_guards(), set(self._tools))
+    def before_call(self, name: str) -> None:
+        """A model has called for this tool. The graph may carry that out with a plain function."""
+        if name not in self._policy.tools:
+            _refuse_lookalikes("tool", self._unseen(), [name])
+        elif not self._missing.graph_asks and self._guards_among({name} - self._tools):
+            raise PolicyMismatch(
+                f"{name!r} is guarded, but is no LangChain tool, and the graph never asks. Make it "
+                "a `@tool`, and invoke that. If it is one, add it to `optional_names`."
+            )
 
-    def _unseen_guards(self) -> set[str]:
-        unseen = self._missing.tools - self._tools - self._policy.optional_names
-        return {name for name in unseen if self._policy.tool(name).required_scope}
+    def before_tool(self, name: str) -> None:
+        self._tools.add(name)
+        if self._policy.tool(name).required_scope:
+            return
+        self.before_call(name)
+        _require_none("tool", self._guards_among(self._unseen()), self._tools | self._offered)
+
+    def _unseen(self) -> frozenset[str]:
+        return self._missing.tools - self._tools - self._offered
+
+    def _guards_among(self, names: Set[str]) -> set[str]:
+        """Those that are guarded, must turn up, and are not in the graph by now."""
+        wanted = (self._missing.tools & names) - self._policy.optional_names
+        guarded = {name for name in wanted if self._policy.tool(name).required_scope}
+        if guarded:  # The graph may have loaded tools since it was checked, and kept them.
+            self._tools |= contents_of(self._graph).tools
+        return guarded - self._tools
 
 
 def _nodes_of(policy: Policy) -> set[str]:

@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.tools import BaseTool
+from langgraph.errors import GraphInterrupt
 
 from runwire.graphs.approvals.decided_calls import DecidedCall, decided_calls, question_about
 from runwire.graphs.approvals.questions import Questions
@@ -37,8 +38,9 @@ class Guards:
         self._questions = questions
         self._cards = cards
         self._approvals = [each for each in approvals if each.required_scope and each.is_answered]
-        ahead = [each for each in self._approvals if not _is_from_inside(each)]
-        self._decided = [call for each in ahead for call in decided_calls(each)]
+        decided = [call for each in self._approvals for call in decided_calls(each)]
+        # A tool that asked about its own call must run again, to hear the answer.
+        self._decided = [e for e in decided if e.approval.asked_ahead or not self._card_of(e)]
         self._used_by: dict[DecidedCall, str] = {}
 
     def covers(self, tool_name: str) -> bool:
@@ -68,6 +70,7 @@ class Guards:
     def _asks_for_itself(
         self, tool: BaseTool, new: ToolExecution, earlier: ToolExecution | None
     ) -> bool:
+        """Whether the tool's own question is, or will be, the decision."""
         around = [each.execution for each in running_tools()]
         # A wrapper that has asked invokes the tool whose name it has taken.
         if any((each.name, each.task) == (new.name, new.task) and each.approved for each in around):
@@ -78,7 +81,7 @@ class Guards:
         declared = self._policy.tool(new.name).asks_first
         return asks_first(tool) if declared is None else declared
 
-    def question(self, invocation: Invocation, card: Card) -> BaseException:
+    def question(self, invocation: Invocation, card: Card) -> GraphInterrupt:
         """What to raise, so that the task stops to ask about this call."""
         card.args = invocation.arguments
         for each in self._decided:
@@ -86,6 +89,11 @@ class Guards:
                 self._questions.mark_displaced(each.approval)
         value = question_about(card.name, card.args, schema_of_arguments(invocation.tool))
         return self._questions.raised_for(card, value, invocation.config)
+
+    def _card_of(self, decided: DecidedCall) -> Card | None:
+        """None if the call had not been made, as when a node or another tool asked about it."""
+        card = self._cards.cards.get(decided.card_id)
+        return card if card and card.name == decided.name else None
 
     def _has_scope(self, approval: Approval, tool_name: str) -> bool:
         scopes = str(approval.required_scope).split()
@@ -108,14 +116,8 @@ class Guards:
         if not self._questions.is_fresh(decided.approval):
             return False
         is_same_step = decided.approval.place["root_checkpoint_id"] == new.root_checkpoint_id
-        card = self._cards.cards.get(decided.card_id)
+        card = self._card_of(decided)
         return card is None or (is_same_step and not self._cards.is_due(card.call_id))
-
-
-def _is_from_inside(approval: Approval) -> bool:
-    """Whether a tool asked about its own call. It must then run again, to hear the answer."""
-    asking = approval.place.get("asking")
-    return asking is not None and asking["asker"] in approval.card_ids and not approval.asked_ahead
 
 
 def _has_arguments(decided: DecidedCall, invocation: Invocation) -> bool:

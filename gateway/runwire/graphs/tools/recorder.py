@@ -139,12 +139,18 @@ class ToolRecorder:
 
     def _is_unrecorded(self, invocation: Invocation) -> bool:
         """Raises for a tool that must not begin at all."""
-        name = invocation.tool.name
-        self.before_tool(name)
+        self.before_tool(invocation.tool.name)
         in_task = "checkpoint_ns" in invocation.config.get("configurable", {})
-        if self._guards.covers(name) and (self.released or not in_task):
-            raise PermissionError(f"{name} is guarded, and can be asked about only inside a node.")
+        if self.released or not in_task:
+            self.refuse_if_guarded(invocation.tool.name)
         return self.released
+
+    def refuse_if_guarded(self, name: str) -> None:
+        if self._guards.covers(name):
+            raise PermissionError(
+                f"The tool {name!r} is guarded, and Runwire can ask about it only inside a node. "
+                "In a thread of the node's own, invoke it with the node's config."
+            )
 
     @asynccontextmanager
     async def _recording(self, invocation: Invocation) -> AsyncIterator[_Call]:
@@ -257,7 +263,7 @@ class ToolRecorder:
 
     def _hold(
         self, card: Card, execution: ToolExecution, invocation: Invocation, attempt: object
-    ) -> BaseException:
+    ) -> GraphInterrupt:
         """Leave a guarded tool waiting, and return the question about it."""
         question = self._guards.question(invocation, card)
         self._cards.mark(card, "waiting")
