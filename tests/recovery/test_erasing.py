@@ -1,12 +1,15 @@
 """Deleted text leaves SQLite's files while the server goes on running."""
 
 import asyncio
+import random
 import sqlite3
 import sys
 from contextlib import closing
+from functools import partial
 
 import pytest
 
+from runwire.store.sqlite_file import open_sqlite_file
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel
 from tests.support.turns import turn
@@ -115,3 +118,58 @@ async def test_so_does_an_item_of_the_store(serve, http, holding, how):
     else:
         await http.put(url, json=item | {"value": {"text": "Milk"}}, raise_for_status=True)
     await _goes(holding)
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_so_do_the_copies_that_sqlite_leaves_when_it_moves_rows(tmp_path, holding, seed):
+    """Rows of many sizes grow and go, as runs' do. Those that stay must not change."""
+    chance = random.Random(seed)
+    kept = {}
+
+    def shuffle():
+        with file.connection as sql:
+            for _ in range(2000):
+                key = chance.randrange(1500)
+                kept[key] = (SECRET if key % 3 else "kept text") * chance.choice([2, 9, 40, 500])
+                sql.execute("REPLACE INTO notes VALUES (?, ?)", (key, kept[key]))
+
+    async with open_sqlite_file(tmp_path / "notes.db", "store") as file:
+        await file.run(
+            lambda: file.connection.execute("CREATE TABLE notes (id INTEGER PRIMARY KEY, text)")
+        )
+        await file.run(shuffle)
+        await file.run(lambda: file.connection.executescript("DELETE FROM notes WHERE id % 3"))
+        file.erased()
+        await _goes(holding)
+
+    with closing(sqlite3.connect(tmp_path / "notes.db")) as sql:
+        assert sql.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        assert dict(sql.execute("SELECT * FROM notes")) == {
+            key: text for key, text in kept.items() if key % 3 == 0
+        }
+
+
+async def test_the_wal_stays_short_and_shrinks_after_a_backup(tmp_path, monkeypatch):
+    monkeypatch.setattr("runwire.store.sqlite_file._WAL_BYTES", 100_000)
+    path, wal = tmp_path / "notes.db", tmp_path / "notes.db-wal"
+
+    async def write(times):
+        for _ in range(times):
+            adding = "INSERT INTO notes VALUES (randomblob(20000))"
+            await file.run(partial(file.connection.executescript, adding))
+            await file.flush()
+
+    async with open_sqlite_file(path, "store") as file:
+        await file.run(partial(file.connection.execute, "CREATE TABLE notes (text)"))
+        await write(30)
+        assert wal.stat().st_size < 300_000
+        with closing(sqlite3.connect(path)) as backup:
+            backup.executescript("BEGIN; SELECT count(*) FROM notes;")
+            await write(30)
+            assert wal.stat().st_size > 600_000
+        await write(30)
+        await eventually(lambda: wal.stat().st_size < 300_000)
+
+    with closing(sqlite3.connect(path)) as sql:
+        assert sql.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        assert sql.execute("SELECT count(*) FROM notes").fetchall() == [(90,)]
