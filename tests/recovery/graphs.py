@@ -134,7 +134,11 @@ def _pay_in_a_thread() -> str:
     return "paid"
 
 
-sync_agent = create_agent(ScriptedModel(_uses_the_tool_named), [_pay_in_a_thread])
+def pay_by_hand(state):
+    return _said(_pay_in_a_thread.invoke({}))
+
+
+sync_tool = chain(pay_by_hand)
 
 
 def _slowly(history):

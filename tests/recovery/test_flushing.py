@@ -5,9 +5,10 @@ import errno
 import threading
 
 import pytest
+from langgraph.types import interrupt
 
 from runwire.store import sqlite_file
-from tests.support.graphs import chat_graph
+from tests.support.graphs import chain, chat_graph
 from tests.support.model import ScriptedModel
 from tests.support.turns import turn
 from tests.support.waiting import Gate, eventually
@@ -55,6 +56,30 @@ async def test_tokens_and_reads_go_on_while_an_ack_waits_for_the_disk(disk, serv
     disk.gate.open()
     assert [each["run_id"] for each in await asyncio.gather(*starts)] == ["r", "r"]
     assert threading.current_thread() not in disk.threads
+
+
+async def test_a_node_gets_no_answer_until_the_disk_says_that_it_has(disk, serve, open_wire):
+    answers = []
+
+    async def ask(state):
+        answers.append(interrupt("Shall I?"))
+
+    server = await serve({"chat": chain(ask)})
+    wire, other = await open_wire(server), await open_wire(server)
+    run = await wire.start(message="Hi")
+    [asked] = await run.waiting()
+
+    disk.gate = Gate()
+    answering = asyncio.create_task(other.ask("resume", answers={asked["approval_id"]: "yes"}))
+    await run.until(lambda: len(run.all("status", status="running")) == 2)
+    for _ in range(10):  # Time enough for the node to have run.
+        await wire.ask("get_state", thread_id=run.thread_id)
+    assert (answers, answering.done()) == ([], False)
+
+    disk.gate.open()
+    await answering
+    await run.completed()
+    assert answers == ["yes"]
 
 
 async def test_requests_that_come_together_share_a_sync(disk, serve, http):

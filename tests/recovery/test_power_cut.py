@@ -152,7 +152,7 @@ async def a_tool_that_began_is_not_repeated(thread, cut):
 
 @cases
 async def nor_is_a_sync_tool(thread, cut):
-    await _tool_is_not_repeated(thread, cut, "sync_agent")
+    await _tool_is_not_repeated(thread, cut, "sync_tool")
 
 
 @cases
