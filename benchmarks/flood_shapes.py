@@ -20,6 +20,9 @@ class Sender(Protocol):
     async def command(self, name: str, *members: bytes, **data: Any) -> Any:
         """Send a command on a socket, with these encoded members in its data too."""
 
+    async def many(self, count: int, name: str, **data: Any) -> None:
+        """Send a command many times over before any is answered."""
+
     async def refused(self, name: str, *members: bytes, **data: Any) -> None: ...
 
     async def request(self, method: str, path: str, *members: bytes, **body: Any) -> None: ...
@@ -155,7 +158,7 @@ SHAPES: dict[str, Shape] = {
         "PUT", "/store/items", _ITEM(), namespace=["a"], key="k"
     ),
     "reading a photo back": _read_again,
-    "small starts": _brief_turn,
+    "small starts": lambda sender: sender.many(100, "start", graph="reader", message="Hi"),
     "refused": _refusals,
     "stranger": lambda sender: sender.as_stranger(b"{%b}" % _EMPTIES()),
 }

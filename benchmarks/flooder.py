@@ -18,6 +18,7 @@ from benchmarks.flood_shapes import SHAPES, Sender
 from benchmarks.workloads import WrongResult
 
 CONNECTIONS = 4
+_TOO_MUCH = ("rate_limited", "limit_exceeded")
 
 
 def _encoded(members: tuple[bytes, ...], more: dict[str, Any]) -> bytes:
@@ -41,6 +42,14 @@ class _Connection:
         if reply["event"] != "ack":
             raise WrongResult(f"{name} was refused: {reply['data']}")
         return reply["data"]
+
+    async def many(self, count: int, name: str, **data: Any) -> None:
+        for _ in range(count):
+            await self._socket.send_json({"id": 1, "command": name, "data": data})
+        for _ in range(count):
+            reply = await self._next("ack", "nack")
+            if reply["data"].get("code") not in (None, *_TOO_MUCH):
+                raise WrongResult(f"{name} was refused: {reply['data']}")
 
     async def refused(self, name: str, *members: bytes, **data: Any) -> None:
         reply = await self._ask(name, _encoded(members, data))
@@ -77,7 +86,7 @@ class _Connection:
         while True:
             await self._socket.send_frame(text, aiohttp.WSMsgType.TEXT)
             reply = await self._next("ack", "nack")
-            if reply["data"].get("code") not in ("rate_limited", "limit_exceeded"):
+            if reply["data"].get("code") not in _TOO_MUCH:
                 return reply
 
     async def _next(self, *events: str) -> dict[str, Any]:

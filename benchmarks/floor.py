@@ -60,7 +60,7 @@ async def _main(
 
     from benchmarks.graphs import chat
     from runwire import Settings
-    from runwire.cli.process import tune_collector
+    from runwire.cli.process import tune_interpreter
     from runwire.graphs.checkpoints import open_persistence
 
     async with AsyncExitStack() as stack:
@@ -72,7 +72,7 @@ async def _main(
             ours = await stack.enter_async_context(open_persistence(Settings(database=database)))
             graph.checkpointer = ours.saver
             graph.store = ours.store
-        tune_collector()
+        tune_interpreter()
         figures = await drive_all(Bare(graph, [*map(psutil.Process, pids)]), names, scale)
     print(orjson.dumps(figures).decode())
 

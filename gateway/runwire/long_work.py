@@ -6,49 +6,65 @@ needs several passes of the loop and the journal's 2 ms. So each of them begins 
 
     without   parse ─ store ─ claim ─ checkpoint ─ token          it waits for the sum
     with      parse ─ token ─ store ─ token ─ claim ─ token …     it waits for the longest
+
+While other users are connected, one user's many short stretches add up in the same way.
 """
 
 import asyncio
 import time
-from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Protocol
 from weakref import WeakKeyDictionary
-
-ON_LONG_WORK: ContextVar[Callable[[float], None] | None] = ContextVar("on_long_work", default=None)
-"""Is told the CPU seconds of each long stretch of the command or the leg in hand."""
 
 _LONG_SECONDS = 0.02
 _REST_SECONDS = 0.006
 
 
+class Payer(Protocol):
+    """The user whom some work is for. Those for one user are equal."""
+
+    def has_company(self) -> bool:
+        """Whether another user is connected."""
+
+    def held_the_loop(self, cpu_seconds: float) -> None: ...
+
+
+PAYER: ContextVar[Payer | None] = ContextVar("payer", default=None)
+"""Of the command or the leg in hand."""
+
+
 @dataclass
 class _Stretch:
-    """From a task's `give_way` to another task's, or to the loop's next pass."""
+    """From one worker's `give_way` to another's, or to the loop's next pass."""
 
-    task: object = None
+    worker: object = None
+    """A payer who has company, or else a task."""
+    payer: Payer | None = None
     began: float = 0
     cpu_before: float = 0
-    report: Callable[[float], None] | None = None
     rest_until: float = 0
 
-    def begin(self, task: object) -> None:
-        self.task = task
-        self.began = time.monotonic()
-        self.cpu_before = time.thread_time()
-        self.report = ON_LONG_WORK.get()
+    def join(self) -> None:
+        payer = PAYER.get()
+        self.payer = payer if payer and payer.has_company() else None
+        worker = self.payer or asyncio.current_task()
+        if worker != self.worker:
+            self.worker = worker
+            self.began = time.monotonic()
+            self.cpu_before = time.thread_time() if self.payer else 0
 
     def end_if_long(self) -> None:
         now = time.monotonic()
-        if self.task is not None and now - self.began > _LONG_SECONDS:
+        if self.worker is not None and now - self.began > _LONG_SECONDS:
             self.rest_until = now + _REST_SECONDS
-            self.task = None
-            if self.report:
-                self.report(time.thread_time() - self.cpu_before)
+            self.worker = None
+            if self.payer:
+                self.payer.held_the_loop(time.thread_time() - self.cpu_before)
 
     def end(self) -> None:
         self.end_if_long()
-        self.task = self.report = None
+        self.worker = self.payer = None
 
 
 _stretches: WeakKeyDictionary[asyncio.AbstractEventLoop, _Stretch] = WeakKeyDictionary()
@@ -62,8 +78,6 @@ async def give_way() -> None:
     while (left := stretch.rest_until - time.monotonic()) > 0:
         await asyncio.sleep(left)
         stretch.end_if_long()
-    if stretch.task is None:
+    if stretch.worker is None:
         loop.call_soon(stretch.end)
-    task = asyncio.current_task()
-    if stretch.task is not task:
-        stretch.begin(task)
+    stretch.join()

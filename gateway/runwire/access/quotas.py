@@ -150,12 +150,14 @@ class Quotas:
                 raise TimeoutError
             await asyncio.sleep(pause)
 
-    def held_the_loop(self, identity: str, seconds: float) -> None:
-        """Put off an identity's next large command, if its last has stalled anybody else."""
-        if seconds > _STALL_SECONDS and any(other != identity for other in self._connections):
-            pause = self._turns[identity]
-            longer = pause + (seconds - _STALL_SECONDS) / _STALL_SHARE
-            self._turns[identity] = max(pause, min(longer, self._longest_turns[identity]))
+    def has_company(self, identity: str) -> bool:
+        return any(other != identity for other in self._connections)
+
+    def charge_stall(self, identity: str, seconds: float) -> None:
+        """Put off an identity's next large command, since its work has kept others waiting."""
+        pause = self._turns[identity]
+        longer = pause + (seconds - _STALL_SECONDS) / _STALL_SHARE
+        self._turns[identity] = max(pause, min(longer, self._longest_turns[identity]))
 
     def require_connection(self, user: User) -> None:
         """Raise `limit_exceeded` if the caller has no connection to spare."""
@@ -176,6 +178,21 @@ class Quotas:
             self._connections[user.identity] -= 1
             if not self._connections[user.identity]:
                 del self._connections[user.identity]
+
+
+@dataclass(frozen=True)
+class Account:
+    """One identity, as a `long_work.Payer`."""
+
+    quotas: Quotas
+    identity: str
+
+    def has_company(self) -> bool:
+        return self.quotas.has_company(self.identity)
+
+    def held_the_loop(self, cpu_seconds: float) -> None:
+        if cpu_seconds > _STALL_SECONDS:
+            self.quotas.charge_stall(self.identity, cpu_seconds)
 
 
 def _caller(user: User | None, connection: object) -> Hashable:

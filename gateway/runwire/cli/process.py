@@ -81,7 +81,7 @@ async def _serve(
         await runner.setup()
         host, port = listener.getsockname()[:2]
         with closing(await accept(runner, listener)) as accepting:
-            tune_collector()
+            tune_interpreter()
             click.echo(f"Runwire is serving at {URL.build(scheme='http', host=host, port=port)}")
             await stopping.wait()
             if dismissed:
@@ -107,12 +107,14 @@ async def accept(runner: web.BaseRunner, listener: socket.socket) -> asyncio.Ser
     return await loop.create_server(handler, sock=listener, backlog=_BACKLOG)
 
 
-def tune_collector() -> None:
+def tune_interpreter() -> None:
     """What start-up made lives for ever, and streaming makes garbage without cycles."""
     gc.collect()
     gc.freeze()
     # Older generations must still come round: each holds on to the runs that were live in it.
     gc.set_threshold(50_000, 3, 1)
+    # Beside a busy thread, the loop waits this long after each of a token's dozen system calls.
+    sys.setswitchinterval(0.001)
 
 
 def on_signal(before_exit: Callable[[], None] = lambda: None) -> asyncio.Event:

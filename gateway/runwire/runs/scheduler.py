@@ -9,11 +9,11 @@ from functools import partial
 
 import structlog
 
-from runwire.access.quotas import Quotas
+from runwire.access.quotas import Account, Quotas
 from runwire.delivery.hub import Notice
 from runwire.graphs.execution.runner import ClaimedLeg
 from runwire.graphs.loading.catalog import Catalog
-from runwire.long_work import ON_LONG_WORK
+from runwire.long_work import PAYER
 from runwire.monitoring.metrics import Metrics
 from runwire.runs import lifecycle
 from runwire.runs.event_buffer import EventBuffer
@@ -153,7 +153,7 @@ class Scheduler:
         if run.id in self._cancelled_meanwhile:
             executor.stop()
         context = copy_context()
-        context.run(ON_LONG_WORK.set, partial(self._quotas.held_the_loop, run.owner))
+        context.run(PAYER.set, Account(self._quotas, run.owner))
         task = asyncio.create_task(executor.run(), context=context)
         task.add_done_callback(partial(self._finished, claimed.earlier is None))
         self.executors[task] = self._by_run[run.id] = executor

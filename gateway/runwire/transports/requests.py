@@ -12,12 +12,12 @@ from aiohttp.typedefs import Handler
 
 from runwire.access.identity import User
 from runwire.access.project_auth import HandlerRefusal
-from runwire.access.quotas import is_small
+from runwire.access.quotas import Account, is_small
 from runwire.commands.context import Server
 from runwire.commands.dispatch import as_refusal
 from runwire.json_limits import Size, counted, parse
 from runwire.json_text import outline_of
-from runwire.long_work import ON_LONG_WORK
+from runwire.long_work import PAYER
 from runwire_protocol import Refusal
 from runwire_protocol.errors import HTTP_STATUS
 
@@ -116,7 +116,7 @@ async def read_json(
     """Parse a body or a frame, or raise `invalid`. A large one first waits for its turn."""
     settings = server.settings
     if user is not None:
-        ON_LONG_WORK.set(partial(server.quotas.held_the_loop, user.identity))
+        PAYER.set(Account(server.quotas, user.identity))
     size = Size(len(text))
     read = partial(parse, text, size, settings.max_command_values, settings.max_command_depth)
     if not _needs_turn(server, text, size):
