@@ -124,6 +124,23 @@ async def test_what_a_graphs_code_uses_is_found(serve, make_tool):
     await serve({"g": flow}, policy={"g": policy})
 
 
+async def test_odd_objects_in_a_graph_do_no_harm(run_of, make_tool):
+    class Unbound:
+        @property
+        def __dict__(self):
+            raise RuntimeError("outside a request")
+
+    class Wrapper(StructuredTool):
+        tool: object
+
+    proxy = Unbound()
+
+    def work(state):
+        Wrapper(name="wrapper", args_schema={}, tool=proxy)
+
+    await (await run_of(chain(work), Policy())).completed()
+
+
 async def test_a_factorys_graph_is_checked_for_each_run(run_of):
     def factory(config):
         return classifying()

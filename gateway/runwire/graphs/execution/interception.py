@@ -95,7 +95,7 @@ def _install() -> None:
     init = BaseTool.__init__
 
     @wraps(init)
-    def intercepted_init(tool: BaseTool, **fields: Any) -> None:
+    def intercepted_init(tool: BaseTool, /, **fields: Any) -> None:
         init(tool, **fields)
         leg = _LEG.get()
         if leg:

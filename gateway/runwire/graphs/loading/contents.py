@@ -111,9 +111,10 @@ class _Walk:
             each = queue.popleft()
             yield each
             if len(seen) < _MOST_OBJECTS and type(each) is not str:
-                new = {id(part): part for part in self._parts(each) if id(part) not in seen}
-                seen |= new
-                queue += new.values()
+                with suppress(Exception):  # A proxy may refuse to be looked at.
+                    new = {id(part): part for part in self._parts(each) if id(part) not in seen}
+                    seen |= new
+                    queue += new.values()
 
     def _parts(self, whole: Any) -> Iterable[object]:
         kind = type(whole)
