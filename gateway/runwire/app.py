@@ -20,6 +20,7 @@ from runwire.delivery.receipts import Receipts
 from runwire.delivery.subscription import Source
 from runwire.errors import StartupError
 from runwire.graphs.checkpoints import open_storage
+from runwire.graphs.checkpoints.moving.start_up import move_checkpoints
 from runwire.graphs.encryption import open_keys, require_keys
 from runwire.graphs.loading.catalog import Catalog
 from runwire.graphs.loading.factories import GraphSource, source_of
@@ -115,6 +116,7 @@ def build_app(
             started = await stack.enter_async_context(hosting.running())
             await server.catalog.inspect()
             await require_keys(server.database, server.catalog)
+            await move_checkpoints(server.database, server.persistence)
             if settings.role != "web":
                 await stack.enter_async_context(_running(scheduler.run()))
             log.info(

@@ -119,12 +119,18 @@ async def say(server, text="Hi", thread_id="t"):
     return answer
 
 
+AS_EARLIER = {"checkpointer": "sqlite:///.runwire/runwire.db"}
+"""Keeps checkpoints where earlier releases did."""
+
+
 def threads_in(file):
     with closing(sqlite3.connect(file)) as database:
         return {row[0] for row in database.execute("SELECT thread_id FROM checkpoints")}
 
 
-DEFAULT = ".runwire/runwire.checkpoints.db"
+def threads_in_default():
+    with closing(sqlite3.connect(".runwire/runwire.db")) as database:
+        return {row[0] for row in database.execute("SELECT thread_id FROM runwire_states")}
 
 
 @pytest.mark.parametrize("name", ["entered_async", "entered_sync"])
@@ -141,7 +147,7 @@ async def test_a_projects_checkpointer_holds_its_threads_across_a_restart(servin
         run = await server.wire.subscribe(run.id, after=0)
         await server.wire.ask("resume", answers={asked["approval_id"]: True})
         assert (await settled(server.wire, run))["answer"] == "3"
-    assert (threads_in("own.db"), threads_in(DEFAULT)) == ({"t"}, set())
+    assert (threads_in("own.db"), threads_in_default()) == ({"t"}, set())
 
 
 @pytest.mark.parametrize("name", ["memory", "function", "coroutine"])
@@ -163,8 +169,18 @@ async def test_the_operators_checkpointer_wins_and_the_projects_is_not_even_impo
     assert threads_in("chosen.db") == {"t"}
 
 
-async def test_threads_from_before_the_projects_checkpointer_keep_their_state(serving):
-    async with serving() as server:
+async def test_a_projects_checkpointer_on_the_stock_tables_keeps_its_threads_there(serving, folder):
+    write(folder, {"own.py": OWN.replace("own.db", ".runwire/runwire.checkpoints.db")})
+    async with serving(AS_EARLIER) as server:
+        await say(server)
+    async with serving(checkpointer={"path": "own:entered_async"}) as server:
+        assert await say(server) == "3"
+    assert threads_in_default() == set()
+
+
+@pytest.mark.parametrize("flags", [{}, AS_EARLIER], ids=["own", "not yet moved"])
+async def test_threads_from_before_the_projects_checkpointer_keep_their_state(serving, flags):
+    async with serving(flags) as server:
         await say(server)
     for count in ("3", "5"):
         async with serving(checkpointer={"path": "own:entered_async"}) as server:
@@ -211,7 +227,7 @@ async def test_the_mongo_backend_takes_the_checkpoints_and_leaves_the_store(serv
         assert await say(server, "search") == "[1.0]"
     with MongoClient(url) as client:
         assert client.get_default_database("runwire").checkpoints.distinct("thread_id") == ["t"]
-    assert threads_in(DEFAULT) == set()
+    assert threads_in_default() == set()
 
 
 async def test_graphs_get_the_projects_store_and_items_left_behind_are_reported(serving):

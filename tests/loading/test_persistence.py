@@ -181,7 +181,8 @@ async def test_a_url_with_several_hosts_reaches_the_one_that_answers(
     server = await serve({"chat": chat_graph(ScriptedModel("Hi"))}, **dict.fromkeys(settings, url))
     await served_turn(await open_wire(server))
     with psycopg.connect(postgres_url) as sql:
-        assert sql.execute("SELECT 1 FROM checkpoints").fetchone()
+        table = "checkpoints" if "checkpointer" in settings else "runwire_states"
+        assert sql.execute(f"SELECT 1 FROM {table}").fetchone()
         assert sql.execute("SELECT 1 FROM runwire_runs").fetchone()
 
 

@@ -8,6 +8,7 @@ from alembic.runtime.migration import MigrationContext
 
 from runwire.errors import StartupError
 from runwire.store import tables
+from runwire.store.earlier_servers import SERVER_LOCK
 from runwire.store.migrations import VERSION_TABLE
 from runwire.store.opening import open_database
 from tests.recovery.databases import connected, rows
@@ -116,7 +117,8 @@ async def test_not_even_after_the_first_has_lost_its_connections(serve, postgres
     def holders():
         here = "database = (SELECT oid FROM pg_database WHERE datname = current_database())"
         return rows(
-            postgres_url, f"SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND {here}"
+            postgres_url,
+            f"SELECT pid FROM pg_locks WHERE objid = {SERVER_LOCK} AND {here}",
         )
 
     await serve(CHAT, database=postgres_url, checkpointer="memory://")

@@ -1,14 +1,12 @@
 """Databases that earlier versions wrote still open, read the same, and go on."""
 
 import json
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from tests.recovery.fault_cases import APPROVE
-from tests.recovery.stored.make import FILES, read_whole, server_in
+from tests.recovery.stored.make import read_whole, restore, server_in
 from tests.support.turns import settled, turn
 
 STORED = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/read.json"))
@@ -25,9 +23,7 @@ def _as_known(now, then):
 
 @pytest.fixture(params=STORED, ids=lambda path: path.name)
 def read_then(request, tmp_path):
-    for file in FILES:
-        with closing(sqlite3.connect(tmp_path / file)) as database:
-            database.executescript((request.param / f"{file}.sql").read_text("utf-8"))
+    restore(request.param, tmp_path)
     return json.loads((request.param / "read.json").read_text())
 
 

@@ -48,14 +48,12 @@ class StoredThreads:
 
 
 class CommitCounter:
-    """Tells whether anything was committed to the log or the checkpoints in a folder."""
+    """Tells whether anything was committed to the database in a folder, checkpoints included."""
 
     def __init__(self, folder, stack):
-        self._files = [
-            stack.enter_context(closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)))
-            for path in (folder / "runwire.db", folder / "runwire.checkpoints.db")
-        ]
+        address = f"file:{folder / 'runwire.db'}?mode=ro"
+        self._file = stack.enter_context(closing(sqlite3.connect(address, uri=True)))
 
     def read(self):
         """A value that changes with each commit by another connection."""
-        return [file.execute("PRAGMA data_version").fetchone() for file in self._files]
+        return self._file.execute("PRAGMA data_version").fetchone()

@@ -1,10 +1,8 @@
 """A graph's cipher covers all that is stored of a conversation. Each test looks at the bytes."""
 
 import asyncio
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -24,7 +22,7 @@ from runwire.commands.repeats import digest_of
 from runwire.store import labels
 from runwire_protocol import commands
 from tests.recovery.databases import rows
-from tests.recovery.stored.make import FILES, read_whole, server_in
+from tests.recovery.stored.make import read_whole, restore, server_in
 from tests.security.handlers import by_team
 from tests.security.tokens import SECRET, mint
 from tests.support.graphs import chain, chat_graph
@@ -146,8 +144,9 @@ async def test_with_no_cipher_the_search_finds_what_it_looks_for(
 
 
 @pytest.mark.parametrize("given_by", ["graph", "own cipher", "factory", "environment"])
+@pytest.mark.parametrize("stock", [False, pytest.param(True, marks=pytest.mark.slow)])
 async def test_no_stored_byte_shows_the_conversation_and_it_goes_on_after_a_restart(
-    serve, open_wire, stack, http, database, stored, monkeypatch, given_by
+    serve, open_wire, stack, http, database, stored, monkeypatch, given_by, stock
 ):
     if given_by == "environment":
         monkeypatch.setenv(AES_KEY, ONE)
@@ -157,7 +156,7 @@ async def test_no_stored_byte_shows_the_conversation_and_it_goes_on_after_a_rest
         "factory": lambda config: confidant(aes(ONE)),
         "environment": confidant(),
     }[given_by]
-    server = await serve({"chat": graph}, JwtAuth(SECRET))
+    server = await serve({"chat": graph}, JwtAuth(SECRET), checkpointer=database if stock else None)
     waiting = await converse(server, open_wire, stack, http)
     assert leaks(stored()) == set()
 
@@ -241,9 +240,7 @@ async def test_what_the_release_stored_is_read_whole_with_a_key(
     tmp_path, stack, open_wire, monkeypatch
 ):
     released = Path(__file__).parents[1] / "recovery/stored/0001"
-    for file in FILES:
-        with closing(sqlite3.connect(tmp_path / file)) as database:
-            database.executescript((released / f"{file}.sql").read_text("utf-8"))
+    restore(released, tmp_path)
     server = server_in(tmp_path)
     stack.push_async_callback(server.stop)
     await server.start()
@@ -392,6 +389,21 @@ async def test_a_factory_that_encrypts_only_for_a_run_needs_a_key_for_the_log(
     await turn(wire, thread_id="b")
     assert (await wire.ask("get_state", thread_id="b"))["values"]["note"] == "secret-note"
     assert leaks(stored()) == set()
+
+
+async def test_a_runs_own_cipher_is_needed_to_read_its_checkpoints(serve, open_wire, monkeypatch):
+    monkeypatch.setenv(AES_KEY, ONE)
+    server = await serve({"chat": tenants})
+    wire = await open_wire(server)
+    for _ in range(2):
+        await turn(wire, thread_id="b")
+    await server.restart({"chat": confidant()})
+    assert (await (await open_wire(server)).refused("get_state", thread_id="b"))[
+        "code"
+    ] == "internal"
+    await server.restart({"chat": tenants})
+    state = await (await open_wire(server)).ask("get_state", thread_id="b")
+    assert len(state["values"]["messages"]) == 4
 
 
 async def test_a_key_of_the_wrong_length_stops_start_up(serve, monkeypatch):

@@ -205,14 +205,23 @@ def test_no_method_but_fromisoformat_is_called(tmp_path):
 
 
 @pytest.mark.parametrize("compiled_with", [None, InMemorySaver()], ids=["nothing", "a saver"])
+@pytest.mark.parametrize("kept_in", ["own", "stock", "moved"])
 async def test_a_checkpoint_that_names_mkdir_is_refused_and_can_be_deleted(
-    wire_to, tmp_path, compiled_with
+    serve, open_wire, tmp_path, sqlite_url, compiled_with, kept_in
 ):
-    wire = await wire_to(keeper().compile(compiled_with))
-    await turn(wire, thread_id="t")
-    with closing(sqlite3.connect(tmp_path / "runwire.checkpoints.db")) as file, file:
-        attack = attacks(str(tmp_path / "made"))["one argument"]
-        file.execute("UPDATE checkpoints SET type = ?, checkpoint = ?", attack)
+    checkpointer = None if kept_in == "own" else sqlite_url
+    server = await serve({"chat": keeper().compile(compiled_with)}, checkpointer=checkpointer)
+    await turn(await open_wire(server), thread_id="t")
+    attack = attacks(str(tmp_path / "made"))["one argument"]
+    name = "runwire.checkpoints.db" if checkpointer else "runwire.db"
+    with closing(sqlite3.connect(tmp_path / name)) as file, file:
+        if checkpointer:
+            file.execute("UPDATE checkpoints SET type = ?, checkpoint = ?", attack)
+        else:
+            file.execute("UPDATE runwire_state_parts SET body = ?", [ormsgpack.packb([0, *attack])])
+    if kept_in == "moved":
+        await server.restart(checkpointer=None)
+    wire = await open_wire(server)
 
     with capture_logs() as logged:
         assert (await wire.refused("get_state", thread_id="t"))["code"] == "internal"

@@ -39,13 +39,14 @@ def builder():
 )
 async def shared(request, sqlite_url, stack, open_wire):
     """A server, its clients, and an application that uses the same checkpointer directly."""
-    settings = Settings(database=sqlite_url)
+    settings = Settings(database=sqlite_url, checkpointer=sqlite_url)
     storage = Storage()
     if request.param == "postgres":
-        settings.database = request.getfixturevalue("postgres_url")
+        settings.database = settings.checkpointer = request.getfixturevalue("postgres_url")
     elif request.param == "mongodb":
         settings.checkpointer = await stack.enter_async_context(mongodb())
     elif request.param == "own":
+        settings.checkpointer = None
         storage = Storage(saver=Imported("own.py:saver", InMemorySaver()))
     app = create_app({"chat": builder()}, auth=None, settings=settings, storage=storage)
     running = await stack.enter_async_context(TestServer(app))

@@ -16,6 +16,7 @@ def since(library, first, feature):
 
 RESPONSE_SCHEMA = since("langgraph", "1.2.12", "`response_schema`")
 INVALID_RESUME = since("langgraph", "1.2.15", "asking again after a refused answer")
+DELTA_CHANNEL = since("langgraph", "1.2.15", "`DeltaChannel`")
 PER_CALL = since("langchain", "1.4.6", '`interrupt_mode="per_call"`')
 CHUNK_TIMEOUT = since("langchain-openai", "1.2.0", "`stream_chunk_timeout`")
 MODES = ["batched", pytest.param("per_call", marks=PER_CALL)]

@@ -94,6 +94,11 @@ def cipher_of(saver: object) -> CipherProtocol | None:
     return serde.cipher if isinstance(serde, EncryptedSerializer) else None
 
 
+def writes_as_langgraph(saver: BaseCheckpointSaver[Any]) -> bool:
+    """Whether its format, under any cipher, is LangGraph's own."""
+    return type(_format_of(saver.serde)).dumps_typed is JsonPlusSerializer.dumps_typed
+
+
 def cipher_from_environment() -> CipherProtocol | None:
     """Raises StartupError."""
     if not os.environ.get(AES_KEY):

@@ -86,6 +86,8 @@ class ThreadReader:
 
     async def own(self, server: Server, states: Sequence[StateSnapshot]) -> list[StateSnapshot]:
         """A subgraph's states, which have no index, less any that another application wrote."""
+        if server.persistence.own:
+            return [*states]
         by_id = {state.config["configurable"]["checkpoint_id"]: state for state in states}
         headers = [Header(id_, state.metadata or {}) for id_, state in by_id.items()]
         foreign = await foreign_ids(server.database, self.head.thread.id, headers)

@@ -12,6 +12,7 @@ from functools import partial
 from runwire.access.visibility import without_values
 from runwire.delivery.hub import Notice
 from runwire.graphs.checkpoints import Persistence, ownership
+from runwire.graphs.checkpoints.moving.erasing import erase
 from runwire.runs.journal import Journal
 from runwire.runs.lost_keys import drop_unreadable
 from runwire.runs.transaction import Transaction
@@ -44,6 +45,8 @@ async def finish(
             await persistence.saver.adelete_thread(thread_id)
     except persistence.transient as error:
         raise Unavailable("checkpointer") from error
+    if persistence.stock_tables and thread_id in persistence.stock_tables.thread_ids:
+        await erase(database, persistence.stock_tables, thread_id)
     # Only now, because `may_delete` knows old checkpoints by their index.
     await in_batches(partial(database.write, partial(checkpoints.erase_some, thread_id=thread_id)))
     await database.write(partial(threads.remove, thread_id=thread_id))

@@ -29,6 +29,12 @@ def newest(sql: Connection) -> CheckpointRef | None:
     return CheckpointRef(*row) if row else None
 
 
+def oldest(sql: Connection) -> CheckpointRef | None:
+    query = selecting(checkpoints, CheckpointRef).order_by(checkpoints.c.id).limit(1)
+    row = sql.execute(query).first()
+    return CheckpointRef(*row) if row else None
+
+
 def oldest_id(sql: Connection, thread_id: str) -> str | None:
     oldest: str | None = sql.scalar(_OLDEST, {"thread_id": thread_id})
     return oldest

@@ -19,6 +19,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 from runwire.errors import StartupError
 from runwire.store import postgres_engines, trials
 from runwire.store.database import Database, T, Unavailable
+from runwire.store.earlier_servers import refuse_earlier_servers
 from runwire.store.faults import Faults
 from runwire.store.keyring import keyring_of, share_keyring
 from runwire.store.migrations import migrate
@@ -171,4 +172,5 @@ def _opening(url: URL) -> Iterator[None]:
 def _migrate(sql: Connection) -> None:
     sql.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
     sql.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+    refuse_earlier_servers(sql)
     migrate(sql)

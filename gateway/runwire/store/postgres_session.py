@@ -10,12 +10,11 @@ from sqlalchemy import URL
 
 from runwire.errors import StartupError
 from runwire.store import keepalive
+from runwire.store.earlier_servers import LATER_SERVER_LOCK, SERVER_LOCK
 from runwire.store.notifications import CHANNEL
 from runwire.store.postgres_engines import AWAY
 
 log = structlog.get_logger()
-
-_SERVER_LOCK = 0x72756E02
 
 
 class Session:
@@ -35,8 +34,9 @@ class Session:
             self._address, autocommit=True, **self._options
         )
         await connection.execute(keepalive.ON_SERVER)
+        await connection.execute(f"SELECT pg_advisory_lock_shared({LATER_SERVER_LOCK})")
         function = "pg_try_advisory_lock" if self.alone else "pg_try_advisory_lock_shared"
-        answer = await connection.execute(f"SELECT {function}({_SERVER_LOCK})")
+        answer = await connection.execute(f"SELECT {function}({SERVER_LOCK})")
         if await answer.fetchone() != (True,):
             raise StartupError(
                 "Another server is using this database, and memory or SQLite checkpoints cannot "

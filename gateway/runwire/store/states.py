@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Connection, TextClause, delete, select, text, tuple_
+from sqlalchemy import Connection, TextClause, delete, or_, select, text, tuple_
 
 from runwire.store.bulk import Insert, Row
 from runwire.store.tables import state_parts, state_writes, states
@@ -78,6 +78,10 @@ def add(sql: Connection, new: NewRows) -> None:
     ADD_PARTS(sql, new.parts)
     ADD_STATES(sql, new.states.values())
     ADD_WRITES(sql, new.writes.values())
+
+
+def has_any(sql: Connection) -> bool:
+    return sql.scalar(select(states.c.id).limit(1)) is not None
 
 
 def as_refs(digests: Collection[str]) -> str | None:
@@ -171,6 +175,20 @@ def get_many(sql: Connection, thread_id: str, ids: Iterable[str]) -> list[State]
     """Checkpoints of the root graph."""
     query = _STATES.filter_by(thread_id=thread_id, ns="").where(states.c.id.in_(ids))
     return [State(*row) for row in sql.execute(query)]
+
+
+def with_writes_by(
+    sql: Connection, thread_id: str, ids: Iterable[str], tasks: Iterable[str], but: str
+) -> set[str]:
+    """Of the root graph's checkpoints, those with a write to any channel `but` that one.
+
+    `tasks` has the beginnings of the writers' ids.
+    """
+    columns = state_writes.c
+    query = select(columns.checkpoint_id).filter_by(thread_id=thread_id, ns="")
+    is_by_one = or_(*(columns.task_id.startswith(each) for each in tasks))
+    query = query.where(columns.checkpoint_id.in_(ids), is_by_one, columns.channel != but)
+    return set(sql.scalars(query))
 
 
 _OF_STATE = f"(SELECT {{}} FROM runwire_states WHERE {_IN_NS} AND id = line.id)"

@@ -273,6 +273,16 @@ state_parts = Table(
     Column("body", LargeBinary, nullable=False),
 )
 
+# `moves.py` says what these columns are.
+moves = Table(
+    "runwire_moves",
+    metadata,
+    Column("thread_id", Text, primary_key=True),
+    Column("stage", Text, nullable=False),
+    Column("ns", Text, nullable=False),
+    Column("checkpoint_id", Text, nullable=False),
+)
+
 keys = Table(
     "runwire_keys",
     metadata,

@@ -20,7 +20,7 @@ from tests.support.server import Server
 from tests.support.turns import settled, turn
 from tests.support.wire import WebSocketWire
 
-FILES = ("runwire.db", "runwire.checkpoints.db")
+FILE = "runwire.db"
 THREADS = ("finished", "branched", "waiting")
 
 
@@ -38,7 +38,7 @@ def _reply(history):
 def server_in(folder):
     asking = HumanInTheLoopMiddleware({"refund": True})
     graph = create_agent(ScriptedModel(_reply), [refund], middleware=[asking])
-    settings = {"database": f"sqlite:///{folder / FILES[0]}", "retention": 1e10}
+    settings = {"database": f"sqlite:///{folder / FILE}", "retention": 1e10}
     return Server({"shop": graph}, None, settings)
 
 
@@ -76,9 +76,15 @@ def make(name):
     with tempfile.TemporaryDirectory() as folder:
         whole = asyncio.run(_converse(Path(folder)))
         (target / "read.json").write_text(json.dumps(whole) + "\n")
-        for file in FILES:
-            with closing(sqlite3.connect(Path(folder) / file)) as database:
-                (target / f"{file}.sql").write_text("\n".join(database.iterdump()) + "\n", "utf-8")
+        with closing(sqlite3.connect(Path(folder) / FILE)) as database:
+            (target / f"{FILE}.sql").write_text("\n".join(database.iterdump()) + "\n", "utf-8")
+
+
+def restore(stored, folder):
+    """Before format 0006, the checkpoints had a file of their own."""
+    for dump in stored.glob("*.sql"):
+        with closing(sqlite3.connect(folder / dump.stem)) as database:
+            database.executescript(dump.read_text("utf-8"))
 
 
 if __name__ == "__main__":

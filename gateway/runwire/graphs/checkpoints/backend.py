@@ -8,6 +8,7 @@ from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
 from runwire.graphs import serializers
+from runwire.graphs.checkpoints.moving.stock_tables import StockTables
 from runwire.graphs.checkpoints.own.saver import Saver
 from runwire.store.database import Check
 
@@ -30,6 +31,8 @@ class Persistence:
     """For `/ready`, by the name of the part."""
     graph_savers: dict[str, BaseCheckpointSaver[str]] = field(default_factory=dict)
     """By graph, `saver` with that graph's own serializer. The catalog fills this."""
+    stock_tables: StockTables | None = None
+    """Where threads are moved from, if the checkpointer is Runwire's own."""
 
     @property
     def own(self) -> bool:

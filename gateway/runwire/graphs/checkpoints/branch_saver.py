@@ -50,7 +50,7 @@ from runwire.graphs.checkpoints.blobs import is_scalar, with_blobs
 from runwire.graphs.checkpoints.headers import MARK
 from runwire.graphs.checkpoints.own.outlines import Outline, outlines
 from runwire.graphs.checkpoints.own.saver import Carrier, Saver
-from runwire.graphs.checkpoints.task_attempts import TaskAttempts
+from runwire.graphs.checkpoints.task_attempts import UPDATE_TASK, TaskAttempts
 from runwire.graphs.langgraph_private import (
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_RESUMING,
@@ -64,9 +64,6 @@ from runwire.thread_pool import charged_to
 
 _T = TypeVar("_T")
 Writes = Sequence[tuple[str, Any]]
-
-UPDATE_TASK = "update:"
-"""Begins the task id under which a person's `update` is stored, so that it is stored once."""
 
 _CONTROL = (ERROR, ERROR_SOURCE_NODE, INTERRUPT, RESUME)
 
@@ -117,7 +114,8 @@ class BranchSaver(BaseCheckpointSaver[Any]):
         self._saver = persistence.saver
         self._own = persistence.own
         if isinstance(self._saver, Saver):
-            self._saver = self._saver.for_one_job(graph, branch_head.carrier())
+            at_start_up = cipher_of(persistence.graph_savers.get(graph))
+            self._saver = self._saver.for_one_job(graph, branch_head.carrier(), at_start_up)
         self._encrypts = not self._own and cipher_of(persistence.saver) is not None
         self._transient = persistence.transient
         self._branch_head = branch_head

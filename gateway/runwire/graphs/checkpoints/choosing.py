@@ -2,7 +2,7 @@
 
 A project may name its checkpointer after it has been served for a while. Its threads' state is
 then in the default one, and each would start again from nothing. So the default one stays in use
-for as long as the newest checkpoint is found only there.
+for as long as it has any.
 """
 
 from collections.abc import AsyncIterator, Iterable
@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any
 
 import structlog
-from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
@@ -20,13 +19,16 @@ from langgraph.store.memory import InMemoryStore
 from runwire.errors import StartupError
 from runwire.graphs.checkpoints import custom
 from runwire.graphs.checkpoints.backend import Persistence
+from runwire.graphs.checkpoints.moving.stock_tables import StockTables, open_stock_tables
 from runwire.graphs.checkpoints.opening import backend_of, is_private, open_persistence
+from runwire.graphs.checkpoints.sqlite import files_of
+from runwire.graphs.checkpoints.switching import check_named_checkpointer, would_hide_threads
 from runwire.graphs.memory_store.embedding import Embedder, embedder_of
 from runwire.graphs.memory_store.sql_store import is_foreign
-from runwire.graphs.serializers import cipher_from_environment, cipher_of, for_listing, protect
+from runwire.graphs.serializers import cipher_from_environment, cipher_of, protect
 from runwire.graphs.storage import Storage
 from runwire.settings import Settings
-from runwire.store import checkpoints
+from runwire.store import moves
 from runwire.store.addresses import shown
 from runwire.store.database import Database
 from runwire.store.opening import open_database
@@ -81,7 +83,11 @@ async def open_storage(
         # Where the project's checkpointer is not used after all, its cipher still is.
         protect(persistence.saver, cipher_of(saver), storage.serde)
         checks = dict(persistence.checks)
-        if saver is not None and await _may_switch(database, persistence.saver, saver):
+        beside = None if database.remote else files_of(settings.database, settings.database)[0]
+        stock = await stack.enter_async_context(open_stock_tables(database, beside))
+        if settings.checkpointer:
+            await check_named_checkpointer(database, stock, persistence.saver)
+        if saver is not None and await _may_switch(database, stock, saver):
             checks["project's checkpointer"] = partial(custom.check_saver, saver)
             persistence = replace(
                 persistence,
@@ -93,6 +99,10 @@ async def open_storage(
             await _report_hidden_items(persistence.store)
             persistence = replace(persistence, store=store)
             checks["project's store"] = partial(custom.check_store, store)
+        if persistence.own:
+            persistence = replace(persistence, stock_tables=stock)
+        elif stock and stock.thread_ids:
+            await database.write(moves.begin_again)
         persistence = replace(persistence, checks=checks)
         place = _place_of_checkpoints(settings, storage, persistence.saver is saver)
         persistence = replace(persistence, place=place)
@@ -114,20 +124,15 @@ def _common_embedder(stores: Iterable[BaseStore | None]) -> Embedder | None:
 
 
 async def _may_switch(
-    database: Database, default: BaseCheckpointSaver[Any], projects: BaseCheckpointSaver[Any]
+    database: Database, stock: StockTables | None, projects: BaseCheckpointSaver[Any]
 ) -> bool:
-    newest = await database.read(checkpoints.newest)
-    if newest:
-        where = {"thread_id": newest.thread_id, "checkpoint_ns": "", "checkpoint_id": newest.id}
-        address: RunnableConfig = {"configurable": where}
-        in_default = await for_listing(default).aget_tuple(address)
-        if in_default and not await for_listing(projects).aget_tuple(address):
-            log.warning(
-                "manifest_has_no_effect",
-                detail='The "checkpointer" of langgraph.json is not used, because this database\'s '
-                "threads have their state in Runwire's own. To use it, serve a new --database.",
-            )
-            return False
+    if await would_hide_threads(database, stock, projects):
+        log.warning(
+            "manifest_has_no_effect",
+            detail='The "checkpointer" of langgraph.json is not used, because this database\'s '
+            "threads have their state in Runwire's own. To use it, serve a new --database.",
+        )
+        return False
     if custom.is_in_memory(projects):
         log.warning("checkpointer_is_in_memory", detail="Threads lose their state at exit.")
     return True

@@ -58,18 +58,18 @@ async def may_delete(database: Database, persistence: Persistence, thread_id: st
 
 async def foreign_ids(database: Database, thread_id: str, among: Sequence[Header]) -> set[str]:
     """Of these checkpoints, those that Runwire's thread of that id did not write."""
+    return await database.read(partial(foreign_among, thread_id=thread_id, among=among))
 
-    def read(sql: Connection) -> set[str]:
-        if threads.get(sql, thread_id) is None:
-            return {header.id for header in among}
-        unmarked = [header for header in among if MARK not in header.metadata]
-        indexed = checkpoints.indexed(sql, thread_id, set(map(_root_id, unmarked)))
-        unknown = [header for header in unmarked if _root_id(header) not in indexed]
-        named = runs.get_many(sql, set(map(_run_id, unknown)))
-        its_runs = {run.id for run in named if run.thread_id == thread_id}
-        return {header.id for header in unknown if _run_id(header) not in its_runs}
 
-    return await database.read(read)
+def foreign_among(sql: Connection, thread_id: str, among: Sequence[Header]) -> set[str]:
+    if threads.get(sql, thread_id) is None:
+        return {header.id for header in among}
+    unmarked = [header for header in among if MARK not in header.metadata]
+    indexed = checkpoints.indexed(sql, thread_id, set(map(_root_id, unmarked)))
+    unknown = [header for header in unmarked if _root_id(header) not in indexed]
+    named = runs.get_many(sql, set(map(_run_id, unknown)))
+    its_runs = {run.id for run in named if run.thread_id == thread_id}
+    return {header.id for header in unknown if _run_id(header) not in its_runs}
 
 
 def _root_id(header: Header) -> str:

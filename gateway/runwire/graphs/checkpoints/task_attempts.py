@@ -13,6 +13,9 @@ from collections.abc import Sequence
 
 from langgraph.checkpoint.base import PendingWrite
 
+UPDATE_TASK = "update:"
+"""Begins the task id under which a person's `update` is stored, so that it is stored once."""
+
 _AGAIN = ":again"
 
 

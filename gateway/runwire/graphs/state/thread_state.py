@@ -17,8 +17,9 @@ from pydantic import BaseModel, ValidationError
 
 from runwire.access.visibility import View
 from runwire.graphs import messages
-from runwire.graphs.checkpoints.branch_saver import UPDATE_TASK, BranchHead, BranchSaver
+from runwire.graphs.checkpoints.branch_saver import BranchHead, BranchSaver
 from runwire.graphs.checkpoints.own.outlines import Outline
+from runwire.graphs.checkpoints.task_attempts import UPDATE_TASK
 from runwire.graphs.events.tasks import segments
 from runwire.graphs.langgraph_private import AS_COPY, TRIGGER_PREFIX, state_keys
 from runwire.graphs.loading import inputs

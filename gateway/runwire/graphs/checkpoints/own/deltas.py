@@ -38,7 +38,11 @@ async def delta_history(
                 for write in reversed(writes)
                 if write.channel not in seeds
             ]
-            values = Record(*parts.decoded(state.body)).values
+            record = Record(*parts.decoded(state.body))
+            values = record.values
+            if record.whole:
+                revived = parts.revived(record.whole)["channel_values"]
+                values = {each: parts.inline(revived[each]) for each in wanted if each in revived}
             seeds = {each: values[each] for each in wanted if each in values} | seeds
         next_id = page[-1][0].parent_id if page else None
 

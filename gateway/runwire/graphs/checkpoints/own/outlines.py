@@ -7,11 +7,15 @@ from typing import Any
 
 from langgraph.channels import BaseChannel, EphemeralValue, LastValue
 from langgraph.checkpoint.base import CheckpointMetadata
+from langgraph.checkpoint.serde.types import RESUME
 from langgraph.pregel import Pregel
 
 from runwire.graphs.checkpoints.own.parts import Node, digests_in
 from runwire.graphs.checkpoints.own.record import Record
 from runwire.graphs.checkpoints.own.saver import Saver
+from runwire.graphs.checkpoints.task_attempts import UPDATE_TASK
+from runwire.graphs.langgraph_private import NULL_TASK_ID
+from runwire.graphs.messages import as_message
 from runwire.store import states
 
 _Graph = Pregel[Any, Any, Any, Any]
@@ -31,11 +35,23 @@ class Outline:
 async def outlines(
     saver: Saver, graph: _Graph, thread_id: str, ids: Sequence[str]
 ) -> dict[str, Outline]:
-    """By id. One is left out if only its state can tell, as when `messages` is a `DeltaChannel`."""
+    """By id. One is left out if only its state can tell.
+
+    That is so if `messages` is a `DeltaChannel`, or if an update is attached to the checkpoint.
+    """
     parts = saver.parts_of(thread_id)
     rows = await saver.database.read(partial(states.get_many, thread_id=thread_id, ids=ids))
-    records = {row: Record(*parts.decoded(row.body)) for row in rows}
-    records = {row: record for row, record in records.items() if _tells_all(record)}
+    updated = await saver.database.read(
+        partial(
+            states.with_writes_by,
+            thread_id=thread_id,
+            ids=ids,
+            tasks=(NULL_TASK_ID, UPDATE_TASK),
+            but=RESUME,
+        )
+    )
+    records = {row: Record(*parts.decoded(row.body)) for row in rows if row.id not in updated}
+    records = {row: record for row, record in records.items() if _tells_all(record, graph)}
     nodes = [
         node
         for record in records.values()
@@ -64,10 +80,15 @@ async def outlines(
             [join(node) for node in record.last_messages],
         )
         for row, record in records.items()
+        if all(as_message(join(node)) is not None for node in record.last_messages)
     }
 
 
-def _tells_all(record: Record) -> bool:
+def _tells_all(record: Record, graph: _Graph) -> bool:
+    shown = graph.stream_channels_asis
+    is_one_value = isinstance(shown, str) and shown in record.values  # As an entrypoint's result.
+    if record.whole or is_one_value:
+        return False
     has_messages = "messages" in record.checkpoint["channel_versions"]
     is_counted = record.message_count is not None or not has_messages
     return is_counted and record.sends is not None

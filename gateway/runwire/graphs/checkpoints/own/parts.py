@@ -24,7 +24,7 @@ from typing import Any
 
 import ormsgpack
 from langchain_core.messages import BaseMessage
-from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.base import CipherProtocol, SerializerProtocol
 from langgraph.types import Overwrite, Send
 
 from runwire.graphs.langgraph_private import DeltaSnapshot
@@ -57,14 +57,21 @@ class Parts:
     """Splits and joins the values of one thread. It remembers which parts the database has."""
 
     def __init__(
-        self, thread_id: str, serde: SerializerProtocol, keyring: Keyring, key_id: str | None
+        self,
+        thread_id: str,
+        serde: SerializerProtocol,
+        keyring: Keyring,
+        key_id: str | None,
+        cipher: CipherProtocol | None = None,
     ) -> None:
+        """`cipher` encrypts each leaf: see `ciphers.py`."""
         self.new: list[Row] = []
         """Whoever takes these must store them, no later than the nodes that name them."""
         self.thread_id = thread_id
         self._serde = serde
         self._keyring = keyring
         self._key_id = key_id
+        self._cipher = cipher
         self._stored: set[str] = set()
         self._slices: dict[bytes, Node] = {}
         """By fingerprint."""
@@ -112,6 +119,13 @@ class Parts:
     def decoded(self, body: bytes) -> Any:
         return ormsgpack.unpackb(self._keyring.decrypt(body), option=ormsgpack.OPT_NON_STR_KEYS)
 
+    def revived(self, serialized: tuple[str, bytes]) -> Any:
+        return self._serde.loads_typed((serialized[0], serialized[1]))
+
+    def inline(self, value: Any) -> list[Any]:
+        """A leaf that names no part."""
+        return [_LEAF, *self._serde.dumps_typed(value)]
+
     def _row(self, packed: bytes, nodes: Sequence[Node]) -> dict[str, Any]:
         return {
             "thread_id": self.thread_id,
@@ -120,7 +134,7 @@ class Parts:
         }
 
     def _leaf(self, value: Any) -> Node:
-        return self._part_unless_tiny([_LEAF, *self._serde.dumps_typed(value)])
+        return self._part_unless_tiny(self.inline(value))
 
     def _list(self, items: list[Any], depth: int) -> Node:
         if len(items) <= _SLICE:
@@ -158,11 +172,15 @@ class Parts:
 
     def _part_unless_tiny(self, node: list[Any]) -> Node:
         packed = ormsgpack.packb(node)
-        if len(packed) <= _TINY_BYTES:
+        cipher = self._cipher if node[0] == _LEAF else None
+        if len(packed) <= _TINY_BYTES and not cipher:
             return node
         digest = urlsafe_b64encode(sha256(packed).digest()).decode()
         digest = self._keyring.keyed(self._key_id, digest)[:_DIGEST_CHARS]
         if digest not in self._stored:
+            if cipher:
+                name, encrypted = cipher.encrypt(node[2])
+                packed = ormsgpack.packb([_LEAF, f"{node[1]}+{name}", encrypted])
             self._stored.add(digest)
             self.new.append({**self._row(packed, [node]), "digest": digest})
         return digest

@@ -27,6 +27,11 @@ class Record(NamedTuple):
     """None unless `messages` is a list."""
     last_messages: list[Node]
     """The last, and the few before it that have something to show. Only for the root graph."""
+    whole: tuple[str, bytes] | None = None
+    """A moved checkpoint that could not be taken apart, as its serializer wrote it.
+
+    Of the other fields, only `metadata` is then filled.
+    """
 
 
 def record_of(

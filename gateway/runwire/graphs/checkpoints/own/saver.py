@@ -22,12 +22,15 @@ from langgraph.checkpoint.base import (
     get_checkpoint_id,
     get_checkpoint_metadata,
 )
+from langgraph.checkpoint.serde.base import CipherProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from sqlalchemy import Connection
 
+from runwire.graphs.checkpoints.own.ciphers import WritingClear, have_one_key
 from runwire.graphs.checkpoints.own.deltas import delta_history
 from runwire.graphs.checkpoints.own.parts import Parts
 from runwire.graphs.checkpoints.own.record import Record, record_of
+from runwire.graphs.serializers import cipher_of
 from runwire.store import states, threads
 from runwire.store.batches import in_batches
 from runwire.store.database import Database
@@ -54,15 +57,24 @@ class Saver(BaseCheckpointSaver[Any]):
         super().__init__()
         self.database = database
         self._key_id: str | None = None
+        self._runs_cipher: CipherProtocol | None = None
         self._carrier: Carrier | None = None
         self._remembered: dict[str, Parts] | None = None
         self._unstored = NewRows()
         self._storing = asyncio.Lock()
 
-    def for_one_job(self, graph: str, carrier: Carrier | None) -> Self:
-        """A copy that remembers which parts are stored. It must not outlast their thread."""
+    def for_one_job(
+        self, graph: str, carrier: Carrier | None, at_start_up: CipherProtocol | None = None
+    ) -> Self:
+        """A copy that remembers which parts are stored. It must not outlast their thread.
+
+        `at_start_up` is the cipher that the graph had then.
+        """
         saver = copy(self)
         saver._key_id = self.database.keyring.ids_by_graph.get(graph)
+        cipher = cipher_of(self)
+        if cipher and at_start_up and not have_one_key(at_start_up, cipher):
+            saver._runs_cipher = cipher
         saver._carrier = carrier
         saver._remembered = {}
         saver._unstored = NewRows()
@@ -73,9 +85,9 @@ class Saver(BaseCheckpointSaver[Any]):
         if self._remembered and thread_id in self._remembered:
             return self._remembered[thread_id]
         serde = self.serde
-        if isinstance(serde, EncryptedSerializer):  # Its cipher has opened the key for the rows.
-            serde = serde.serde
-        parts = Parts(thread_id, serde, self.database.keyring, self._key_id)
+        if isinstance(serde, EncryptedSerializer):
+            serde = WritingClear(serde)
+        parts = Parts(thread_id, serde, self.database.keyring, self._key_id, self._runs_cipher)
         if self._remembered is not None:
             self._remembered[thread_id] = parts
         return parts
@@ -197,9 +209,10 @@ class Saver(BaseCheckpointSaver[Any]):
         parts = self.parts_of(thread_id)
         record = Record(*parts.decoded(body))
         values = {name: parts.join(node, found.parts) for name, node in record.values.items()}
+        checkpoint = {**record.checkpoint, "channel_values": values}
         return CheckpointTuple(
             _config(thread_id, ns, checkpoint_id),
-            cast(Checkpoint, {**record.checkpoint, "channel_values": values}),
+            cast(Checkpoint, parts.revived(record.whole) if record.whole else checkpoint),
             record.metadata,
             _config(thread_id, ns, parent_id) if parent_id else None,
             [

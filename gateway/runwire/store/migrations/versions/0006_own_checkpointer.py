@@ -38,6 +38,13 @@ def upgrade() -> None:
         sa.Column("refs", sa.Text()),
         sa.Column("body", sa.LargeBinary(), nullable=False),
     )
+    op.create_table(
+        "runwire_moves",
+        sa.Column("thread_id", sa.Text(), primary_key=True),
+        sa.Column("stage", sa.Text(), nullable=False),
+        sa.Column("ns", sa.Text(), nullable=False),
+        sa.Column("checkpoint_id", sa.Text(), nullable=False),
+    )
     op.add_column(
         "runwire_runs",
         sa.Column("has_next", sa.Boolean(), nullable=False, server_default=sa.true()),

@@ -1,0 +1,1 @@
+"""Moving threads out of LangGraph's stock checkpointer, where earlier releases kept them."""

@@ -1,0 +1,51 @@
+"""Queries on how far each thread has been moved out of LangGraph's stock checkpointer."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from runwire.store.batches import BATCH_ROWS
+from runwire.store.tables import moves, threads
+
+
+class Move(NamedTuple):
+    """There is none before a move begins, or once the thread has gone from the old place."""
+
+    thread_id: str
+    stage: Literal["copying", "copied", "kept"]
+    """`kept` outlives the thread, so that a later one of that id is not given its checkpoints."""
+    ns: str = ""
+    checkpoint_id: str = ""
+    """While `copying`, the last that is done."""
+
+
+def get(sql: Connection, thread_id: str) -> Move | None:
+    row = sql.execute(select(moves).filter_by(thread_id=thread_id)).first()
+    return Move(*row) if row else None
+
+
+def save(sql: Connection, move: Move) -> None:
+    """The caller has locked the thread."""
+    remove(sql, move.thread_id)
+    sql.execute(insert(moves), move._asdict())
+
+
+def remove(sql: Connection, thread_id: str) -> None:
+    sql.execute(delete(moves).filter_by(thread_id=thread_id))
+
+
+def begin_again(sql: Connection) -> None:
+    """For when the old place may be written to once more."""
+    unfinished = update(moves).where(moves.c.stage != "kept")
+    sql.execute(unfinished.values(stage="copying", ns="", checkpoint_id=""))
+
+
+def due(sql: Connection, found: Sequence[str]) -> set[str]:
+    """Of the ids found in the old place, the threads to move. And any whose move is unfinished."""
+    kept = select(moves.c.thread_id).filter_by(stage="kept")
+    query = select(threads.c.id).where(threads.c.id.not_in(kept))
+    ids = set(sql.scalars(select(moves.c.thread_id).where(moves.c.stage != "kept")))
+    for at in range(0, len(found), BATCH_ROWS):
+        ids.update(sql.scalars(query.where(threads.c.id.in_(found[at : at + BATCH_ROWS]))))
+    return ids

@@ -1,0 +1,320 @@
+"""Runwire's own checkpointer gives back what LangGraph's does, and stores far less."""
+
+import operator
+import random
+from collections import deque
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Annotated
+from uuid import UUID
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.conformance import checkpointer_test, validate
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint, task
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from langgraph.types import Command, Overwrite, Send, interrupt
+
+from runwire.graphs.checkpoints.own.saver import Saver
+from runwire.graphs.serializers import protect
+from runwire.graphs.state.thread_state import ThreadState
+from runwire.store import states
+from runwire.store.opening import open_database
+from tests.recovery.databases import rows
+from tests.support.graphs import chain, chat_graph
+from tests.support.model import Call, ScriptedModel, echo
+from tests.support.turns import settled, turn
+from tests.support.versions import DELTA_CHANNEL
+from tests.support.waiting import Gate
+
+
+@pytest.fixture
+async def saver(database, stack):
+    saver = Saver(await stack.enter_async_context(open_database(database)))
+    protect(saver, None)
+    return saver
+
+
+async def test_it_passes_langgraphs_conformance_suite(saver):
+    @checkpointer_test(name="Runwire")
+    async def made():
+        yield saver
+
+    report = await validate(made)
+    assert [failure for result in report.results.values() for failure in result.failures] == []
+    assert report.passed_all_base()
+
+
+@dataclass
+class Ticket:
+    number: int
+
+
+ODD = [
+    *(None, True, 1, 1.0, -0.0, float("inf"), 2**63, "", "nul\0", b"\0", bytearray(b"a")),
+    *((1, 2), {1, 2}, deque([1]), {1: "a"}, {}, [], [[]], UUID(int=1), Decimal("1.10")),
+    *(datetime(2020, 1, 1, tzinfo=UTC), Ticket(1), "long " * 200, b"long " * 200),
+]
+LENGTHS = (1, 15, 16, 17, 32, 33, 255, 256, 257, 300)
+
+
+def odd_value(chance, depth=0):
+    kind = chance.choice(["one", "list", "same", "dict", "deep"] if depth < 2 else ["one"])
+    length = chance.choice(LENGTHS if depth == 0 else LENGTHS[:4])
+    if kind == "list":
+        return [odd_value(chance, depth + 1 + (length > 40)) for _ in range(length)]
+    if kind == "same":  # Python takes these for equal.
+        return [chance.choice([1, 1.0, True])] * length
+    if kind == "dict":
+        return {f"k{n}": odd_value(chance, 2) for n in chance.sample(range(400), length)}
+    value = chance.choice(ODD)
+    for _ in range(15 if kind == "deep" else 0):
+        value = {"in": [value, "x" * 500]}
+    return value
+
+
+def _extend(notes, batches):
+    return [*notes, *(note for batch in batches for note in batch)]
+
+
+class State(MessagesState):
+    seed: int
+    odd: object
+    notes: Annotated[list, operator.add]
+
+
+class WithDeltas(MessagesState):
+    seed: int
+    odd: object
+    notes: Annotated[list, DeltaChannel(_extend, snapshot_frequency=3)]
+
+
+def restless(state_class):
+    """A builder whose nodes do what `seed` decides, the same on any checkpointer."""
+
+    async def change(state):
+        seed, messages = state["seed"], state["messages"]
+        chance = random.Random(seed)
+        update = {"odd": odd_value(chance), "messages": []}
+        if len(messages) > 1 and chance.random() < 0.7:
+            edited = chance.choice(messages)
+            edited.content += " (edited in place)"
+            edited.additional_kwargs["by"] = chance.choice([1, 1.0, True])
+        if len(messages) > 1 and chance.random() < 0.4:
+            update["messages"].append(RemoveMessage(chance.choice(messages).id))
+        added = range(chance.choice(LENGTHS[:7]) if len(messages) < 256 else 2)
+        update["messages"] += [AIMessage(f"Answer {n}", id=f"{seed}-{n}") for n in added]
+        if chance.random() < 0.2:
+            update["notes"] = Overwrite([seed])
+        sends = [Send("sent", {"n": n, "all": messages}) for n in range(chance.randrange(3))]
+        return Command(update=update, goto=sends)
+
+    async def sent(given):
+        return {"notes": [[given["n"], len(given["all"])]]}
+
+    async def ask(state):
+        return {"odd": interrupt("Sure?")} if state["seed"] % 3 == 0 else {}
+
+    class Inner(MessagesState):
+        seed: int
+        odd: object
+
+    inner = chain(ask, state=Inner).compile()
+    return chain(change, ("inner", inner), state=state_class).add_node(sent)
+
+
+async def play(builder, saver, seed):
+    """Return all that can be read after some turns, answers, forks and edits."""
+    chance = random.Random(seed)
+    thread = {"configurable": {"thread_id": f"t{seed}"}}
+
+    def graph():
+        job = saver.for_one_job("chat", None) if isinstance(saver, Saver) else saver
+        return builder.compile(job)
+
+    results = []
+    for _ in range(5):
+        history = [state async for state in graph().aget_state_history(thread)]
+        number = chance.randrange(10**6)
+        given = {"messages": [HumanMessage("Hi", id=f"h{number}")], "seed": number}
+        config = chance.choice(history).config if history and chance.random() < 0.4 else thread
+        if history and history[0].interrupts:
+            given, config = Command(resume=number), thread
+        elif history and chance.random() < 0.3:
+            config = await graph().aupdate_state(config, {"notes": [number]}, as_node="inner")
+        result = await graph().ainvoke(given, config, durability="sync")
+        results.append({key: value for key, value in result.items() if key != "__interrupt__"})
+    history = [state async for state in graph().aget_state_history(thread)]
+    places = {state.config["configurable"]["checkpoint_id"]: n for n, state in enumerate(history)}
+    for state in history:
+        parent = (
+            state.parent_config and places[state.parent_config["configurable"]["checkpoint_id"]]
+        )
+        tasks = [(each.name, each.result, len(each.interrupts)) for each in state.tasks]
+        results.append((state.values, state.next, state.metadata["step"], parent, tasks))
+    every = [saved async for saved in saver.alist(thread)]
+    for saved in sorted(every, key=lambda saved: saved.checkpoint["id"]):
+        if saved.config["configurable"]["checkpoint_ns"]:
+            results.append(sorted(saved.checkpoint["channel_values"].items()))
+    return [repr(each) for each in results]  # Unlike `==`, this tells 1 from 1.0.
+
+
+@pytest.mark.parametrize("state", [State, pytest.param(WithDeltas, marks=DELTA_CHANNEL)])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
+async def test_a_graph_cannot_tell_it_from_the_stock_checkpointer(saver, database, state, seed):
+    columns = "id, owner, title, metadata, created_at, updated_at"
+    rows(
+        database, f"INSERT INTO runwire_threads ({columns}) VALUES ('t{seed}', '', '0', '0', 0, 0)"
+    )
+    stock = InMemorySaver(serde=saver.serde)
+    own, expected = [await play(restless(state), each, seed) for each in (saver, stock)]
+    differing = [n for n, pair in enumerate(zip(own, expected, strict=True)) if pair[0] != pair[1]]
+    assert differing == []
+
+
+def look_up(name: str) -> str:
+    """Look a name up."""
+    return f"result for {name}."
+
+
+def agent():
+    def reply(history):
+        if history[-1].type == "tool":
+            return f"answer {len(history)}."
+        return [Call("look_up", {"name": f"{len(history)}{each}"}) for each in "ab"]
+
+    return create_agent(ScriptedModel(reply), [look_up])
+
+
+def functional():
+    @task
+    async def answer(messages):
+        return AIMessage(f"answer {len(messages)}.", id=f"a{len(messages)}")
+
+    @entrypoint()
+    async def chat(given, *, previous=None):
+        messages = add_messages(previous or [], given["messages"])
+        messages = [*messages, await answer(messages)]
+        return entrypoint.final(value={"messages": messages}, save=messages)
+
+    return chat
+
+
+def joining():
+    """With a join that waits for a longer branch, a deferred node, Sends and a question."""
+
+    def saying(text):
+        async def node(_):
+            return {"messages": [("ai", text)]}
+
+        return node
+
+    async def ask(_):
+        interrupt("Sure?")
+
+    builder = StateGraph(MessagesState).add_node(ask).add_node("last", saying("last"), defer=True)
+    for name in ("a", "b", "b2", "join", "sent"):
+        builder.add_node(name, saying(name))
+    for edge in [(START, "a"), (START, "b"), ("b", "b2"), (["a", "b2"], "join"), ("a", "last")]:
+        builder.add_edge(*edge)
+    builder.add_conditional_edges("join", lambda state: [Send("sent", state)] * 2)
+    return builder.add_edge("sent", "ask")
+
+
+class Rows(MessagesState):
+    messages: Annotated[list, operator.add]
+
+
+def not_messages():
+    return chain(("note", lambda _: {"messages": [{"row": 1}]}), state=Rows)
+
+
+GRAPHS = {
+    "agent": agent,
+    "agent as a subgraph": lambda: chain(("inner", agent())),
+    "functional": functional,
+}
+
+
+@pytest.mark.parametrize("make", GRAPHS.values(), ids=GRAPHS)
+async def test_each_message_is_stored_once(wire_to, sqlite_url, make):
+    wire = await wire_to(make())
+    for number in range(5):
+        await turn(wire, f"question {number}.", thread_id="t")
+    messages = (await wire.ask("get_state", thread_id="t"))["values"]["messages"]
+    tables = ("runwire_states", "runwire_state_writes", "runwire_state_parts")
+    stored = b"".join(
+        row[0] for each in tables for row in rows(sqlite_url, f"SELECT body FROM {each}")
+    )
+    counts = {each["content"]: stored.count(each["content"].encode()) for each in messages}
+    counts.pop("", None)
+    assert len(counts) >= 10
+    assert counts == dict.fromkeys(counts, 1)
+
+
+@pytest.mark.parametrize("make", [*GRAPHS.values(), joining, not_messages])
+async def test_history_is_the_same_from_outlines_as_from_state(
+    wire_to, database, monkeypatch, make
+):
+    wire = await wire_to(make())
+    for _ in range(2):
+        run = await wire.start(message="Hi", thread_id="t")
+        if make is joining:
+            [asked] = await run.waiting()
+            update = {"messages": [{"role": "user", "content": "By the way"}]}
+            await wire.ask("resume", answers={asked["approval_id"]: True}, update=update)
+        await run.ended()
+    from_outlines = await wire.ask("get_history", thread_id="t")
+
+    async def none(*_):
+        return {}
+
+    monkeypatch.setattr(ThreadState, "outlines", none)
+    assert len(from_outlines["checkpoints"]) >= 4
+    assert from_outlines == await wire.ask("get_history", thread_id="t")
+
+
+async def test_a_page_of_history_reads_no_state(wire_to, database, monkeypatch):
+    wire = await wire_to(agent())
+    for _ in range(5):
+        await turn(wire, thread_id="t")
+    read = []
+    parts = states.parts
+
+    def counting(*given, **named):
+        found = parts(*given, **named)
+        read.extend(found)
+        return found
+
+    monkeypatch.setattr(states, "find", None)
+    monkeypatch.setattr(states, "parts", counting)
+    [newest] = (await wire.ask("get_history", thread_id="t", limit=1))["checkpoints"]
+    assert newest["message_count"] == 25
+    assert len(read) < 10
+    assert len((await wire.ask("get_history", thread_id="t"))["checkpoints"]) > 20
+
+
+async def test_a_leg_that_has_lost_its_lease_stores_no_checkpoint(serve, open_wire, database):
+    gate = Gate()
+    server = await serve(
+        {"chat": chat_graph(ScriptedModel([gate, "stale words"], echo))}, lease=600
+    )
+    wire = await open_wire(server)
+    run = await wire.start(message="Hi", thread_id="t")
+    await gate.reached()
+    before = rows(database, "SELECT id FROM runwire_states")
+    for table in ("runwire_runs", "runwire_legs"):
+        rows(database, f"UPDATE {table} SET lease = 'another server'")
+    gate.open()
+    await server.stop()
+    assert rows(database, "SELECT id FROM runwire_states") == before
+    assert "stale" not in str(rows(database, "SELECT body FROM runwire_state_parts"))
+
+    rows(database, "UPDATE runwire_legs SET expires_at = 0")
+    await server.start()
+    wire = await open_wire(server)
+    assert (await settled(wire, await wire.subscribe(run.id, after=0)))["answer"] == "You said: Hi"
