@@ -46,8 +46,9 @@ class Draft(Transaction):
 
     @property
     def is_plain(self) -> bool:
-        """Whether the run has a leg, and nothing in its log but `created`."""
-        return self.leg is not None and len(self._events[self.new_run.id]) == 1
+        """Whether the run has a leg that takes no query to claim, and only `created` logged."""
+        is_retry = self._request is not None and self._request.get("retry", False)
+        return self.leg is not None and not is_retry and len(self._events[self.new_run.id]) == 1
 
     def thread(self, thread_id: str) -> Thread | None:
         if thread_id in self._threads:

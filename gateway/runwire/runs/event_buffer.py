@@ -78,7 +78,7 @@ class EventBuffer:
         self._scheduled = False
         self._waiting: list[asyncio.Future[None]] = []
         self._storing: list[asyncio.Future[None]] = []
-        self._closed = False
+        self.closed = False
         self.in_flight = False
         """Whether the journal is storing a batch of this buffer's."""
 
@@ -195,7 +195,7 @@ class EventBuffer:
     def close(self) -> Batch:
         """Hand over the last batch. A `commit` that waits now, or comes later, raises."""
         batch = self.take()
-        self._closed = True
+        self.closed = True
         self.stored()
         return batch
 
@@ -210,7 +210,7 @@ class EventBuffer:
         self._journal.schedule(self, now=now)
 
     def _is_writable(self) -> bool:
-        return not (self.lease_lost or self._closed)
+        return not (self.lease_lost or self.closed)
 
     def _seal_token(self, *, checked: bool = True) -> None:
         """Queue the tokens that were gathered for one message as a single event."""

@@ -9,7 +9,6 @@ from typing import Any
 
 import structlog
 
-from runwire.delivery.hub import Notice
 from runwire.graphs.execution.outcomes import (
     Drained,
     Failed,
@@ -170,6 +169,7 @@ class Executor:
         """Any that can't be stored now stay due, for the leg's end at the latest."""
         due = self.runner.redactions.due
         texts = dict(due)
+        self._journal.forget(self.buffer.run)
         with suppress(Unavailable):
             await self._journal.change(lambda each: redact(each, self._held_run(each), texts))
             for message_id, _ in texts.items() & due.items():
@@ -206,11 +206,12 @@ class Executor:
             return False
         run = replace(last.run, checkpoint_id=self.runner.branch_head.head)
         run.usage = self.runner.usage.total() or run.usage
-        notice = Notice(run, (), self._claimed.thread_metadata)
-        return await self._journal.complete(last, notice, _done(run, finished))
+        return await self._journal.complete(last, run, _done(run, finished))
 
     def _end(self, last: Batch, outcome: Outcome, trace_id: str, transaction: Transaction) -> str:
         run = self._held_run(transaction)
+        if not last.follows(run):
+            raise LeaseLost
         if self.runner.redactions.due:
             redact(transaction, run, self.runner.redactions.due)
         transaction.log_encoded(run, last.events)

@@ -40,6 +40,7 @@ from sqlalchemy import Connection
 
 from runwire.delivery.bus import Bus
 from runwire.delivery.hub import Hub, Notice, YoungLog
+from runwire.delivery.notices import read_notices
 from runwire.json_values import for_log, timestamp
 from runwire.long_work import give_way
 from runwire.monitoring.metrics import Metrics
@@ -105,9 +106,8 @@ class Journal:
             self._publish(draft)
         return stored
 
-    async def complete(self, last: Batch, notice: Notice, done: Mapping[str, Any]) -> bool:
+    async def complete(self, last: Batch, run: Run, done: Mapping[str, Any]) -> bool:
         """End a run with `done`, in the next group. If that can't be, store nothing and say so."""
-        run = notice.run
         young = self._hub.young.get(run.id)
         if young is None or young.run.lease != run.lease:
             return False
@@ -126,9 +126,21 @@ class Journal:
             return False
         seq = batch.chunks[-1].last_seq
         ended = replace(run, status="completed", ended_at=now, updated_at=now, seq=seq, lease=None)
-        self._bus.announce(replace(notice, run=ended))
         self._metrics.runs_ended.labels("completed").inc()
+        await self._announce(ended)
         return True
+
+    async def _announce(self, run: Run) -> None:
+        """Its thread's metadata says who may hear of it, and may have changed since it began."""
+        notice = Notice(run, (), {})
+        while self._hub.wants_metadata:
+            with suppress(Unavailable):
+                [notice] = await self._database.read(
+                    lambda sql: read_notices(sql, self._hub, [run])
+                )
+                break
+            await asyncio.sleep(RETRY_SECONDS)
+        self._bus.announce(notice)
 
     def remember(self, run: Run, whole_log: list[Chunk]) -> None:
         size = sum(len(chunk.body) for chunk in whole_log)
@@ -168,7 +180,6 @@ class Journal:
         """Close a buffer. Return its last events, to store with the change that ends its leg."""
         if buffer.in_flight:
             await buffer.commit(flush=False)
-        self._scheduled.pop(buffer, None)
         return buffer.close()
 
     async def run(self) -> None:
@@ -195,6 +206,7 @@ class Journal:
     async def _commit(
         self, buffers: Sequence[EventBuffer], endings: Sequence[tuple[Batch, asyncio.Future[bool]]]
     ) -> None:
+        buffers = [buffer for buffer in buffers if not buffer.closed]
         batches = [buffer.take() for buffer in buffers]
         for buffer, batch in zip(buffers, batches, strict=True):
             batch.number_after(buffer.seq)
@@ -254,7 +266,7 @@ class Journal:
                     stored.add(batch.run.lease)
             elif run.lease == batch.run.lease and run.batch >= batch.number:
                 stored.add(run.lease)
-            elif run.lease == batch.run.lease:
+            elif batch.follows(run):
                 batch.number_after(run.seq)
                 again.append(batch)
         return again

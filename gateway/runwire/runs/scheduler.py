@@ -62,6 +62,8 @@ class Scheduler:
         self._passed_over = False
         self._takes_legs = False
         self._reading_queue = False
+        self._queue_goes_first = False
+        """Set while a place has come free that a queued leg may have been waiting for."""
         self.lease_seconds = settings.lease
         metrics.legs.set_function(lambda: len(self.executors))
 
@@ -113,7 +115,9 @@ class Scheduler:
 
     def claim_drafts(self, drafts: Sequence[Draft]) -> dict[Draft, ClaimedLeg]:
         """Claim the legs that there is room for. Hold `claiming` until `begin_drafts`."""
-        room = self._settings.max_legs - len(self.executors) if self._takes_legs else 0
+        if self._queue_goes_first or not self._takes_legs:
+            return {}
+        room = self._settings.max_legs - len(self.executors)
         added: Counter[str] = Counter()
         claimed: dict[Draft, ClaimedLeg] = {}
         for draft in drafts:
@@ -147,6 +151,7 @@ class Scheduler:
         room = self._settings.max_legs - len(self.executors)
         leasing = partial(self._lease, room, self._owners.copy())
         self._reading_queue = True
+        self._queue_goes_first = False
         try:
             claimed, more = await self._journal.change(leasing, flush=False)
         finally:
@@ -155,6 +160,7 @@ class Scheduler:
             self._start(leg, began)
         self._cancelled_meanwhile.clear()
         if more:
+            self._queue_goes_first = True
             self.wake()
             await asyncio.sleep(0)
 
@@ -208,6 +214,7 @@ class Scheduler:
             del self._by_run[run.id]
         frees_a_place = full or self._owners[run.owner] >= self._share
         if frees_a_place or self._reading_queue:
+            self._queue_goes_first |= frees_a_place
             self.wake()
         self._owners -= Counter([run.owner])
         if first_leg and first_token_at:

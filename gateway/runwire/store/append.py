@@ -3,6 +3,9 @@
 A leg's events carry their `seq`, so they are numbered before the database is asked. Its batch is
 stored only if the run still has the lease and the `seq` that the leg expects. If a cancel has
 logged an event meanwhile, the batch is refused, and the journal numbers it again.
+
+A batch builds on the leg's earlier ones: its checkpoint names parts that they carried. So it is
+refused too unless the one before it is stored, which a failover may have undone.
 """
 
 from collections.abc import Collection, Sequence
@@ -18,6 +21,9 @@ from runwire.store.keyring import Keyring, keyring_of
 from runwire.store.notifications import NOTIFY, Notification
 from runwire.store.rows import Chunk, Run, ToolExecution
 from runwire.store.states import NewRows
+
+_STATEMENT_BYTES = 10**9
+"""PostgreSQL hangs up on a message of 1 GiB, which would pass for an outage."""
 
 
 @dataclass(slots=True)
@@ -40,6 +46,10 @@ class Batch:
     """If set, the batch ends its run. It is then refused if another run waits for that."""
     snapshot: bytes | None = None
 
+    def follows(self, stored: Run) -> bool:
+        """Whether it is the next that the run, as it is stored, can take."""
+        return (stored.lease, stored.batch) == (self.run.lease, self.number - 1)
+
     def number_after(self, seq: int) -> None:
         self.after = seq
         self.chunks = log.encode(self.run.id, seq + 1, self.events)
@@ -58,7 +68,7 @@ _ADVANCE = """
         lease = CASE WHEN {new}completed_at IS NULL THEN run.lease END
     {source}
     WHERE run.key = {new}key AND run.lease = {new}lease AND run.seq = {new}after
-        AND run.batch < {new}number AND ({new}completed_at IS NULL OR NOT run.has_next)
+        AND run.batch = {new}number - 1 AND ({new}completed_at IS NULL OR NOT run.has_next)
 """
 _ADVANCE_ON_SQLITE = _ADVANCE.format(new=":", source="")
 _COMPLETE_ON_SQLITE = (
@@ -100,6 +110,8 @@ def append(
     statement = _on_postgres(present, completes=any(row["completed_at"] for row in rows))
     keys = str({row["key"] for row in rows})
     given = {"batches": as_json(rows), "keys": keys, "notifications": as_json(notifications)}
+    if len(given["batches"]) > _STATEMENT_BYTES:
+        raise ValueError("too much for one statement")
     return {lease for lease, _ in sql.exec_driver_sql(statement, given).all()}
 
 

@@ -27,6 +27,8 @@ from runwire.store.postgres_engines import AWAY, CONNECTIONS
 from runwire.store.postgres_session import Session
 
 _MIGRATION_LOCK = 0x72756E01
+_PAST_A_LIMIT = "54"
+"""The class of errors such as a key too long for its index. Trying again would never help."""
 _FOR_THE_JOURNAL = 2
 """Connections that nothing else may take, so that slow queries stop no token and no start."""
 
@@ -51,7 +53,7 @@ class Postgres(Database):
         """If its caller is cancelled, the query goes on. Cutting it off would cost a connection."""
         task = asyncio.create_task(self._in_turn(query, time.monotonic()))
         self._queries.add(task)
-        task.add_done_callback(self._queries.discard)
+        task.add_done_callback(self._finished)
         return await asyncio.shield(task)
 
     async def write(self, query: Callable[[Connection], T]) -> T:
@@ -108,6 +110,11 @@ class Postgres(Database):
         await self._engine.dispose()
         self._blocking.dispose()
 
+    def _finished(self, query: asyncio.Task[Any]) -> None:
+        self._queries.discard(query)
+        if not query.cancelled():
+            query.exception()  # If its caller has left, asyncio would log it as a fault.
+
     async def _in_turn(self, query: Callable[[Connection], T], asked_at: float) -> T:
         async with self._for_others:
             # Queries that queued behind a time-out would otherwise each wait for one of their own.
@@ -126,8 +133,12 @@ class Postgres(Database):
     def _noting_faults(self) -> Iterator[None]:
         try:
             yield
+        except exc.TimeoutError as error:  # Of the wait for a connection.
+            raise self._faults.note(error) from error
         except (exc.DBAPIError, psycopg.Error) as error:
             cause: Any = getattr(error, "orig", error)
+            if (cause.sqlstate or "").startswith(_PAST_A_LIMIT):
+                raise
             # psycopg raises this when a pooler passes on PostgreSQL's shutdown notice as a result.
             closed_behind_pooler = type(cause) is psycopg.InternalError
             if not (isinstance(cause, AWAY) or closed_behind_pooler):
@@ -147,7 +158,7 @@ async def open_postgres(
         stack.push_async_callback(session.close)
         with _opening(bus or url):
             await session.open()
-        # A frozen server must lose its row locks along with its leases.
+        # A frozen server must lose its row locks, and so must a blocked event loop.
         begin = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {int(patience * 1000)}"
         engine, blocking = postgres_engines.create(url, behind_pooler=bus is not None)
         database = Postgres(engine, blocking, session, begin)

@@ -5,6 +5,7 @@ from typing import Any
 
 import psycopg
 from sqlalchemy import URL, Engine, create_engine, event, exc
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from runwire.store import keepalive
@@ -36,6 +37,7 @@ def create(url: URL, *, behind_pooler: bool) -> tuple[AsyncEngine, Engine]:
     blocking = create_engine(url, pool_size=1, **options)
     for each in (engine.sync_engine, blocking):
         event.listen(each, "checkout", _require_open)
+        event.listen(each, "handle_error", _leave_former_primary)
         if not behind_pooler:  # There a session lasts for one transaction.
             event.listen(each, "connect", _set_up)
     return engine, blocking
@@ -45,6 +47,12 @@ def _set_up(connection: Any, _: object) -> None:
     cursor = connection.cursor()
     cursor.execute(keepalive.ON_SERVER)
     cursor.close()
+
+
+def _leave_former_primary(context: ExceptionContext) -> None:
+    """Its connections stay open, and only new ones can find the new primary."""
+    if isinstance(context.original_exception, psycopg.errors.ReadOnlySqlTransaction):
+        context.is_disconnect = True
 
 
 def _require_open(_: object, record: Any, __: object) -> None:

@@ -76,7 +76,7 @@ async def open_storage(
                 settings.database,
                 bus=settings.bus,
                 alone=is_local or is_private(settings),
-                patience=settings.lease,
+                patience=settings.lease / 2,  # A leg that is locked is not renewed.
             )
         )
         persistence = await stack.enter_async_context(open_persistence(settings, storage, database))
