@@ -41,6 +41,12 @@ def start_server(spawn, database_url):
 
 
 @pytest.fixture
+def stock(database_url):
+    """The arguments for LangGraph's own checkpointer, beside the database."""
+    return ["--checkpointer", database_url.replace("runwire.db", "stock.db")]
+
+
+@pytest.fixture
 def play(open_wire, points, subtests):
     """`await play(cases, server, interlude)` runs many cases through the same fault."""
     return Play(open_wire, points, subtests)

@@ -43,6 +43,8 @@ class CaseThread:
     def __init__(self, play, thread_id):
         self.thread_id = thread_id
         self.wire = None
+        self.holds = set()
+        """Every point at which it has been held."""
         self._play = play
 
     @property
@@ -67,6 +69,7 @@ class CaseThread:
 
     def hold(self, point):
         """Return how often the point was passed before."""
+        self.holds.add(point)
         self._play.points.hold(self.thread_id, point)
         return self.count(point)
 

@@ -1,27 +1,23 @@
-"""What the servers of these tests serve. Only their processes import it: it wraps the savers.
+"""What the servers of these tests serve. Only their processes import it.
 
-Each graph passes named points. So does each write to a checkpointer: `before write 3`,
-`after write 3`, counted for each thread since the process began.
+Each graph passes named points. So does the server: see `commit_points.py`.
 """
 
 import asyncio
 import os
 import signal
 import time
-from collections import Counter
 from contextlib import ExitStack
-from functools import wraps
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
-from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.config import get_config, get_store
 from langgraph.types import interrupt
 
 from runwire import NodePolicy, Policy, ToolPolicy
-from runwire.graphs.checkpoints.sqlite import LoopSaver
+from tests.recovery import commit_points
 from tests.recovery.databases import jammed_log
 from tests.recovery.hold_points import HoldPoints
 from tests.support.graphs import chain, chat_node
@@ -29,8 +25,8 @@ from tests.support.model import Call, ScriptedModel, words
 from tests.support.waiting import Gate
 
 _points = HoldPoints(".")
-_writes = Counter()
 _until_killed = ExitStack()
+commit_points.add(_points)
 
 
 def _thread_id():
@@ -39,27 +35,6 @@ def _thread_id():
 
 async def _pass(point):
     await _points.pass_(_thread_id(), point)
-
-
-def _with_points(write):
-    @wraps(write)
-    async def counted(saver, config, *arguments):
-        thread_id = config["configurable"]["thread_id"]
-        _writes[thread_id] += 1
-        number = _writes[thread_id]
-        _points.note(thread_id, "write")
-        await _points.pass_(thread_id, f"before write {number}")
-        result = await write(saver, config, *arguments)
-        _points.note(thread_id, f"{write.__name__} done")
-        await _points.pass_(thread_id, f"after write {number}")
-        return result
-
-    return counted
-
-
-for _saver in (LoopSaver, AsyncPostgresSaver):
-    _saver.aput = _with_points(_saver.aput)
-    _saver.aput_writes = _with_points(_saver.aput_writes)
 
 
 class _Point(Gate):

@@ -26,11 +26,14 @@ class HoldPoints:
     async def pass_(self, thread_id, point):
         """Note the arrival, and stay for as long as the point is held."""
         self.note(thread_id, point)
-        while self._hold(thread_id, point).exists():  # noqa: ASYNC110
+        while self.is_held(thread_id, point):  # noqa: ASYNC110
             await asyncio.sleep(0.05)
 
     def hold(self, thread_id, point):
         self._hold(thread_id, point).touch()
+
+    def is_held(self, thread_id, point):
+        return self._hold(thread_id, point).exists()
 
     def release(self, thread_id, point):
         self._hold(thread_id, point).unlink()

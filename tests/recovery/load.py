@@ -15,7 +15,7 @@ from tests.recovery.fault_cases import APPROVE, REJECT
 from tests.support.histories import told_truly
 from tests.support.turns import answers, settled
 
-_SILENCE = 4
+_SILENCE = 2
 """Seconds after which a person takes a server for frozen, and tries another."""
 _WHOLE = ["Let me see what can be done here.", "That is settled, one way or the other."]
 HASTY = ["start and cancel", "approve and cancel", "reject and cancel"]
@@ -109,6 +109,10 @@ class RandomLoad:
         self._servers = servers
         self._dice = random.Random(seed)
         self._plans = plans
+
+    @property
+    def unfinished(self):
+        return sum(not person.finished for person in self.people)
 
     def arrive(self, tasks):
         plan, cancel_at = self._dice.choice(self._plans), self._dice.randint(1, 25)

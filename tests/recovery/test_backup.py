@@ -15,22 +15,28 @@ pytestmark = pytest.mark.slow
 restored, straddling = Cases(), Cases()
 
 
-async def _play(play, start_server, cases, url, copy_url, *copying):
+async def _play(play, start_server, cases, url, copy_url, *copying, stock=False):
     """The interludes are each step of the copying, and then the restoring."""
-    server = await start_server(database=url)
+
+    def start(url):
+        checkpointer = ["--checkpointer", url.replace("runwire.db", "stock.db")]
+        return start_server(*checkpointer * stock, database=url)
+
+    server = await start(url)
 
     async def interlude():
         if step := next(steps, None):
             step()
             return None
         await server.kill()
-        return await start_server(database=copy_url)
+        return await start(copy_url)
 
     steps = iter(copying)
     await play(cases, server, interlude)
 
 
-async def test_sqlite_files_are_copied_in_order(start_server, play, sqlite_url, tmp_path):
+@pytest.mark.parametrize("stock", [False, True], ids=["own", "stock"])
+async def test_sqlite_files_are_copied_in_order(start_server, play, sqlite_url, tmp_path, stock):
     folder = tmp_path / "copy"
     folder.mkdir()
 
@@ -40,10 +46,12 @@ async def test_sqlite_files_are_copied_in_order(start_server, play, sqlite_url, 
             with closing(live), closing(backup):
                 live.backup(backup)
 
+    others = ("stock.db", "runwire.store.db")
     first = partial(copy, "runwire.db")
-    then = partial(copy, "runwire.checkpoints.db", "runwire.store.db")
+    then = partial(copy, *(name for name in others if stock or name != "stock.db"))
     copy_url = f"sqlite:///{folder / 'runwire.db'}"
-    await _play(play, start_server, restored | straddling, sqlite_url, copy_url, first, then)
+    cases = restored | straddling
+    await _play(play, start_server, cases, sqlite_url, copy_url, first, then, stock=stock)
 
 
 async def test_postgres_is_dumped_at_one_instant(

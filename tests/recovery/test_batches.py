@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from tests.recovery.databases import rows
+from tests.recovery.databases import has_checkpoints, rows
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel
 from tests.support.turns import turn
@@ -63,13 +63,9 @@ def _statuses(database):
     return dict(rows(database, "SELECT status, count(*) FROM runwire_runs GROUP BY status"))
 
 
-def _checkpoints(database):
-    return database.replace("runwire.db", "runwire.checkpoints.db")
-
-
 def _is_empty(database):
     left = [rows(database, f"SELECT 1 FROM {table} LIMIT 1") for table in _TABLES]
-    return not any(left) and not rows(_checkpoints(database), "SELECT 1 FROM checkpoints LIMIT 1")
+    return not any(left) and not has_checkpoints(database)
 
 
 async def test_deleting_a_long_queue(long_queue, database):
@@ -93,28 +89,38 @@ async def test_superseding_a_long_queue_which_a_refused_start_leaves_alone(
     assert snapshot.get("parent_run_id") == ("r0" if if_busy == "interrupt" else None)
 
 
-async def _long_thread(wire, database, copies=1000):
-    """Each copy of its checkpoints is some 200 kB, so that making them is quick."""
+@pytest.fixture(params=["own", "stock"])
+def checkpointer(request, stock):
+    return stock[1] if request.param == "stock" else None
+
+
+_COPY = "WITH RECURSIVE copy (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copy WHERE n < {})"
+_OWN_COPIES = """
+    INSERT INTO runwire_state_parts {copy}
+    SELECT 't', 'copy ' || n, NULL, zeroblob(200000) FROM copy
+"""
+_STOCK_COPIES = """
+    INSERT INTO checkpoints {copy}
+    SELECT thread_id, checkpoint_ns, checkpoint_id || n, parent_checkpoint_id, type,
+        zeroblob(2 * length(checkpoint)), metadata
+    FROM checkpoints, copy
+"""
+
+
+async def _long_thread(wire, database, checkpointer, copies=1000):
+    """Each copy of its state is some 200 kB, so that making them is quick."""
     run = await turn(wire, "word " * 8000, thread_id="t")
-    await asyncio.to_thread(
-        rows,
-        _checkpoints(database),
-        f"""
-        INSERT INTO checkpoints
-        WITH RECURSIVE copy (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copy WHERE n < {copies})
-        SELECT thread_id, checkpoint_ns, checkpoint_id || n, parent_checkpoint_id, type,
-            zeroblob(2 * length(checkpoint)), metadata
-        FROM checkpoints, copy
-        """,
-    )
+    copying = (_STOCK_COPIES if checkpointer else _OWN_COPIES).format(copy=_COPY.format(copies))
+    await asyncio.to_thread(rows, checkpointer or database, copying)
     return run
 
 
 async def test_a_long_thread_is_hidden_at_once_and_deleted_beside_other_runs(
-    serve, open_wire, sqlite_url
+    serve, open_wire, sqlite_url, checkpointer
 ):
-    wire = await open_wire(await serve({"chat": chat_graph(ScriptedModel("Hello"))}), "sse")
-    run = await _long_thread(wire, sqlite_url)
+    server = await serve({"chat": chat_graph(ScriptedModel("Hello"))}, checkpointer=checkpointer)
+    wire = await open_wire(server, "sse")
+    run = await _long_thread(wire, sqlite_url, checkpointer)
 
     async def is_hidden():
         return (await wire.send("get_thread", thread_id="t"))["event"] == "nack"
@@ -132,15 +138,16 @@ async def test_a_long_thread_is_hidden_at_once_and_deleted_beside_other_runs(
 
 
 async def test_a_deletion_that_is_killed_half_way_is_finished_at_the_next_start(
-    start_server, open_wire, sqlite_url
+    start_server, open_wire, sqlite_url, checkpointer
 ):
-    server = await start_server()
+    server = await start_server(*(["--checkpointer", checkpointer] if checkpointer else ()))
     wire = await open_wire(server, "sse")
     await turn(wire, graph="chat", thread_id="t")
-    await _long_thread(wire, sqlite_url, copies=500)
+    await _long_thread(wire, sqlite_url, checkpointer, copies=500)
 
     def left():
-        return rows(_checkpoints(sqlite_url), "SELECT count(*) FROM checkpoints")[0][0]
+        table = "checkpoints" if checkpointer else "runwire_state_parts"
+        return rows(checkpointer or sqlite_url, f"SELECT count(*) FROM {table}")[0][0]
 
     before = left()
     deleting = asyncio.create_task(wire.ask("delete_thread", thread_id="t"))
@@ -148,7 +155,7 @@ async def test_a_deletion_that_is_killed_half_way_is_finished_at_the_next_start(
     await server.kill()
     await asyncio.gather(deleting, return_exceptions=True)
     assert left() > 0
-    await start_server()
+    await server.start()
     assert _is_empty(sqlite_url)
 
 

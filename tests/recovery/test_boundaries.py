@@ -1,7 +1,7 @@
-"""`kill -9` just before and just after every write to the checkpointer.
+"""`kill -9` just before and just after every commit of a run: see `commit_points.py`.
 
-Each script is first played undisturbed, to count its writes. Then it is played twice for each
-write, on threads of their own, and all of these are held where they are to be cut.
+Each script is first played undisturbed, to count its commits. Then it is played twice for each
+commit, on threads of their own, and all of these are held where they are to be cut.
 
 To run one kill point alone, give the name of its subtest:
 
@@ -12,6 +12,7 @@ To run one kill point alone, give the name of its subtest:
 import asyncio
 import os
 from functools import partial
+from uuid import uuid4
 
 import pytest
 
@@ -20,17 +21,22 @@ from tests.support.turns import answers
 from tests.support.waiting import eventually
 
 scripts = Cases()
-_writes = {}
+_commits = {}
 _ENDS = (["done"], ["error"], ["cancelled"])
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(240)
-async def test_a_kill_at_any_write_loses_nothing_and_repeats_nothing(
-    start_server, database, play, points
+@pytest.mark.parametrize(
+    ("database", "checkpointer"),
+    [("sqlite_url", "own"), ("postgres_url", "own"), ("sqlite_url", "stock")],
+    indirect=["database"],
+)
+async def test_a_kill_at_any_commit_loses_nothing_and_repeats_nothing(
+    start_server, database, checkpointer, stock, play, points
 ):
-    # Over a hundred runs at once can keep a busy machine from renewing a short lease.
-    server = await start_server(lease=15)
+    # Over a hundred runs at once can keep a busy machine from renewing a shorter lease.
+    server = await start_server(*(stock if checkpointer == "stock" else ()), lease=8)
 
     async def restart():
         await server.kill()
@@ -39,10 +45,11 @@ async def test_a_kill_at_any_write_loses_nothing_and_repeats_nothing(
 
     await play({name: partial(script, None) for name, script in scripts.items()}, server, restart)
     cuts = {
-        f"{name}, {point}": partial(script, point)
+        f"{name}, {side} {commit}": partial(script, f"{side} {commit}")
         for name, script in scripts.items()
-        for number in range(1, _writes[name] + 1)
-        for point in (f"before write {number}", f"after write {number}")
+        for commit in _commits[name]
+        if checkpointer == "own" or commit.startswith("write")
+        for side in ("before", "after")
     }
     assert len(cuts) > 100
     if chosen := os.environ.get("RUNWIRE_TESTS_KILL_AT"):
@@ -55,16 +62,19 @@ async def _cut(thread, point, graph, message, client, **fields):
     """Do what `client` does until the point is reached, and all of it again after the kill."""
     if point:
         thread.hold(point)
-    run = await thread.start(graph, message, **fields)
+    start = partial(thread.start, graph, message, run_id=uuid4().hex, **fields)
+    run = None if point in ("before start", "after start") else await start()
     if point is None:
         await client(run)
-        _writes[thread.thread_id] = thread.count("write")
+        counts = {kind: thread.count(kind) for kind in ("write", "ending")}
+        numbered = [f"{kind} {n + 1}" for kind, count in counts.items() for n in range(count)]
+        _commits[thread.thread_id] = ["start", *numbered]
         return run
-    acting = asyncio.create_task(client(run))
+    acting = asyncio.create_task(client(run) if run else start())
 
     def is_time():
         # A node that is cancelled writes its error only if it is quicker than the stop.
-        ended_sooner = acting.done() and run.names[-1] == "cancelled"
+        ended_sooner = run and acting.done() and run.names[-1] == "cancelled"
         return thread.count(point) or ended_sooner
 
     try:
@@ -73,6 +83,10 @@ async def _cut(thread, point, graph, message, client, **fields):
         acting.cancel()
         await asyncio.wait([acting])
     run = await thread.interlude(run)
+    if run is None:  # With no `ack`, the script begins again.
+        for held in thread.holds - {point}:
+            thread.hold(held)
+        run = await start()
     await client(run)
     return run
 

@@ -1,25 +1,28 @@
 """Servers under load, through a rolling restart and through worse.
 
-The long form:  RUNWIRE_TESTS_CHAOS=long uv run pytest tests/recovery/test_chaos.py -k chaotic -rP
-`RUNWIRE_TESTS_SEED` changes the people's plans and the order of the faults.
+    RUNWIRE_TESTS_FAULTS=1000 uv run pytest -m slow tests/recovery/test_chaos.py -k cluster -s
+
+That is the long form. `RUNWIRE_TESTS_SEED` changes the people's plans and the order of the faults.
 """
 
 import asyncio
 import os
 import random
 import re
-import signal
-from functools import partial
+import time
 
 import aiohttp
 import pytest
 
-from tests.recovery.fault_cases import LEASE
+from tests.recovery.databases import rows
+from tests.recovery.faults import LEASE, Chaos, DatabaseFaults, ServerFaults
 from tests.recovery.load import HASTY, RandomLoad
 from tests.support.waiting import eventually
 
 SEED = int(os.environ.get("RUNWIRE_TESTS_SEED", "1"))
-RUNS, ROUNDS = (200, 4) if os.environ.get("RUNWIRE_TESTS_CHAOS") == "long" else (36, 1)
+FAULTS = int(os.environ.get("RUNWIRE_TESTS_FAULTS", "16"))
+SECONDS = 120 + 3 * FAULTS
+_CROWD = 60
 PLANS = ["chat", "approve", "approve", "reject", "cancel", *HASTY]
 
 
@@ -62,60 +65,64 @@ async def test_a_rolling_restart_fails_no_run_and_retracts_no_text(
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(240 * ROUNDS)
+@pytest.mark.timeout(SECONDS + 240)
 async def test_in_a_chaotic_cluster_every_run_ends_once_and_nothing_happens_twice(
     own_postgres, start_server, patient_http, open_wire, points
 ):
-    servers = await _three(start_server, own_postgres.create_database())
-    dice = random.Random(SEED)
-
-    async def restart_the_database():
-        await asyncio.to_thread(own_postgres.stop, dice.choice(["fast", "immediate"]))
-        await asyncio.to_thread(own_postgres.start)
-
-    faults = [partial(_kill, servers, dice), partial(_freeze, servers, dice), restart_the_database]
-    load = await _load_through(faults * ROUNDS, servers, patient_http, dice)
+    url = own_postgres.create_database()
+    servers = await _three(start_server, url, lease=LEASE, drain_timeout=1)
+    database = DatabaseFaults(own_postgres)
+    # Between restarts the database must last a lease, or no server would take over a leg.
+    restarts = [database.database_restarted, database.database_crashed]
+    victims = [(restarts + [database.connections_cut] * (6 if FAULTS > 100 else 1), 0.5)]
+    for each in map(ServerFaults, servers):
+        victims.append(([each.server_killed, each.server_frozen, each.server_drained], LEASE))
+    load = await _load_through(FAULTS, victims, servers, patient_http)
     await _audit(load, await open_wire(servers[0]), points, servers)
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(240 * ROUNDS)
+@pytest.mark.timeout(SECONDS + 240)
 async def test_on_a_chaotic_sqlite_server_every_run_ends_once_and_nothing_happens_twice(
     start_server, patient_http, open_wire, points
 ):
     servers = [await start_server()]
-    dice = random.Random(SEED)
-    faults = [partial(_kill, servers, dice)] * 3 * ROUNDS
-    load = await _load_through(faults, servers, patient_http, dice)
+    victims = [([ServerFaults(servers[0]).server_killed], 0.2)]
+    load = await _load_through(FAULTS // 4, victims, servers, patient_http, arrivals=10)
     await _audit(load, await open_wire(servers[0]), points, servers)
 
 
-async def _kill(servers, dice):
-    server = dice.choice(servers)
-    await server.kill()
-    await server.start()
-
-
-async def _freeze(servers, dice):
-    server = dice.choice(servers)
-    server.signal(signal.SIGSTOP)
-    await asyncio.sleep(2 * LEASE)
-    server.signal(signal.SIGCONT)
-
-
-async def _load_through(faults, servers, http, dice):
-    dice.shuffle(faults)
+async def _load_through(total, victims, servers, http, arrivals=3):
+    """`victims` has the faults of each, and its mean rest between them."""
     load = RandomLoad(http, servers, SEED, PLANS)
-    async with asyncio.timeout(200 * ROUNDS), asyncio.TaskGroup() as tasks:
-        for done, fault in enumerate(faults, 1):
-            await _under_way(load, tasks, RUNS * done // len(faults) - len(load.people))
-            await fault()
+
+    async def let_people_in():
+        """So that each fault finds runs at every stage, but not too many for a small machine."""
+        await eventually(lambda: load.unfinished < _CROWD, "runs to end")
+        for _ in range(arrivals):
+            load.arrive(people)
+            await asyncio.sleep(0.08)
+
+    chaos, began = Chaos(total, random.Random(SEED), let_people_in), time.monotonic()
+    try:
+        async with asyncio.timeout(SECONDS), asyncio.TaskGroup() as people:
+            async with asyncio.TaskGroup() as tormentors:
+                for faults, rest in victims:
+                    tormentors.create_task(chaos.torment(faults, rest=rest))
+            await eventually(lambda: not load.unfinished, "the last runs to end")
+    finally:
+        took = time.monotonic() - began
+        print(f"seed {SEED}, {chaos.done.total()} faults in {took:.0f} s: {dict(chaos.done)}")
+        for person in load.people:
+            if not person.finished:
+                print(f"unfinished: {person.run_id}, {person.plan}, after {person.seen[-2:]}")
     return load
 
 
 async def _audit(load, wire, points, servers):
     tally = await load.audit(wire, points)
-    print(f"seed {SEED}, {len(load.people)} runs: {dict(tally)}")
+    print(f"{len(load.people)} runs: {dict(tally)}")
+    assert rows(servers[0].database, "SELECT * FROM runwire_legs") == []
     assert tally["legs moved"] > 0
     # Python's remark on a callback that a cancel left unstarted in an old langchain-core.
     unstarted = r"Exception ignored in: <coroutine object ahandle_event .*\nTraceback"

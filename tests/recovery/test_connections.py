@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 from langgraph.config import get_stream_writer
+from sqlalchemy.util import await_only
 
 from runwire import Settings
 from runwire.graphs.checkpoints import open_persistence
@@ -65,7 +66,7 @@ async def test_a_server_that_freezes_in_a_transaction_loses_its_locks(
 
     def freeze(sql):
         sql.exec_driver_sql("LOCK TABLE runwire_runs")
-        frozen.block()
+        await_only(frozen.wait())
 
     async with open_database(url, bus=bus, patience=1) as database:
         writing = asyncio.create_task(database.write(freeze))

@@ -68,23 +68,26 @@ async def _talk(wire):
         await turn(wire, text, thread_id="doomed", metadata={"about": SECRET})
 
 
-async def test_a_deleted_thread_leaves_the_files(serve, open_wire, holding):
-    wire = await open_wire(await serve(_graphs()))
+@pytest.mark.parametrize(
+    "files", [{"runwire.db"}, {"runwire.db", "stock.db"}], ids=["own", "stock"]
+)
+async def test_a_deleted_thread_leaves_the_files(serve, open_wire, holding, stock, files):
+    checkpointer = stock[1] if "stock.db" in files else None
+    wire = await open_wire(await serve(_graphs(), checkpointer=checkpointer))
     await _talk(wire)
-    assert {name.removesuffix("-wal") for name in await holding()} == {
-        "runwire.db",
-        "runwire.checkpoints.db",
-    }
+    assert {name.removesuffix("-wal") for name in await holding()} == files
     await wire.ask("delete_thread", thread_id="doomed")
     await _goes(holding)
     assert len((await wire.ask("get_thread", thread_id="kept"))["runs"]) == 2
 
 
-async def test_a_backup_only_puts_that_off_and_holds_up_no_run(serve, open_wire, holding, tmp_path):
-    wire = await open_wire(await serve(_graphs()))
+async def test_a_backup_only_puts_that_off_and_holds_up_no_run(
+    serve, open_wire, holding, stock, tmp_path
+):
+    wire = await open_wire(await serve(_graphs(), checkpointer=stock[1]))
     await _talk(wire)
     log = sqlite3.connect(tmp_path / "runwire.db")
-    checkpoints = sqlite3.connect(tmp_path / "runwire.checkpoints.db")
+    checkpoints = sqlite3.connect(tmp_path / "stock.db")
     with closing(log), closing(checkpoints):
         for reader in (log, checkpoints):
             reader.executescript("BEGIN; SELECT count(*) FROM sqlite_master;")

@@ -7,7 +7,7 @@ from langgraph.config import get_stream_writer
 
 from runwire.store import log
 from runwire.store.opening import open_database
-from tests.recovery.databases import connected, rows
+from tests.recovery.databases import connected, has_checkpoints, rows
 from tests.support.graphs import chain, chat_graph
 from tests.support.model import ScriptedModel
 from tests.support.turns import turn
@@ -83,5 +83,4 @@ async def test_a_deletion_that_a_crash_cut_short_is_finished(serve, database, op
     rows(database, "UPDATE runwire_threads SET deleted_at = 1")
     await server.start()
     await eventually(lambda: not rows(database, "SELECT id FROM runwire_threads"), "the deletion")
-    checkpoints = database.replace("runwire.db", "runwire.checkpoints.db")
-    assert rows(checkpoints, "SELECT thread_id FROM checkpoints") == []
+    assert not has_checkpoints(database)

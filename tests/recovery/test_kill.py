@@ -220,10 +220,10 @@ async def test_a_run_that_kills_its_process_is_given_three_attempts(
 
 
 async def test_events_that_a_kill_kept_from_the_log_are_made_from_the_checkpoint(
-    start_server, database, open_wire, points
+    start_server, database, stock, open_wire, points
 ):
     """One node's events are missing from the middle of its answer on, and the other's wholly."""
-    server = await start_server()
+    server = await start_server(*stock)
     wire = await open_wire(server)
     points.hold("half", "opening")
     half = await wire.start(graph="story", thread_id="half", message="Hi")

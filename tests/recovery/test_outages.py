@@ -58,7 +58,7 @@ async def test_a_full_disk_is_named_and_corrupts_nothing(start_server, sqlite_ur
     sizes = iter([16384, resource.RLIM_INFINITY])
     await play(executing | commanding | full, server, lambda: limit(next(sizes)))
     assert await server.stop() == 0
-    for name in ("runwire.db", "runwire.checkpoints.db"):
+    for name in ("runwire.db", "runwire.store.db"):
         assert rows(f"sqlite:///{tmp_path / name}", "PRAGMA integrity_check") == [("ok",)]
 
 
@@ -68,7 +68,7 @@ async def test_so_is_a_full_disk_under_postgres(start_server, postgres_url, play
     fill = """
         CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
         CREATE TRIGGER no_room BEFORE INSERT ON runwire_chunks EXECUTE FUNCTION no_room();
-        CREATE TRIGGER no_room BEFORE INSERT ON checkpoints EXECUTE FUNCTION no_room();
+        CREATE TRIGGER no_room BEFORE INSERT ON runwire_states EXECUTE FUNCTION no_room();
     """
     changes = iter([fill, "DROP FUNCTION no_room CASCADE"])
 

@@ -2,6 +2,7 @@
 
 Of each file, a cut leaves at least what was synced, and at most what was written. Each case is cut
 in three ways: every file has the least, or the log alone has the most, or the others alone do.
+The cases that turn on a checkpoint are also cut with a stock checkpointer, which has its own file.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ import psutil
 import pytest
 
 from runwire_protocol import fold
-from tests.recovery.databases import rows
+from tests.recovery.databases import has_checkpoints
 from tests.recovery.fault_cases import APPROVE, ARGUMENTS, STORY, Cases, CaseThread, Play
 from tests.recovery.hold_points import HoldPoints
 from tests.support.sse import ACCEPT, sse_messages
@@ -23,7 +24,7 @@ pytestmark = [
     pytest.mark.skipif(not (psutil.LINUX and shutil.which("cc")), reason="needs Linux and cc"),
 ]
 
-_LOG, _OTHERS = ["runwire.db"], ["runwire.checkpoints.db", "runwire.store.db"]
+_LOG, _OTHERS = ["runwire.db"], ["runwire.store.db", "stock.db", "stock.store.db"]
 _WRITTEN_BACK = {"nothing": [], "the log": _LOG, "all but the log": _OTHERS}
 
 cases = Cases()
@@ -41,8 +42,8 @@ def _leave(folder, live, written_back):
     """A new database has a journal, which SQLite deletes before it syncs the folder."""
     shutil.copytree(live / "synced", folder, ignore=shutil.ignore_patterns("*-journal"))
     for name in written_back:
-        for suffix in ("", "-wal"):
-            shutil.copy(live / f"{name}{suffix}", folder)
+        for file in (live / name, live / f"{name}-wal") if (live / name).exists() else ():
+            shutil.copy(file, folder)
 
 
 async def _ended(thread, run_id, status="completed"):
@@ -180,8 +181,7 @@ async def a_deletion_holds(thread, cut):
     async for after in cut():
         nack = await after.wire.refused("get_thread", thread_id=thread.thread_id)
         assert nack["code"] == "not_found"
-        checkpoints = after.server.database.replace("runwire.db", _OTHERS[0])
-        assert rows(checkpoints, "SELECT * FROM checkpoints") == []
+        assert not has_checkpoints(after.server.database)
 
 
 @cases
@@ -221,12 +221,25 @@ async def a_page_that_only_appends_is_not_sent_the_answer_again(thread, cut):
         assert names[-1] in ("snapshot", "error")
 
 
-@pytest.mark.parametrize("name", cases)
-async def test_after_a_power_cut(name, library, spawn, open_wire, tmp_path):
+_ON_A_CHECKPOINT = [
+    a_finished_turn_is_in_the_models_history,
+    a_decision_finds_the_checkpoint_at_which_it_was_asked,
+    nor_is_that_step_in_a_subgraph,
+    a_state_edit_holds,
+    a_deletion_holds,
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "checkpointer"),
+    [*((name, "own") for name in cases), *((case.__name__, "stock") for case in _ON_A_CHECKPOINT)],
+)
+async def test_after_a_power_cut(name, checkpointer, library, spawn, open_wire, tmp_path):
     async def thread_on(folder, **options):
         database = f"sqlite:///{folder / 'runwire.db'}"
         play = Play(open_wire, HoldPoints(folder), None)
-        play.server = await spawn(*ARGUMENTS, cwd=folder, database=database, **options)
+        stock = ["--checkpointer", f"sqlite:///{folder / 'stock.db'}"] * (checkpointer == "stock")
+        play.server = await spawn(*ARGUMENTS, *stock, cwd=folder, database=database, **options)
         play.server.database = database
         thread = CaseThread(play, "thread")
         await thread.connect()

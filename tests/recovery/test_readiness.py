@@ -77,8 +77,8 @@ async def test_callers_share_one_check_and_do_not_hang_with_it(serve, http, monk
 
 @pytest.mark.slow
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
-async def test_a_full_disk_shows_and_clears_with_no_traffic(start_server, http):
-    server = await start_server()
+async def test_a_full_disk_shows_and_clears_with_no_traffic(start_server, stock, http):
+    server = await start_server(*stock)
     resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (16384, resource.RLIM_INFINITY))
     await server.logged("not_ready")
     for part in ("database", "checkpointer", "store"):
@@ -94,8 +94,10 @@ def _limit(connection, *, full):
 
 
 @pytest.mark.slow
-async def test_a_run_whose_checkpoints_cannot_grow_says_so_and_then_goes_on(serve, open_wire, http):
-    server = await serve(_graphs())
+async def test_a_run_whose_checkpoints_cannot_grow_says_so_and_then_goes_on(
+    serve, stock, open_wire, http
+):
+    server = await serve(_graphs(), checkpointer=stock[1])
     wire = await open_wire(server)
     connection = server.app[SERVER].persistence.saver.conn
     _limit(connection, full=True)
@@ -129,13 +131,19 @@ async def test_so_does_a_store_that_cannot_grow_but_not_one_that_is_asked_wrongl
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("table", "part"), [("runwire_chunks", "database"), ("checkpoints", "checkpointer")]
+    ("table", "part"),
+    [
+        ("runwire_chunks", "database"),
+        ("runwire_states", "database"),
+        ("checkpoints", "checkpointer"),
+    ],
 )
 async def test_a_full_disk_under_postgres_shows_until_there_is_room(
     serve, open_wire, http, postgres_url, table, part
 ):
     """Triggers give the error that PostgreSQL does when it cannot extend a table, or make one."""
-    server = await serve(_graphs(), database=postgres_url)
+    checkpointer = postgres_url if part == "checkpointer" else None
+    server = await serve(_graphs(), database=postgres_url, checkpointer=checkpointer)
     wire = await open_wire(server)
     fill = f"""
         CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
@@ -158,7 +166,8 @@ async def test_a_full_disk_under_postgres_shows_until_there_is_room(
     ("table", "part"), [("runwire_approvals", "database"), ("checkpoints", "checkpointer")]
 )
 async def test_an_exhausted_pool_shows(serve, open_wire, http, postgres_url, table, part):
-    server = await serve(_graphs(), database=postgres_url)
+    checkpointer = postgres_url if part == "checkpointer" else None
+    server = await serve(_graphs(), database=postgres_url, checkpointer=checkpointer)
     wire = await open_wire(server, "sse")
     run = await turn(wire)
     command = {
@@ -177,7 +186,7 @@ async def test_an_exhausted_pool_shows(serve, open_wire, http, postgres_url, tab
 @pytest.mark.slow
 async def test_a_database_that_has_become_read_only_shows(serve, http, own_postgres):
     url = own_postgres.create_database()
-    server = await serve(_graphs(), database=url)
+    server = await serve(_graphs(), database=url, checkpointer=url)
     with connected(url, isolation_level="AUTOCOMMIT") as sql:
         sql.exec_driver_sql("ALTER SYSTEM SET default_transaction_read_only = on")
         sql.exec_driver_sql("SELECT pg_reload_conf()")

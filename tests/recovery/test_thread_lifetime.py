@@ -81,6 +81,8 @@ async def test_by_default_no_thread_and_no_record_is_deleted(serve, open_wire):
     server = await serve(GRAPHS, retention=0.01, poll_interval=0.02)
     wire = await open_wire(server)
     await turn(wire)
+    one_turn = {name: count for name, count in (await rows(server)).items() if name != "chunks"}
+    assert (one_turn["threads"], one_turn["checkpoints"], one_turn["states"]) == (1, 3, 3)
     deleted = await decided(wire, "ask")
     await wire.ask("delete_thread", thread_id=deleted.snapshot["thread_id"])
-    await until_rows(server, threads=1, runs=2, run_bodies=1, approvals=1, checkpoints=3)
+    await until_rows(server, **one_turn | {"runs": 2, "approvals": 1})
