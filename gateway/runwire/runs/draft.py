@@ -66,6 +66,9 @@ class Draft(Transaction):
     def queue(self, thread: Thread) -> list[Run]:
         return []
 
+    def front(self, thread_id: str) -> list[Run]:
+        return []
+
     def checkpoint_of_head(self, thread: Thread) -> str | None:
         return self._found.head_checkpoint_id if self._found else None
 
