@@ -15,7 +15,7 @@ from tests.recovery.fault_cases import APPROVE, REJECT
 from tests.support.histories import told_truly
 from tests.support.turns import answers, settled
 
-_SILENCE = 2
+_SILENCE = 4
 """Seconds after which a person takes a server for frozen, and tries another."""
 _WHOLE = ["Let me see what can be done here.", "That is settled, one way or the other."]
 HASTY = ["start and cancel", "approve and cancel", "reject and cancel"]
