@@ -50,8 +50,11 @@ class Follower(Protocol):
     cursor: int
     live: bool
 
-    def offer(self, chunk: Chunk, filtered: dict[Hashable, bytes]) -> None:
-        """Take a chunk. `filtered` lets followers of one kind share the work of filtering it."""
+    def offer(self, chunk: Chunk, filtered: dict[Hashable, bytes], alone: bool) -> None:
+        """Take a chunk, which came `alone` or with others that could share its frame.
+
+        `filtered` lets followers of one kind share the work of filtering it.
+        """
 
     def expect(self, seq: int) -> None:
         """Learn that the log reaches `seq`."""
@@ -95,10 +98,11 @@ class Hub:
             del self.young[run_id]
         followers = self.followers.get(run_id)
         if followers:
+            alone = len(chunks) == 1
             for chunk in chunks:
                 filtered: dict[Hashable, bytes] = {}
                 for follower in tuple(followers):
-                    follower.offer(chunk, filtered)
+                    follower.offer(chunk, filtered, alone)
 
     def announce(self, notice: Notice) -> None:
         run = notice.run

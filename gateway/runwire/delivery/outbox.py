@@ -39,12 +39,15 @@ class Outbox:
         self._postponed: list[Callable[[], None]] = []
         self._behind: dict[Feed, None] = {}
         self._waiter: asyncio.Future[None] | None = None
+        """Set only while the writer has nothing to do."""
         self._closed = False
         self._taken_at = self._loop.time()
         self._timer = self._loop.call_later(heartbeat, self._beat)
         self._emptied = asyncio.Event()
         self.send_now: Callable[[bytes], bool] | None = None
         """Sends without waiting, or returns False. It spares waking the writer for each token."""
+        self.subscriptions = 0
+        """How many are open. Each counts itself."""
 
     @property
     def full(self) -> bool:
@@ -62,6 +65,18 @@ class Outbox:
         self._size += len(lines)
         if len(self._parts) == 1:
             self._loop.call_soon(self._flush)
+
+    def pass_through(self, lines: bytes) -> bool:
+        """Send a subscription's envelopes without queueing them, or return False.
+
+        Nothing may be due before them, and no other subscription may be about to share their frame.
+        That is true of most tokens to most watchers, so each call here is paid for many times.
+        """
+        is_idle = self._waiter is not None and not self._parts and not self._unacknowledged
+        if is_idle and self.subscriptions == 1 and self.send_now and self.send_now(lines):
+            self._taken_at = self._loop.time()
+            return True
+        return False
 
     def say(self, event: str, data: object, **beside: object) -> None:
         """Queue an unlogged event."""
@@ -124,7 +139,10 @@ class Outbox:
                 return _PING
             if not self._behind:
                 self._waiter = self._loop.create_future()
-                await self._waiter
+                try:
+                    await self._waiter
+                finally:
+                    self._waiter = None
 
     async def _catch_up(self) -> None:
         # Reading SQLite never suspends, so a long backlog would otherwise keep the loop to itself.
@@ -139,7 +157,7 @@ class Outbox:
                 await asyncio.sleep(0.25)
 
     def _flush(self) -> None:
-        writer_is_busy = self._waiter is None or self._waiter.done()
+        writer_is_busy = self._waiter is None
         if writer_is_busy or not self._parts:
             return  # Its next `take` gets whatever is queued.
         if self.send_now and self.send_now(b"\n".join(self._parts)):
@@ -156,6 +174,7 @@ class Outbox:
     def _wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
+        self._waiter = None
 
     def _beat(self) -> None:
         """One timer for each heartbeat, which is cheaper than a time-out on each `take`."""

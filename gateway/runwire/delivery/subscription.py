@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 from sqlalchemy import Connection
 
@@ -59,33 +59,30 @@ class Subscription:
         self._synced = False
         self._closed = False
         source.hub.followers.join(run.id, self)
+        outbox.subscriptions += 1
         outbox.defer(self)
 
     def close(self) -> None:
+        if not self._closed:
+            self._outbox.subscriptions -= 1
         self._closed = True
         self.live = False
         self._source.hub.followers.leave(self.run.id, self)
         self._outbox.forget(self)
 
-    def offer(self, chunk: Chunk, filtered: dict[Hashable, bytes]) -> None:
-        if self._outbox.awaits_ack(self.run):
-            self._outbox.postpone(partial(self.offer, chunk, filtered))
-            return
+    def offer(self, chunk: Chunk, filtered: dict[Hashable, bytes], alone: bool = False) -> None:
         is_next = self.live and chunk.first_seq == self.cursor + 1
-        if not is_next or self._outbox.full:
-            self.expect(chunk.last_seq)
-            return
+        is_sent = is_next and alone and chunk.public and self._outbox.pass_through(chunk.body)
+        if not is_sent:
+            if self._outbox.awaits_ack(self.run):
+                self._outbox.postpone(partial(self.offer, chunk, filtered))
+                return
+            if not is_next or self._outbox.full:
+                self.expect(chunk.last_seq)
+                return
+            self._queue(chunk, filtered)
         self.cursor = chunk.last_seq
-        if chunk.public:
-            lines = chunk.body
-        elif self.view.kind in filtered:
-            lines = filtered[self.view.kind]
-        else:
-            lines = filtered[self.view.kind] = self.view.lines(chunk)
-        if lines:
-            self._outbox.put(lines)
-        last_line_at = chunk.body.rfind(b"\n") + 1
-        if chunk.body.startswith(_ENDING_LINES, last_line_at):
+        if _ends_the_run(chunk.body):
             self._end()
 
     def expect(self, seq: int) -> None:
@@ -124,6 +121,16 @@ class Subscription:
             self._outbox.defer(self)
         else:
             self.live = True
+
+    def _queue(self, chunk: Chunk, filtered: dict[Hashable, bytes]) -> None:
+        if chunk.public:
+            lines = chunk.body
+        elif self.view.kind in filtered:
+            lines = filtered[self.view.kind]
+        else:
+            lines = filtered[self.view.kind] = self.view.lines(chunk)
+        if lines:
+            self._outbox.put(lines)
 
     def _from_memory(self) -> tuple[Run, list[Chunk]] | None:
         young = self._source.hub.young.get(self.run.id)
@@ -172,3 +179,8 @@ class Subscription:
     def _end(self) -> None:
         self.close()
         self._on_end(self)
+
+
+@lru_cache(1)  # A run's subscriptions are offered the same chunk, one after another.
+def _ends_the_run(lines: bytes) -> bool:
+    return lines.startswith(_ENDING_LINES, lines.rfind(b"\n") + 1)

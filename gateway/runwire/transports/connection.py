@@ -12,7 +12,6 @@ from runwire.access.identity import User
 from runwire.commands.dispatch import as_refusal
 from runwire.commands.subscribe import Following
 from runwire.delivery.outbox import Outbox
-from runwire.delivery.receipts import may_hold_cards
 from runwire.json_values import timestamp
 from runwire.transports.requests import SERVER
 from runwire_protocol import PROTOCOL_VERSION, Refusal, results
@@ -170,12 +169,13 @@ class Connection:
                     await write(lines)
 
     def write_now(self, data: bytes) -> bool:
-        """Write to the peer directly, unless it has yet to take something earlier."""
+        """Write to the peer directly, unless it has yet to take something earlier.
+
+        `data` must hold no approval card: only `pump` records who was sent those.
+        """
         transport = self._transport
         if transport is None or transport.get_write_buffer_size() or transport.is_closing():
             return False
-        if may_hold_cards(data):
-            return False  # `pump` records who was sent them.
         self._written += len(data)
         transport.write(data)
         return True

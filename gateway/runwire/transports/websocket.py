@@ -15,6 +15,7 @@ from runwire.commands.create_run import Starting
 from runwire.commands.handler_actions import authorized
 from runwire.commands.order import Place
 from runwire.delivery.outbox import frame
+from runwire.delivery.receipts import may_hold_cards
 from runwire.json_values import timestamp
 from runwire.transports.callers import authenticate, bearer_token
 from runwire.transports.command_loop import CommandId, Socket, Work
@@ -137,11 +138,13 @@ class _Socket(Socket):
         await self.response.send_frame(frame(lines), WSMsgType.TEXT)
 
     def send_now(self, lines: bytes) -> bool:
-        if len(lines) > _SMALL_BYTES or self.response.closed:
-            return False
-        return self.connection.write_now(_on_the_wire(lines))
+        data = _on_the_wire(lines)
+        return data is not None and not self.response.closed and self.connection.write_now(data)
 
 
 @lru_cache(1)  # A run's watchers are sent the same lines, one after another.
-def _on_the_wire(lines: bytes) -> bytes:
+def _on_the_wire(lines: bytes) -> bytes | None:
+    """None leaves them to the writer, which waits for room and records who was sent a card."""
+    if len(lines) > _SMALL_BYTES or may_hold_cards(lines):
+        return None
     return Frame(Opcode.TEXT, frame(lines)).serialize(mask=False)
