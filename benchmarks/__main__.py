@@ -9,7 +9,7 @@ from benchmarks import chart, peer, report
 from benchmarks.databases import KINDS
 from benchmarks.processes import ROOT, raise_descriptor_limit
 from benchmarks.results import Results
-from benchmarks.rounds import SCENARIOS, Plan, measure
+from benchmarks.rounds import COSTS, SCENARIOS, Plan, measure
 from benchmarks.workloads import Figures
 
 _CHART = ROOT / "docs" / "images" / "performance.svg"
@@ -22,12 +22,15 @@ _NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
     "--scenario",
     "-s",
     "scenarios",
-    type=click.Choice(SCENARIOS),
+    type=click.Choice(["costs", *SCENARIOS]),
     multiple=True,
-    help="Only this one. May be repeated.",
+    help=f"Only this one. May be repeated. costs stands for {', '.join(COSTS)}.",
+)
+@click.option(
+    "--skip", type=click.Choice(SCENARIOS), multiple=True, help="Not this one. May be repeated."
 )
 @click.option("--database", "-d", type=click.Choice(KINDS), help="Only this one.")
-@click.option("--rounds", type=click.IntRange(1), default=3, help="flood, soak, long_thread: 1.")
+@click.option("--rounds", type=click.IntRange(1), default=3, help="The longest run once.")
 @click.option(
     "--scale",
     type=click.FloatRange(0, 1, min_open=True),
@@ -45,6 +48,7 @@ _NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 def main(
     saved: tuple[Path, ...],
     scenarios: tuple[str, ...],
+    skip: tuple[str, ...],
     database: str | None,
     rounds: int,
     scale: float,
@@ -52,7 +56,7 @@ def main(
     save: Path | None,
     chart_path: Path | None,
 ) -> None:
-    """Measure Runwire, and print Markdown tables. Given SAVED files, only report on those.
+    """Measure Runwire, and print a Markdown table. Given SAVED files, only report on those.
 
     A wrong result ends it with an error. A missed target does not.
     """
@@ -68,7 +72,8 @@ def main(
 
     record({})  # A path that cannot be written should fail now, not in a minute.
     if not saved:
-        chosen = scenarios or tuple(SCENARIOS)
+        named = {*scenarios, *COSTS} if "costs" in scenarios else set(scenarios or SCENARIOS)
+        chosen = named.difference(skip)
         command = peer.install() if "load" in chosen and not no_peer else None
         raise_descriptor_limit()
         plan = Plan(chosen, [database] if database else KINDS, rounds, scale, command)

@@ -16,9 +16,10 @@ _GROUPS = {
     "short.ms_per_run": "Per short run",
 }
 _BARS = {
-    "sqlite.load.floor": ("Bare graph, SQLite", "#a9cbe8"),
+    "limit": ("No checkpointer", "#b1b7bd"),
+    "sqlite.load.floor": ("Stock checkpointer, SQLite", "#a9cbe8"),
     "sqlite.load.runwire": ("Runwire, SQLite", "#0b62a4"),
-    "postgres.load.floor": ("Bare graph, PostgreSQL", "#a8dcc8"),
+    "postgres.load.floor": ("Stock checkpointer, PostgreSQL", "#a8dcc8"),
     "postgres.load.runwire": ("Runwire, PostgreSQL", "#00805c"),
     "peer": ("langgraph dev", "#d9822b"),
 }
@@ -37,13 +38,13 @@ def draw(results: Results) -> bytes | None:
     (unit, _), base = next(iter(bars.items()))
     sizes = ("label", "major_label", "legend", "value")
     chart = pygal.Bar(
-        title=f"CPU of server and database ({unit} = 1). Lower is better.",
+        title=f"CPU of server and database ({unit.lower()} = 1). Lower is better.",
         x_labels=list(_GROUPS.values()),
         width=860,
         height=420,
         explicit_size=True,
         legend_at_bottom=True,
-        legend_at_bottom_columns=len(bars),
+        legend_at_bottom_columns=3,
         truncate_legend=-1,
         max_scale=6,
         print_values=True,

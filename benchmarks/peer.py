@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
 from shutil import copy
-from uuid import uuid4
 
 import aiohttp
 import orjson
@@ -37,7 +36,7 @@ class Peer:
         self._http = http
         self._process = process
 
-    async def stream(self, prompt: str) -> AsyncIterator[str]:
+    async def stream(self, prompt: str, thread_id: str) -> AsyncIterator[str]:
         run = {
             "assistant_id": "chat",
             "input": {"messages": [{"type": "human", "content": prompt}]},
@@ -45,7 +44,7 @@ class Peer:
             "durability": "sync",
             "if_not_exists": "create",
         }
-        async with self._http.post(f"/threads/{uuid4()}/runs/stream", json=run) as response:
+        async with self._http.post(f"/threads/{thread_id}/runs/stream", json=run) as response:
             response.raise_for_status()
             async for line in response.content:
                 if line.startswith(b"data: [") and (text := orjson.loads(line[6:])[0]["content"]):
@@ -53,6 +52,9 @@ class Peer:
 
     def cpu(self) -> float:
         return cpu_seconds([self._process])
+
+    def database_cpu(self) -> float:
+        return 0
 
 
 @asynccontextmanager

@@ -1,75 +1,53 @@
-"""The results as Markdown."""
+"""The results as the Markdown table of docs/performance.md."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 
 from benchmarks.results import Results
-from benchmarks.scenarios.soak import BATCHES
-from benchmarks.targets import ROWS, Row, number, side_by_side
-from benchmarks.workloads import Figures, prefixed
+from benchmarks.targets import SECTIONS, Got, Row, Rows
+from benchmarks.workloads import prefixed
 
-_DATABASES = {"sqlite": "One server on SQLite", "postgres": "Two servers on PostgreSQL"}
-_CONTENDERS = {
-    "runwire": "Runwire",
-    "floor": "Floor",
-    "stock": "Floor on stock `AsyncSqliteSaver`",
-    "peer": "Peer",
-}
-_VERDICTS = {True: "yes", False: "**no**", None: "not measured"}
+_DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 
 
 def markdown(results: Results) -> str:
-    return "\n\n".join(_blocks(results))
-
-
-def _blocks(results: Results) -> Iterator[str]:
     rounds = max(map(len, results.rounds.values()), default=0)
-    yield f"{results.machine}. Medians of {rounds}, but the flood, soak and long thread run once."
+    blocks = [f"{results.machine}. Medians of {rounds}, but the longest scenarios run once."]
     if results.scale != 1:
-        yield f"**At {results.scale:g} of the full size, the verdicts mean nothing.**"
-    for database, title in _DATABASES.items():
-        if not results.medians(database):
-            continue
-        yield f"## {title}"
-        if load := results.medians(f"{database}.load"):
-            shown = [each for each in _CONTENDERS if each != "stock" or database == "sqlite"]
-            load |= prefixed("peer", results.medians("peer"))
-            yield _judged([_CONTENDERS[each] for each in shown], side_by_side(load, shown))
-        if rows := [
-            row
-            for scenario, rows_of in ROWS.items()
-            if (figures := results.medians(f"{database}.{scenario}"))
-            for row in rows_of(figures)
-        ]:
-            yield _judged(["Runwire"], rows)
-        if soak := results.medians(f"{database}.soak"):
-            yield _over_time(soak)
+        blocks.append(f"**At {results.scale:g} of the full size, the verdicts mean nothing.**")
+    head = ["Measure", "Target", *_DATABASES.values()]
+    table = [_line(head), "|---" * len(head) + "|"]
+    for title, parts in SECTIONS.items():
+        lines = [line for scenario, rows in parts for line in _lines(results, scenario, rows)]
+        if lines:
+            table += [_line([f"*{title}*", "", "", ""]), *lines]
+    return "\n\n".join([*blocks, "\n".join(table)])
 
 
-def _judged(columns: list[str], rows: Iterable[Row]) -> str:
-    def verdict(row: Row) -> list[str]:
-        target = row.target
-        if target is None:
-            return ["", "", ""]
-        bound = "at least" if target.at_least else "at most"
-        wanted = f"{bound} {number(target.limit)} {target.unit}"
-        return [wanted, number(target.reached), _VERDICTS[target.holds]]
-
-    head = ["Measure", *columns, "Target", "Reached", "Holds"]
-    return _table(head, ([row.measure, *row.cells, *verdict(row)] for row in rows))
-
-
-def _over_time(soak: Figures) -> str:
-    batches = [0, *range(4, BATCHES, 5)]
-    head = [
-        "Soak, after this many runs",
-        *(number(soak["runs"] * (b + 1) / BATCHES) for b in batches),
-    ]
-    names = {"memory_mib": "Memory (MiB)", "tasks": "asyncio tasks", "descriptors": "Descriptors"}
-    rows = (
-        [label, *(number(soak[f"{b}.{name}"]) for b in batches)] for name, label in names.items()
-    )
-    return _table(head, rows)
+def _lines(results: Results, scenario: str, rows_of: Rows) -> Iterator[str]:
+    """One for each measure, with the databases side by side."""
+    others = prefixed("peer", results.medians("peer")) | prefixed("limit", results.medians("limit"))
+    measures: dict[str, dict[str, Row]] = defaultdict(dict)
+    for database in _DATABASES:
+        if figures := results.medians(f"{database}.{scenario}"):
+            for row in rows_of(Got(database, figures | others)):
+                measures[row.measure][database] = row
+    for measure, rows in measures.items():
+        yield _line([measure, _wanted(rows), *(_cell(rows.get(each)) for each in _DATABASES)])
 
 
-def _table(head: list[str], rows: Iterable[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (head, ["---"] * len(head), *rows))
+def _wanted(rows: dict[str, Row]) -> str:
+    targets = {name: row.target.wanted for name, row in rows.items() if row.target}
+    if len(set(targets.values())) > 1:
+        return "; ".join(f"{_DATABASES[name]} {wanted}" for name, wanted in targets.items())
+    return next(iter(targets.values()), "")
+
+
+def _cell(row: Row | None) -> str:
+    if row is None:
+        return ""
+    return f"**{row.cell}**" if row.target and row.target.missed else row.cell
+
+
+def _line(cells: list[str]) -> str:
+    return "|" + "".join(f" {cell} |" if cell else " |" for cell in cells)

@@ -13,6 +13,7 @@ from benchmarks.scenarios import (
     cancel,
     fan_out,
     flood,
+    four_servers,
     growth,
     hop,
     idle,
@@ -20,6 +21,7 @@ from benchmarks.scenarios import (
     long_thread,
     reconnect,
     replay,
+    round_trips,
     soak,
     stalled,
 )
@@ -34,12 +36,15 @@ _PATIENCE = 1200
 class Scenario:
     measure: Callable[[Stage], Awaitable[Figures]]
     once: bool = False
-    """It takes minutes, and its figures are already medians of many samples."""
+    """Its figures are already medians of many samples."""
     databases: Collection[str] = KINDS
 
 
 SCENARIOS = {
     "load": Scenario(load.measure),
+    "round_trips": Scenario(round_trips.measure, once=True, databases=["postgres"]),
+    "four_servers": Scenario(four_servers.measure, databases=["postgres"]),
+    "long_thread": Scenario(long_thread.measure, once=True),
     "hop": Scenario(hop.measure, databases=["postgres"]),
     "stalled": Scenario(stalled.measure),
     "flood": Scenario(flood.measure, once=True),
@@ -51,8 +56,9 @@ SCENARIOS = {
     "cancel": Scenario(cancel.measure),
     "reconnect": Scenario(reconnect.measure),
     "growth": Scenario(growth.measure),
-    "long_thread": Scenario(long_thread.measure, once=True),
 }
+COSTS = ("load", "round_trips", "four_servers", "long_thread", "fan_out")
+"""The scenarios that say what Runwire costs, which `--scenario costs` stands for."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,8 @@ async def measure(plan: Plan, record: Callable[[Figures], None]) -> None:
         print(f"took {time.monotonic() - began:.0f} s", file=sys.stderr)
 
     for number in range(1, plan.rounds + 1):
+        if "load" in plan.scenarios:
+            await take(number, "limit", load.measure_limit(plan.scale))
         if plan.peer:
             await take(number, "peer", load.measure_peer(plan.peer, plan.scale))
         for database in plan.databases:

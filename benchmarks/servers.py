@@ -1,6 +1,6 @@
 """Runwire's servers, as the benchmarks start and measure them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from itertools import cycle
 
@@ -10,11 +10,11 @@ import psutil
 from benchmarks.client import Socket, connect
 from benchmarks.databases import Database
 from benchmarks.processes import PYTHON, cpu_seconds, free_port, serving
-from benchmarks.workloads import in_lanes
+from benchmarks.workloads import WARM_UP, drive, in_lanes
 
 
 class Servers:
-    """One server on SQLite, or two on PostgreSQL with clients spread between them."""
+    """The servers of one database. Runs are started on each in turn."""
 
     def __init__(
         self,
@@ -49,13 +49,16 @@ class Servers:
             await in_lanes(join, size, at_once=100)
             yield sockets
 
-    async def stream(self, prompt: str) -> AsyncIterator[str]:
-        run = await self.sockets[next(self._turn)].start(prompt)
+    async def stream(self, prompt: str, thread_id: str) -> AsyncIterator[str]:
+        run = await self.sockets[next(self._turn)].start(prompt, thread_id=thread_id)
         async for token in run.each("token"):
             yield token["text"]
 
     def cpu(self) -> float:
         return cpu_seconds([*self.processes, *self._database_server])
+
+    def database_cpu(self) -> float:
+        return cpu_seconds(self._database_server)
 
     def memory(self) -> int:
         """Resident bytes of the servers together, without a database server."""
@@ -75,9 +78,10 @@ async def reach(
 
 
 @asynccontextmanager
-async def runwire(database: Database, roles: list[str] | None = None) -> AsyncIterator[Servers]:
-    """Serve with default settings."""
-    roles = roles or ["all"] * (2 if database.server else 1)
+async def runwire(
+    database: Database, scale: float, roles: Sequence[str] = ("all",)
+) -> AsyncIterator[Servers]:
+    """A server for each role, with default settings, and warm."""
     graphs = [f"{name}=benchmarks.graphs:{name}" for name in ("chat", "flood", "census")]
     async with AsyncExitStack() as stack:
         urls = []
@@ -91,4 +95,7 @@ async def runwire(database: Database, roles: list[str] | None = None) -> AsyncIt
             processes.append(await stack.enter_async_context(server))
             if role != "worker":
                 urls.append(url)
-        yield await stack.enter_async_context(reach(urls, processes, database.server))
+        servers = await stack.enter_async_context(reach(urls, processes, database.server))
+        for _ in urls:
+            await drive(servers, WARM_UP.scaled(scale))
+        yield servers

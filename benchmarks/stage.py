@@ -1,11 +1,11 @@
 """What a scenario is given: a kind of database, a scale, and servers that are already warm."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from benchmarks.databases import fresh
 from benchmarks.servers import Servers, runwire
-from benchmarks.workloads import WARM_UP, drive, scaled
+from benchmarks.workloads import scaled
 
 
 class Stage:
@@ -21,11 +21,10 @@ class Stage:
         return scaled(full, self.scale, least)
 
     @asynccontextmanager
-    async def own(self, roles: list[str] | None = None) -> AsyncIterator[Servers]:
+    async def own(self, roles: Sequence[str] = ("all",)) -> AsyncIterator[Servers]:
         """New servers on a new database, for figures that earlier load would change."""
         with fresh(self.database) as database:
-            async with runwire(database, roles) as servers:
-                await drive(servers, WARM_UP.scaled(self.scale))
+            async with runwire(database, self.scale, roles) as servers:
                 yield servers
 
     async def shared(self) -> Servers:

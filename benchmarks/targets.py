@@ -1,4 +1,4 @@
-"""What each figure should reach, and whether it does."""
+"""The rows of the report: what each figure should reach, and whether it does."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -6,30 +6,49 @@ from dataclasses import dataclass
 from statistics import median
 
 from benchmarks.scenarios import long_thread, reconnect, soak
-from benchmarks.workloads import Figures
+from benchmarks.workloads import DELAYED, WORKLOADS, Figures
+
+_TIMES = "\N{MULTIPLICATION SIGN}"
+_FLOOR = f"{_TIMES} the floor"
+_PER_RUN = {"sqlite": 0.9, "postgres": 1.25}
+_PER_TOKEN = {"sqlite": 1.0, "postgres": 1.3}
+
+
+class Got(Figures):
+    """A scenario's figures on one database. One that was not measured is NaN."""
+
+    def __init__(self, database: str, figures: Figures) -> None:
+        super().__init__(figures)
+        self.database = database
+
+    def __missing__(self, name: str) -> float:
+        return math.nan
 
 
 @dataclass(frozen=True)
 class Target:
-    """A figure that was not measured, or was too small for the CPU clock, is NaN."""
-
     reached: float
     limit: float
-    unit: str
+    unit: str = ""
     at_least: bool = False
 
     @property
-    def holds(self) -> bool | None:
-        if math.isnan(self.reached):
-            return None
-        return self.reached >= self.limit if self.at_least else self.reached <= self.limit
+    def wanted(self) -> str:
+        return f"{'≥' if self.at_least else '≤'} {number(self.limit)} {self.unit}".strip()
+
+    @property
+    def missed(self) -> bool:
+        return self.reached < self.limit if self.at_least else self.reached > self.limit
 
 
 @dataclass(frozen=True)
 class Row:
     measure: str
-    cells: list[str]
+    cell: str
     target: Target | None = None
+
+
+Rows = Callable[[Got], Iterator[Row]]
 
 
 def number(value: float) -> str:
@@ -40,75 +59,135 @@ def number(value: float) -> str:
 
 
 def ratio(figure: float, base: float) -> float:
+    """NaN if either was too small for the CPU clock."""
     return figure / base if figure and base else math.nan
 
 
-def side_by_side(load: Figures, contenders: list[str]) -> Iterator[Row]:
-    """A row for each target, with every contender's figure."""
-
-    def row(measure: str, name: str, limit: float, base: str, *, over: bool = False) -> Row:
-        figures = {each: load.get(f"{each}.{name}", math.nan) for each in contenders}
-        ours = figures["runwire"]
-        theirs = figures[base]
-        target = (
-            Target(ours - theirs, limit, f"ms over the {base}")
-            if over
-            else Target(ratio(ours, theirs), limit, f"x the {base}")
-        )
-        return Row(measure, [*map(number, figures.values())], target)
-
-    for pace in ("burst", "paced"):
-        for limit, base in ((1.3, "floor"), (1 / 3, "peer")):
-            yield row(f"CPU per token, {pace} (µs)", f"{pace}.us_per_token", limit, base)
-    yield row("CPU per short run (ms)", "short.ms_per_run", 1.75, "floor")
-    for rank in ("p50", "p99"):
-        yield row(f"Model to client, light load, {rank} (ms)", f"light.{rank}_ms", 0.5, "peer")
-    yield row("`start` to first token, quiet (ms)", "quiet.first_token_ms", 10, "floor", over=True)
+def _multiple(figure: float, base: float, unit: str) -> str:
+    amount = f"{number(figure)} {unit}".strip()
+    return f"{amount}: {number(ratio(figure, base))} {_TIMES} {number(base)}"
 
 
-def _against(measure: str, figure: float, base: float, unit: str, limit: float = 1.3) -> Row:
-    cell = f"{number(figure)} against {number(base)} {unit}".strip()
-    return Row(measure, [cell], Target(ratio(figure, base), limit, "x"))
+def _against(
+    measure: str, figure: float, base: float, unit: str, limit: float = 1.3, of: str = _TIMES
+) -> Row:
+    return Row(measure, _multiple(figure, base, unit), Target(ratio(figure, base), limit, of))
 
 
 def _alone(measure: str, target: Target) -> Row:
-    return Row(measure, [f"{number(target.reached)} {target.unit}"], target)
+    return Row(measure, f"{number(target.reached)} {target.unit}".strip(), target)
 
 
-def _hop(got: Figures) -> Iterator[Row]:
-    for measure, name in (
-        ("model to client, light load, p50", "p50_ms"),
-        ("model to client, light load, p99", "p99_ms"),
-        ("`start` to first token, quiet", "first_token_ms"),
+def _cpu(got: Got) -> Iterator[Row]:
+    for measure, name, unit, limits in (
+        ("Per short run", "short.ms_per_run", "ms", _PER_RUN),
+        ("Per token, burst", "burst.us_per_token", "µs", _PER_TOKEN),
+        ("Per token, paced", "paced.us_per_token", "µs", _PER_TOKEN),
     ):
-        yield Row(f"Worker server to web server: {measure}", [f"{number(got[name])} ms"])
-    yield _alone("Web server to worker and back: `cancel`", Target(got["cancel_ms"], 50, "ms"))
+        ours, floor, limit, peer = _contenders(got, name)
+        measure += f" (the limit: {number(limit)} {unit}; the peer: {number(peer)} {unit})"
+        yield _against(measure, ours, floor, unit, limits[got.database], _FLOOR)
 
 
-def _idle(got: Figures) -> Iterator[Row]:
+def _contenders(got: Got, name: str) -> list[float]:
+    return [got[f"{each}.{name}"] for each in ("runwire", "floor", "limit", "peer")]
+
+
+def _database_cpu(got: Got) -> Iterator[Row]:
+    if got.database == "postgres":
+        for measure, name, unit in (
+            ("Its CPU per short run", "short.database_ms_per_run", "ms"),
+            ("Its CPU per token, paced", "paced.database_us_per_token", "µs"),
+            ("Its CPU per token, light", "light.database_us_per_token", "µs"),
+        ):
+            ours, floor, *_ = _contenders(got, name)
+            yield Row(measure, f"{number(ours)} {unit} (floor {number(floor)})")
+
+
+def _round_trips(got: Got) -> Iterator[Row]:
+    for turn, which in (("first", "a thread's first turn"), ("later", "a later turn")):
+        usual = got[f"{turn}.median"]
+        cell = f"{number(usual)} (mean, with polling: {number(got[f'{turn}.mean'])})"
+        yield Row(f"Round trips for a short run, {which}", cell, Target(usual, 8))
+    yield Row("Round trips a second, for an idle server", number(got["idle_per_second"]))
+
+
+def _four_servers(got: Got) -> Iterator[Row]:
+    for per, name, unit in (
+        ("short run", "short.ms_per_run", "ms"),
+        ("token, paced", "paced.us_per_token", "µs"),
+    ):
+        measure = f"Four servers against one: total CPU per {per}"
+        yield _against(measure, got[f"four.{name}"], got[f"one.{name}"], unit, 1.2)
+
+
+def _delay(got: Got) -> Iterator[Row]:
+    for name in DELAYED:
+        for rank in ("p50", "p99"):
+            ours, floor, _, peer = _contenders(got, f"{name}.{rank}_ms")
+            yield Row(
+                f"Model to client, {WORKLOADS[name].at_once} runs, {rank}",
+                f"{_multiple(ours, peer, 'ms')} (floor {number(floor)})",
+                Target(ratio(ours, peer), 0.5, f"{_TIMES} the peer"),
+            )
+    ours, floor, *_ = _contenders(got, "paced.first_token_ms")
+    measure = f"{WORKLOADS['paced'].at_once} starts at once on one socket, median first token"
+    yield _against(measure, ours, floor, "ms", 1.5, _FLOOR)
+    ours, floor, _, peer = _contenders(got, "quiet.first_token_ms")
+    yield Row(
+        f"`start` to first token, quiet (the peer: {number(peer)} ms)",
+        f"{number(ours)} ms (floor {number(floor)})",
+        Target(ours - floor, 10, "ms over the floor"),
+    )
+
+
+def _cancel(got: Got) -> Iterator[Row]:
+    yield _alone("`cancel` to `cancelled`, quiet, p50", Target(got["ms"], 50, "ms"))
+
+
+def _long_thread(got: Got) -> Iterator[Row]:
+    whole = got["whole_mb"]
+    yield _alone(f"Stored by {got['turns']:,.0f} turns", Target(whole, 20, "MB"))
+    measure = f"The same, against the first {got['turns'] // 10:,.0f}"
+    yield _against(measure, whole, got["tenth_mb"], "MB", 15)
+    ours, floor, *_ = _contenders(got, "ms_per_run")
+    yield _against(f"CPU per turn, for the last {got['last']:.0f}", ours, floor, "ms", 0.5, _FLOOR)
+    for command, limit in (("get_history", 1.5), ("get_thread", 1.3)):
+        measure = f"A page of `{command}`, against that at {long_thread.SHORT} turns"
+        yield _against(measure, got[f"{command}.long_ms"], got[f"{command}.short_ms"], "ms", limit)
+
+
+def _hop(got: Got) -> Iterator[Row]:
+    delays = f"{number(got['p50_ms'])} and {number(got['p99_ms'])} ms"
+    yield Row("Model to client, light, p50 and p99", delays)
+    yield Row("`start` to first token, quiet", f"{number(got['first_token_ms'])} ms")
+    yield _alone("`cancel` to `cancelled`", Target(got["cancel_ms"], 50, "ms"))
+
+
+def _idle(got: Got) -> Iterator[Row]:
     measure = f"Memory per idle socket, at {got['sockets']:,.0f}"
     yield _alone(measure, Target(got["kib_per_socket"], 30, "KiB"))
 
 
-def _fan_out(got: Figures) -> Iterator[Row]:
+def _fan_out(got: Got) -> Iterator[Row]:
     ours = ratio(1e6, got["us_per_delivery"])
     bare = ratio(1e6, got["bare_us_per_delivery"])
     yield Row(
-        f"One run to {got['watchers']:,.0f} watchers, against a bare aiohttp broadcast",
-        [f"{number(ours)} against {number(bare)} deliveries per CPU-second"],
-        Target(ratio(ours, bare), 0.6, "x", at_least=True),
+        f"One run to {got['watchers']:,.0f} watchers, in deliveries per CPU-second",
+        _multiple(ours, bare, ""),
+        Target(ratio(ours, bare), 0.75, f"{_TIMES} a bare aiohttp broadcast", at_least=True),
     )
 
 
-def _replay(got: Figures) -> Iterator[Row]:
+def _replay(got: Got) -> Iterator[Row]:
     rate = ratio(1e6, got["us_per_event"])
-    yield _alone("Replay from the log, per CPU-second", Target(rate, 1e5, "events", at_least=True))
+    yield _alone("Replay from the log, in events per CPU-second", Target(rate, 1e5, at_least=True))
 
 
-def _reconnect(got: Figures) -> Iterator[Row]:
+def _reconnect(got: Got) -> Iterator[Row]:
     yield Row(
-        f"{got['clients']:,.0f} clients reconnecting at once",
-        [f"all caught up in {number(got['seconds'])} s, with exact text"],
+        f"{got['clients']:,.0f} clients reconnect at once: time until all have the exact text",
+        f"{number(got['seconds'])} s",
     )
     yield _alone(
         f"Meanwhile, the longest gap between a live run's tokens ({reconnect.PAUSE_MS} ms if idle)",
@@ -116,16 +195,38 @@ def _reconnect(got: Figures) -> Iterator[Row]:
     )
 
 
-def _growth(got: Figures) -> Iterator[Row]:
-    measure = f"{10 * got['runs']:,.0f} runs at once, against {got['runs']:,.0f}"
-    yield _against(measure, got["many_ms_per_run"], got["few_ms_per_run"], "ms of CPU per run")
-    measure = f"{10 * got['tokens']:,.0f} tokens in a run, against {got['tokens']:,.0f}"
-    long = got["long_us_per_token"]
-    brief = got["brief_us_per_token"]
-    yield _against(measure, long, brief, "µs of CPU per token")
+def _stalled(got: Got) -> Iterator[Row]:
+    peak = got["with.peak_mb"]
+    usual = got["without.peak_mb"]
+    yield Row(
+        f"Peak growth of memory, in a run of {number(got['mb'])} MB",
+        f"{number(peak)} MB against {number(usual)}",
+        Target(peak - usual, 10, "MB more than with no stall"),
+    )
+    for measure, name, unit in (
+        ("Time for another client to read that run", "seconds", "s"),
+        ("Model to client in other runs, p50", "p50_ms", "ms"),
+    ):
+        of = f"{_TIMES} that with no stall"
+        yield _against(measure, got[f"with.{name}"], got[f"without.{name}"], unit, of=of)
 
 
-def _soak(got: Figures) -> Iterator[Row]:
+def _flood(got: Got) -> Iterator[Row]:
+    for shape in (name.removesuffix(".answered") for name in got if name.endswith(".answered")):
+        p99 = got[f"{shape}.p99_ms"]
+        beside = f"longest {number(got[f'{shape}.longest_ms'])}"
+        cell = f"{number(p99)} ms ({beside}; {got[f'{shape}.answered']:,.0f} answered)"
+        yield Row(f"`{shape}`", cell, Target(p99, 100, "ms"))
+
+
+def _growth(got: Got) -> Iterator[Row]:
+    measure = f"CPU per run, with {10 * got['runs']:,.0f} at once against {got['runs']:,.0f}"
+    yield _against(measure, got["many_ms_per_run"], got["few_ms_per_run"], "ms")
+    measure = f"CPU per token, with {10 * got['tokens']:,.0f} in a run against {got['tokens']:,.0f}"
+    yield _against(measure, got["long_us_per_token"], got["brief_us_per_token"], "µs")
+
+
+def _soak(got: Got) -> Iterator[Row]:
     def during(name: str, start: int, stop: int) -> float:
         return median(got[f"{batch}.{name}"] for batch in range(start, stop))
 
@@ -134,65 +235,39 @@ def _soak(got: Figures) -> Iterator[Row]:
     tenth = end // 10
     quarter = end // 4
     yield _against(
-        f"{runs:,.0f} stored threads, against {runs / 10:,.0f}",
+        f"CPU per run, with {runs:,.0f} stored threads against {runs / 10:,.0f}",
         during("ms_per_run", end - 3, end),
         during("ms_per_run", tenth - 2, tenth + 1),
-        "ms of CPU per run",
+        "ms",
     )
-    for name, unit in (("memory_mib", "MiB"), ("tasks", "tasks"), ("descriptors", "descriptors")):
+    for measure, name, unit in (
+        ("Memory, in the last quarter against the second", "memory_mib", "MiB"),
+        ("asyncio tasks, likewise", "tasks", ""),
+        ("File descriptors, likewise", "descriptors", ""),
+    ):
         late = during(name, end - quarter, end)
-        early = during(name, quarter, 2 * quarter)
-        measure = f"Soak of {runs:,.0f} runs: the last quarter against the second"
-        yield _against(measure, late, early, unit, limit=1.05)
-
-
-def _stalled(got: Figures) -> Iterator[Row]:
-    peak = got["with.peak_mb"]
-    usual = got["without.peak_mb"]
+        yield _against(measure, late, during(name, quarter, 2 * quarter), unit, 1.05)
     yield Row(
-        f"A client stalls in a {number(got['mb'])} MB run, against none: peak growth of memory",
-        [f"{number(peak)} against {number(usual)} MB; it then got every event"],
-        Target(peak - usual, 10, "MB more"),
+        f"Memory in MiB, after {number(runs / end)} runs and at each {number(5 * runs / end)}",
+        ", ".join(number(got[f"{batch}.memory_mib"]) for batch in (0, *range(4, end, 5))),
     )
-    measure = "Meanwhile, time for another client to read that run"
-    yield _against(measure, got["with.seconds"], got["without.seconds"], "s")
-    measure = "Meanwhile, model to client in other runs, p50"
-    yield _against(measure, got["with.p50_ms"], got["without.p50_ms"], "ms")
 
 
-def _flood(got: Figures) -> Iterator[Row]:
-    for shape in (name.removesuffix(".p99_ms") for name in got if name.endswith(".p99_ms")):
-        longest = number(got[f"{shape}.longest_ms"])
-        yield Row(
-            f"Another user floods ({shape}): model to client, p99",
-            [f"{got[f'{shape}.answered']:,.0f} answered; the longest delay was {longest} ms"],
-            Target(got[f"{shape}.p99_ms"], 100, "ms"),
-        )
-
-
-def _cancel(got: Figures) -> Iterator[Row]:
-    yield _alone("`cancel` to `cancelled`, quiet, p50", Target(got["ms"], 50, "ms"))
-
-
-def _long_thread(got: Figures) -> Iterator[Row]:
-    for command in ("get_thread", "get_history"):
-        measure = f"A page of `{command}` at {got['turns']:,.0f} turns, against {long_thread.SHORT}"
-        row = _against(measure, got[f"{command}.long_ms"], got[f"{command}.short_ms"], "ms")
-        # Each checkpoint holds all of a thread's messages, so history has no such target.
-        yield row if command == "get_thread" else Row(row.measure, row.cells)
-
-
-ROWS: dict[str, Callable[[Figures], Iterator[Row]]] = {
-    "hop": _hop,
-    "idle": _idle,
-    "fan_out": _fan_out,
-    "replay": _replay,
-    "reconnect": _reconnect,
-    "growth": _growth,
-    "soak": _soak,
-    "stalled": _stalled,
-    "flood": _flood,
-    "cancel": _cancel,
-    "long_thread": _long_thread,
+SECTIONS: dict[str, list[tuple[str, Rows]]] = {
+    "CPU": [("load", _cpu), ("four_servers", _four_servers)],
+    "What PostgreSQL does": [("round_trips", _round_trips), ("load", _database_cpu)],
+    "Delay": [("load", _delay), ("cancel", _cancel)],
+    "With one `worker` and one `web` server": [("hop", _hop)],
+    "A long thread": [("long_thread", _long_thread)],
+    "Connections": [
+        ("idle", _idle),
+        ("fan_out", _fan_out),
+        ("replay", _replay),
+        ("reconnect", _reconnect),
+    ],
+    "One client stalls, and later gets every event": [("stalled", _stalled)],
+    "Model to client, p99, while another user floods": [("flood", _flood)],
+    "Growth": [("growth", _growth)],
+    "A soak, with two servers on PostgreSQL": [("soak", _soak)],
 }
-"""For each scenario but `load`, the rows that its figures give."""
+"""By title, the scenarios whose figures a section shows, and how."""

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 from statistics import median, quantiles
 from typing import Protocol
+from uuid import uuid4
 
 Figures = dict[str, float]
 
@@ -15,11 +16,14 @@ class WrongResult(Exception):
 
 
 class Contender(Protocol):
-    def stream(self, prompt: str) -> AsyncIterator[str]:
-        """Run one turn on a new thread, and yield its text as it arrives."""
+    def stream(self, prompt: str, thread_id: str) -> AsyncIterator[str]:
+        """Run one turn, and yield its text as it arrives."""
 
     def cpu(self) -> float:
         """Seconds of CPU used so far, by the server and its database."""
+
+    def database_cpu(self) -> float:
+        """The part of that which a database server used."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,12 @@ WORKLOADS = {
     "paced": Workload(runs=200, at_once=200, tokens=100, pause_ms=20),
     "short": Workload(runs=300, at_once=20, tokens=5),
     "light": Workload(runs=20, at_once=20, tokens=100, pause_ms=20, stamped=True),
-    "quiet": Workload(runs=30, at_once=1, tokens=1),
+    "medium": Workload(runs=50, at_once=50, tokens=100, pause_ms=20, stamped=True),
+    "heavy": Workload(runs=100, at_once=100, tokens=100, pause_ms=20, stamped=True),
+    "quiet": Workload(runs=15, at_once=1, tokens=1),
 }
+DELAYED = [name for name, workload in WORKLOADS.items() if workload.stamped]
+"""The workloads that give each token's delay."""
 
 
 def scaled(full: int, scale: float, least: int = 1) -> int:
@@ -91,14 +99,15 @@ async def in_lanes(job: Callable[[int], Awaitable[object]], times: int, at_once:
             lanes.create_task(lane())
 
 
-async def drive(contender: Contender, workload: Workload) -> Figures:
+async def drive(contender: Contender, workload: Workload, thread_id: str | None = None) -> Figures:
+    """Each run has a new thread, unless one is given."""
     delays: list[float] = []
     first_tokens: list[float] = []
 
     async def run(_: int) -> None:
         began = time.monotonic_ns()
         pieces: list[str] = []
-        async for piece in contender.stream(workload.prompt):
+        async for piece in contender.stream(workload.prompt, thread_id or str(uuid4())):
             now = time.monotonic_ns()
             if not pieces:
                 first_tokens.append((now - began) / 1e6)
@@ -107,13 +116,18 @@ async def drive(contender: Contender, workload: Workload) -> Figures:
                 delays.extend((now - stamp) / 1e6 for stamp in stamps(piece))
         check_text("".join(pieces), workload.tokens)
 
+    database_before = contender.database_cpu()
     before = contender.cpu()
     async with asyncio.timeout(600):
         await in_lanes(run, workload.runs, workload.at_once)
     spent = contender.cpu() - before
+    database_spent = contender.database_cpu() - database_before
+    tokens = workload.runs * workload.tokens
     figures = {
-        "us_per_token": 1e6 * spent / (workload.runs * workload.tokens),
+        "us_per_token": 1e6 * spent / tokens,
         "ms_per_run": 1e3 * spent / workload.runs,
+        "database_us_per_token": 1e6 * database_spent / tokens,
+        "database_ms_per_run": 1e3 * database_spent / workload.runs,
         "first_token_ms": median(first_tokens),
     }
     if delays:
@@ -124,6 +138,15 @@ async def drive(contender: Contender, workload: Workload) -> Figures:
     return figures
 
 
-async def drive_all(contender: Contender, names: list[str], scale: float = 1) -> dict[str, Figures]:
-    await drive(contender, WARM_UP.scaled(scale))
-    return {name: await drive(contender, WORKLOADS[name].scaled(scale)) for name in names}
+async def drive_all(
+    contender: Contender, scale: float, names: Iterable[str] = WORKLOADS
+) -> Figures:
+    figures: Figures = {}
+    for name in names:
+        figures |= prefixed(name, await drive(contender, WORKLOADS[name].scaled(scale)))
+    return figures
+
+
+async def talk(contender: Contender, thread_id: str, turns: int) -> Figures:
+    """Add turns to a thread, each with an answer of 20 words."""
+    return await drive(contender, Workload(runs=turns, at_once=1, tokens=20), thread_id)

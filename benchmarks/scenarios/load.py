@@ -1,4 +1,4 @@
-"""The same workloads on the bare graph, on Runwire and on the peer."""
+"""The same workloads on the floor, on Runwire, on the peer, and on the graph alone."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -6,34 +6,24 @@ from tempfile import TemporaryDirectory
 from benchmarks import floor
 from benchmarks.databases import fresh
 from benchmarks.peer import peer
-from benchmarks.servers import runwire
 from benchmarks.stage import Stage
-from benchmarks.workloads import WORKLOADS, Figures, drive_all, prefixed
-
-_ALL = list(WORKLOADS)
+from benchmarks.workloads import WARM_UP, Figures, drive, drive_all, prefixed
 
 
 async def measure(stage: Stage) -> Figures:
     with fresh(stage.database) as database:
-        figures = prefixed("floor", _flat(await floor.measure(database, _ALL, stage.scale)))
-        if stage.database == "sqlite":
-            stock = await floor.measure(database, _ALL, stage.scale, stock=True)
-            figures |= prefixed("stock", _flat(stock))
-    with fresh(stage.database) as database:
-        async with runwire(database) as servers:
-            return figures | prefixed("runwire", _flat(await drive_all(servers, _ALL, stage.scale)))
+        figures = prefixed("floor", await floor.load(database, stage.scale))
+    async with stage.own() as servers:
+        return figures | prefixed("runwire", await drive_all(servers, stage.scale))
+
+
+async def measure_limit(scale: float) -> Figures:
+    return await floor.load(None, scale)
 
 
 async def measure_peer(command: Path, scale: float) -> Figures:
     """The peer keeps its state in memory, so one measurement serves for both databases."""
     with TemporaryDirectory(prefix="runwire-benchmark-") as folder:
         async with peer(command, Path(folder)) as server:
-            return _flat(await drive_all(server, _ALL, scale))
-
-
-def _flat(by_workload: dict[str, Figures]) -> Figures:
-    return {
-        f"{workload}.{name}": value
-        for workload, figures in by_workload.items()
-        for name, value in figures.items()
-    }
+            await drive(server, WARM_UP.scaled(scale))
+            return await drive_all(server, scale)

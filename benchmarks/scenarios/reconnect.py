@@ -24,7 +24,7 @@ async def measure(stage: Stage) -> Figures:
             await first.until("token")
         await gone.wait()
         await back.wait()
-        async with servers.connect(number + 1) as socket:  # The other server, if there are two.
+        async with servers.connect(number) as socket:
             rest = await socket.subscribe(first.id, after=first.seq)
             await rest.until("synced")
             await synced.wait()

@@ -1,6 +1,7 @@
 """Many short runs, each on a new thread. One in five is cancelled, and one in ten loses its socket.
 
-Between batches, with nothing running, it counts what the servers hold.
+Between batches, with nothing running, it counts what the servers hold. PostgreSQL has two, so that
+what they keep of each other's runs counts too.
 """
 
 import asyncio
@@ -18,7 +19,7 @@ _RUN = Workload(runs=1, at_once=20, tokens=5, pause_ms=1)
 async def measure(stage: Stage) -> Figures:
     runs = stage.scaled(20_000 // BATCHES)
     figures: Figures = {"runs": runs * BATCHES}
-    async with stage.own() as servers:
+    async with stage.own(["all"] * (2 if stage.database == "postgres" else 1)) as servers:
         for batch in range(BATCHES):
             before = servers.cpu()
             await in_lanes(partial(_run, servers, batch * runs), runs, _RUN.at_once)
