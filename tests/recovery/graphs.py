@@ -125,6 +125,7 @@ def _agent(reply, *middleware):
 _asking = HumanInTheLoopMiddleware({"pay": True})
 agent = _agent(_uses_the_tool_named)
 careful = _agent(_uses_the_tool_named, _asking)
+guarded = _agent(_uses_the_tool_named)
 
 
 @tool("pay")
@@ -212,6 +213,7 @@ blocks = chain(block)
 remembers = chain(remember)
 
 POLICIES = {
+    "guarded": Policy(tools={"pay": ToolPolicy(required_scope="payments")}),
     "agent": Policy(tools={"look_up": ToolPolicy(safe=True)}),
     "asks_safely": Policy(nodes={"ask": NodePolicy(safe=True), "act": NodePolicy(safe=True)}),
 }

@@ -119,12 +119,12 @@ async def breakpoints(point, thread):
 
 
 @scripts
-async def an_approved_payment(point, thread):
+async def an_approved_payment(point, thread, graph="careful"):
     def approve(_):
         assert thread.count("paid") == 0
         return APPROVE
 
-    run = await _cut(thread, point, "careful", "pay", _answering(thread, approve))
+    run = await _cut(thread, point, graph, "pay", _answering(thread, approve))
     assert len(run.all("interrupt")) == 1
     if run.snapshot["status"] == "completed":
         await thread.settled(run)
@@ -135,6 +135,11 @@ async def an_approved_payment(point, thread):
         assert cards(run) in ([("pay", "unknown")], [("pay", "done")])
         assert thread.count("paid") <= 1
     await thread.takes_another_turn()
+
+
+@scripts
+async def a_payment_that_runwire_asks_about(point, thread):
+    await an_approved_payment(point, thread, "guarded")
 
 
 @scripts

@@ -53,6 +53,14 @@ class _Instead:
 
 
 @dataclass(frozen=True)
+class _Held:
+    """The question about a guarded tool, and the record by which a crash finds it not begun."""
+
+    question: GraphInterrupt
+    execution: ToolExecution
+
+
+@dataclass(frozen=True)
 class _Call:
     input: Any
     outputs: list[Any]
@@ -160,6 +168,9 @@ class ToolRecorder:
         if isinstance(tool, _Instead):
             yield _Call(None, [tool.output])
             return
+        if isinstance(tool, _Held):
+            await self._log.commit()
+            raise tool.question
         self._running[tool] = asyncio.current_task()
         with self._storing_start(tool):
             await self._log.commit()
@@ -183,6 +194,9 @@ class ToolRecorder:
             self._store_blocking(tool.execution)
             yield _Call(None, [tool.output])
             return
+        if isinstance(tool, _Held):
+            self._store_blocking(tool.execution)
+            raise tool.question
         self._running[tool] = None
         with self._storing_start(tool):
             self._store_blocking(tool.execution)
@@ -211,7 +225,7 @@ class ToolRecorder:
     def _has_end_to_store(self, tool: RunningTool) -> bool:
         return tool.execution.status != "running" and not self._halted.is_set()
 
-    def _open(self, invocation: Invocation) -> RunningTool | _Instead:
+    def _open(self, invocation: Invocation) -> RunningTool | _Instead | _Held:
         self._require_not_halted()
         execution, call = self._describe(invocation)
         ns = segments(execution.ns)
@@ -247,7 +261,7 @@ class ToolRecorder:
 
         earlier = self._executions.get(card.id)
         if not decided and self._guards.holds(invocation.tool, execution, earlier):
-            raise self._hold(card, execution, invocation, attempt)
+            return self._hold(card, execution, invocation, attempt)
         if decided and decided.is_runwires and decided.edited is not None:
             invocation = invocation.with_arguments(decided.edited)
 
@@ -263,15 +277,14 @@ class ToolRecorder:
 
     def _hold(
         self, card: Card, execution: ToolExecution, invocation: Invocation, attempt: object
-    ) -> GraphInterrupt:
-        """Leave a guarded tool waiting, and return the question about it."""
+    ) -> _Held:
         question = self._guards.question(invocation, card)
         self._cards.mark(card, "waiting")
         execution.status = "waiting"
         execution.summary = card.summary
         self._executions.add(execution, attempt)
         self._held[card.task] = segments(lasting_path(invocation.config))
-        return question
+        return _Held(question, execution)
 
     def _describe(self, invocation: Invocation) -> tuple[ToolExecution, ToolCall]:
         tool = invocation.tool
