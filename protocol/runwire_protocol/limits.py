@@ -50,8 +50,20 @@ def require_few_keys(given: object) -> object:
 
 def require_few_messages(state: Any) -> Any:
     messages = state.get("messages") if isinstance(state, dict) else None
-    if isinstance(messages, list) and len(messages) > MAX_MESSAGES:
+    if not isinstance(messages, list):
+        return state
+    if len(messages) > MAX_MESSAGES:
         raise ValueError(f"`messages` may have at most {MAX_MESSAGES:,} items")
+    parts = (
+        message.get(key)
+        for message in messages
+        if isinstance(message, dict)
+        for key in ("content", "tool_calls", "invalid_tool_calls")
+    )
+    if sum(len(each) for each in parts if isinstance(each, list)) > MAX_MESSAGE_PARTS:
+        raise ValueError(
+            f"`messages` may have at most {MAX_MESSAGE_PARTS:,} content blocks and tool calls"
+        )
     return state
 
 

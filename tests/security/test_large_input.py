@@ -16,7 +16,6 @@ import pytest
 from langgraph.graph import START, StateGraph, add_messages
 
 from runwire.access.identity import ADMIN
-from runwire.graphs.loading import inputs
 from runwire.settings import MIB
 from runwire_protocol import limits
 from tests.security.process_graphs import brief, failing, targets
@@ -253,7 +252,7 @@ async def test_a_run_stored_with_more_than_the_limits_opens_and_is_retried_and_f
     with monkeypatch.context() as earlier_version:
         earlier_version.setattr(limits, "MAX_METADATA_VALUES", 10**9)
         earlier_version.setattr(limits, "MAX_METADATA_BYTES", 10**9)
-        earlier_version.setattr(inputs, "MAX_MESSAGE_PARTS", 10**9)
+        earlier_version.setattr(limits, "MAX_MESSAGE_PARTS", 10**9)
         run = await wire.start(input={"messages": [blocks, "Hi"]}, metadata=metadata)
         await run.ended()
     assert (await wire.ask("get_run", run_id=run.id))["metadata"] == metadata

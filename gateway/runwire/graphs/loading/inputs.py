@@ -27,7 +27,7 @@ from runwire.long_work import give_way
 from runwire.store.rows import Request
 from runwire_protocol import Refusal
 from runwire_protocol.events import Said
-from runwire_protocol.limits import MAX_MESSAGE_PARTS, MAX_MESSAGES
+from runwire_protocol.limits import MAX_MESSAGES, require_few_messages
 
 _ABRIDGED_CHARS = 10_000
 
@@ -87,17 +87,10 @@ def require_within_limits(served: Served, given: Any, field: str) -> None:
     """Refuse new, normalised input or an update that has too many messages, or parts of them."""
     if not isinstance(given, Mapping):
         return
-    parts = (
-        message.get(key)
-        for message in given.get("messages", ())
-        for key in ("content", "tool_calls", "invalid_tool_calls")
-    )
-    if sum(len(each) for each in parts if isinstance(each, list)) > MAX_MESSAGE_PARTS:
-        raise Refusal(
-            "invalid",
-            f"{field}.messages: they may have at most {MAX_MESSAGE_PARTS:,} "
-            "content blocks and tool calls in all.",
-        )
+    try:
+        require_few_messages(given)  # Again, since LangChain finds parts in other places too.
+    except ValueError as error:
+        raise Refusal("invalid", f"{field}: {error}") from None
     for key in served.schema.other_message_keys & given.keys():
         if isinstance(given[key], list) and len(given[key]) > MAX_MESSAGES:
             raise Refusal("invalid", f"{field}.{key}: may have at most {MAX_MESSAGES:,} items.")
