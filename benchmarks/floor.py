@@ -1,6 +1,6 @@
 """What a user has without Runwire: the bare graph on LangGraph's stock async checkpointer.
 
-It runs in a process of its own, with Runwire's event loop and garbage collector settings.
+It runs in a process of its own, with Runwire's event loop and interpreter settings.
 """
 
 import sys
@@ -107,12 +107,12 @@ async def _stock_saver(url: str | None) -> AsyncIterator[Any]:
 
 async def _main(task: dict[str, Any]) -> Figures:
     from benchmarks.graphs import chat
-    from runwire.cli.process import tune_collector
+    from runwire.cli.process import tune_interpreter
 
     graph = copy(chat)
     bare = Bare(graph, [*map(psutil.Process, task.get("pids", ()))])
     async with _stock_saver(task.get("url")) as graph.checkpointer:
-        tune_collector()
+        tune_interpreter()
         await drive(bare, WARM_UP.scaled(task["scale"]))
         if "turns" not in task:
             return await drive_all(bare, task["scale"])
