@@ -15,7 +15,7 @@ from runwire.access.project_auth import ProjectAuth
 from runwire.access.quotas import Quotas
 from runwire.commands.context import Server
 from runwire.delivery.bus import Bus
-from runwire.delivery.hub import EVERY_RUN, Hub
+from runwire.delivery.hub import Hub
 from runwire.delivery.receipts import Receipts
 from runwire.delivery.subscription import Source
 from runwire.errors import StartupError
@@ -198,7 +198,7 @@ async def _open_server(
         if lifetime := lifetime_of(settings, storage.thread_ttl):
             background.append(ThreadExpiry(database, persistence, journal, lifetime).run())
         if settings.role != "web":
-            hub.listeners.join(EVERY_RUN, scheduler)
+            hub.add_worker(scheduler)
         for coroutine in background:
             await stack.enter_async_context(_running(coroutine))
         source = Source(hub, database, metrics)

@@ -43,7 +43,7 @@ class Settings(BaseSettings):
     checkpointer: str | None = None
     """Where LangGraph keeps its checkpoints. By default, with the database."""
     bus: str | None = None
-    """A direct PostgreSQL address, where `database` is a pooler without `LISTEN`."""
+    """A `redis://` address, the direct one of a pooled `database`, or both with a space between."""
     role: Literal["all", "web", "worker"] = "all"
     """`web` only holds connections and `worker` only executes. Both need PostgreSQL."""
     retention: PositiveFloat = 24 * 3600

@@ -7,11 +7,13 @@ from functools import partial
 
 import pytest
 
+from runwire.delivery.topics import QUEUE
+from runwire.store.notifications import channel_of
 from tests.recovery.databases import connected, rows
 from tests.recovery.fault_cases import APPROVE, LEASE, REJECT, STORY, Cases, cards
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel
-from tests.support.services import pgbouncer
+from tests.support.services import pgbouncer, redis
 from tests.support.turns import answers, settled, turn
 from tests.support.waiting import eventually
 
@@ -27,14 +29,16 @@ async def _together(*launching):
     return servers
 
 
-@pytest.mark.parametrize("route", ["direct", "pooled"])
+@pytest.mark.parametrize("route", ["direct", "pooled", "pooled, with Redis"])
 async def test_any_server_takes_any_command(
     start_server, postgres, postgres_url, route, stack, play, open_wire, http
 ):
     """The poll is too slow to help, so it all comes by notification. The database starts empty."""
     url, bus = postgres_url, ()
-    if route == "pooled":
+    if "pooled" in route:
         url, bus = await stack.enter_async_context(pgbouncer(postgres, url)), ("--bus", url)
+    if "Redis" in route:
+        bus += ("--bus", await stack.enter_async_context(redis()))
     launch = partial(start_server, *bus, database=url, wait=False, poll_interval=600, lease=15)
     here, there, worker = await _together(*(launch("--role", r) for r in ("web", "web", "worker")))
 
@@ -47,7 +51,7 @@ async def test_any_server_takes_any_command(
     for path, status in (("/ready", 200), ("/ws", 404)):
         async with http.get(worker.url + path) as response:
             assert response.status == status
-    if route == "pooled":
+    if "pooled" in route:
         assert rows(url, "SHOW idle_in_transaction_session_timeout") == [("0",)]
 
 
@@ -126,7 +130,7 @@ async def a_thread_is_deleted_from_another_server(thread, socket, _):
 @anywhere
 async def a_notification_that_cannot_be_read_is_passed_over(thread, socket, _):
     for payload in ("not JSON", "{}", '["node", true, [[], 7]]'):
-        rows(thread.server.database, f"NOTIFY runwire, '{payload}'")
+        rows(thread.server.database, f"NOTIFY {channel_of(QUEUE)}, '{payload}'")
     await thread.settled(await thread.start("chat"))
 
 

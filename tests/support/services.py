@@ -1,4 +1,4 @@
-"""Real MongoDB and PgBouncer servers, on loopback, in temporary folders."""
+"""Real MongoDB, PgBouncer and Redis servers, on loopback, in temporary folders."""
 
 import os
 import shutil
@@ -39,6 +39,17 @@ async def pgbouncer(postgres, url):
         account = ["--user", "nobody"] if os.geteuid() == 0 else []
         async with _listening("pgbouncer", [*account, ini], port):
             yield url.replace(f":{postgres.port}/", f":{port}/")
+
+
+@asynccontextmanager
+async def redis(*options, port=None):
+    """Gives the URL of a Redis, or else of a Valkey."""
+    port = port or free_port()
+    name = "valkey-server" if shutil.which("valkey-server") else "redis-server"
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = ["--dir", folder, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+        async with _listening(name, [*arguments, *options], port):
+            yield f"redis://127.0.0.1:{port}"
 
 
 @asynccontextmanager

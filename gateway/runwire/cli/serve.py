@@ -22,7 +22,11 @@ import click
     help="The same, or memory:// or mongodb://…  [default: with the database]",
 )
 @click.option(
-    "--bus", metavar="URL", help="A direct PostgreSQL address, where --database is a pooler."
+    "--bus",
+    metavar="URL",
+    multiple=True,
+    callback=lambda _context, _option, urls: " ".join(urls) or None,
+    help="redis://…, or PostgreSQL's direct address where --database is a pooler. Repeat for both.",
 )
 @click.option(
     "--role",

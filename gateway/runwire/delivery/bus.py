@@ -1,26 +1,38 @@
-"""Brings what other servers committed to this server's hub.
+"""Brings what other servers committed to this server's hub, if someone here wants it.
 
-A notification only names runs; what happened to them is read from the database. A slow poll asks
-the same questions unprompted, so a lost notification is only a delay.
+A commit notifies topics, and a server listens only to those that its hub needs. So a run costs
+nothing to a server that has no part in it.
+
+    What was committed             Topics
+    new events                     the run's
+    a new status, or a decision    the run's, its owner's, its guards' scopes', and `EVERY_RUN`
+      ... while a leg is held      also that of the leg's server, which is how a cancel gets there
+      ... and a leg is queued      also `QUEUE`, unless this server claims the leg itself
+
+A notification only names runs; what happened to them is read from the database. Each time that
+listening to a topic begins, the topic is read once, for what came before. A slow poll reads the
+needed topics unprompted, so a lost notification is only a delay.
 """
 
 import asyncio
-import secrets
 import time
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 
 import orjson
 import structlog
 from sqlalchemy import Connection
 
+from runwire.delivery import topics
 from runwire.delivery.hub import Hub, Notice
-from runwire.delivery.notices import read_notices
+from runwire.delivery.notices import read_notices, recently_changed
 from runwire.store import log, runs
-from runwire.store.database import Database, Unavailable
-from runwire.store.notifications import CHANNEL, Notification
-from runwire.store.rows import Chunk, Run
+from runwire.store.database import RETRY_SECONDS, Database, Unavailable
+from runwire.store.notifications import Notification, channel_of, notify
+from runwire.store.rows import Run
 
 logger = structlog.get_logger()
 
@@ -28,31 +40,70 @@ _IDS_PER_NOTIFICATION = 100  # A payload is at most 8,000 bytes, and an id at mo
 _CLOCK_SLACK = 5.0  # Seconds by which servers' clocks may differ, or a commit lag its time stamp.
 
 
+@dataclass
+class _Due:
+    """What is to be read next. It is read once, however many connections want it."""
+
+    grown: set[str] = field(default_factory=set)
+    """The ids of runs that may have new events."""
+    changed: set[str] = field(default_factory=set)
+    """Those of runs that may be due a notice."""
+    topics: set[str] = field(default_factory=set)
+    """Any of their runs may be due one."""
+    polled_at: float = 0
+    """If set, this includes all that the hub needed at that time."""
+    tried: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def include(self, other: "_Due") -> None:
+        self.grown |= other.grown
+        self.changed |= other.changed
+        self.topics |= other.topics
+        self.polled_at = max(self.polled_at, other.polled_at)
+
+
 class Bus:
     def __init__(self, database: Database, hub: Hub, poll_interval: float) -> None:
         self._database = database
         self._hub = hub
         self._poll_interval = poll_interval
-        self._server_id = secrets.token_hex(8)
-        self._appended: set[str] = set()
-        self._changed: set[str] = set()
+        self._carrier = database.carrier if database.shared else None
+        self._own_topic = topics.of_server(hub.server_id)
+        self._by_channel: dict[str, str] = {}
+        """The topics that are needed."""
+        self._never_read: set[str] = set()
+        self._due = _Due()
         self._woken = asyncio.Event()
+        self._polled_at = time.time()
         self._announced: dict[str, float] = {}
+        if self._carrier:
+            self._carrier.receiver = hub.elsewhere = self
+            self.need(self._own_topic, needed=True)
 
-    def notifications(self, grown: Collection[Run], changed: Collection[Run]) -> list[Notification]:
-        """What a commit must tell other servers. `changed` runs have more than new events."""
-        if not self._database.shared:
-            return []
-        found = []
-        for is_change, among in ((False, grown), (True, changed)):
-            ids = [run.id for run in among]
-            for start in range(0, len(ids), _IDS_PER_NOTIFICATION):
-                payload = [self._server_id, is_change, ids[start : start + _IDS_PER_NOTIFICATION]]
-                found.append(Notification(CHANNEL, orjson.dumps(payload).decode()))
-        return found
+    def notifications(
+        self, grown: Collection[Run], changed: Collection[Notice]
+    ) -> list[Notification]:
+        """What a commit must itself tell other servers. Call `committed` after it."""
+        in_commit = self._carrier and self._carrier.is_transactional
+        return self._addressed(grown, changed) if in_commit else []
+
+    def committed(self, grown: Collection[Run], changed: Collection[Notice]) -> None:
+        if self._carrier and not self._carrier.is_transactional:
+            self._carrier.publish(self._addressed(grown, changed))
+        if self._carrier and self._hub.worker:
+            for notice in changed:
+                if notice.run.awaits_server:
+                    self._hub.worker.offer(notice.run.id)
+
+    async def call_workers(self) -> None:
+        """Tell other servers of legs that this one was offered and has not claimed."""
+        call = [self._notification(topics.QUEUE, [], is_change=True)]
+        if self._carrier and self._carrier.is_transactional:
+            await self._database.write_group(partial(notify, notifications=call))
+        elif self._carrier:
+            self._carrier.publish(call)
 
     def announce(self, notice: Notice) -> None:
-        """Give a notice to the hub, and remember it so that the poll does not repeat it."""
+        """Give a notice to the hub, and remember it so that no read repeats it."""
         if self._database.remote:
             self._announced[notice.run.id] = notice.run.updated_at
         self._hub.announce(notice)
@@ -60,80 +111,149 @@ class Bus:
     async def run(self) -> None:
         if self._database.remote:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._listen())
                 tasks.create_task(self._poll())
                 tasks.create_task(self._relay())
 
-    async def _listen(self) -> None:
-        async for payload in self._database.listen():
-            # A payload that cannot be read, from a newer server perhaps, is left to the poll.
-            with suppress(ValueError, TypeError):
-                sender, changed, run_ids = orjson.loads(payload)
-                if sender != self._server_id:
-                    self._appended.update(filter(self._hub.followers.__contains__, run_ids))
-                    if changed:
-                        self._changed.update(map(str, run_ids))
-                    self._woken.set()
+    # For the hub.
+
+    def need(self, topic: str, *, needed: bool) -> None:
+        assert self._carrier
+        channel = channel_of(topic)
+        if needed and channel not in self._by_channel:
+            self._by_channel[channel] = topic
+            self._never_read.add(topic)
+            self._carrier.listen(channel)
+        elif not needed and channel in self._by_channel:
+            del self._by_channel[channel]
+            self._never_read.discard(topic)
+            self._carrier.unlisten(channel)
+
+    async def catch_up(self, wanted: Iterable[str]) -> None:
+        if unread := self._never_read.intersection(map(topics.between_servers, wanted)):
+            self._due.topics |= unread
+            self._woken.set()
+            await self._due.tried.wait()
+
+    # For the carrier.
+
+    def listening(self, channel: str) -> None:
+        topic = self._by_channel.get(channel)
+        if topic is None:
+            return
+        if topic == topics.QUEUE:
+            self._wake_worker()
+            return
+        kind, run_id = topics.parts(topic)
+        if kind == "run":
+            self._due.grown.add(run_id)
+        if self._wants_notices(topic):
+            self._due.topics.add(topic)
+        self._woken.set()
+
+    def receive(self, channel: str, payload: str | bytes) -> None:
+        topic = self._by_channel.get(channel)
+        # A payload that cannot be read, from a newer server perhaps, is left to the poll.
+        with suppress(ValueError, TypeError):
+            sender, is_change, run_ids = orjson.loads(payload)
+            if topic is None or sender == self._hub.server_id:
+                return
+            if topic == topics.QUEUE:
+                self._wake_worker()
+                return
+            self._due.grown.update(map(str, run_ids))
+            if is_change and self._wants_notices(topic):
+                self._due.changed.update(map(str, run_ids))
+            self._woken.set()
+
+    def _wants_notices(self, topic: str) -> bool:
+        """A run's followers learn all that they need from its log."""
+        return topics.parts(topic)[0] != "run" or topic in self._hub.listeners
+
+    def _addressed(self, grown: Collection[Run], changed: Collection[Notice]) -> list[Notification]:
+        named: dict[tuple[str, bool], list[str]] = defaultdict(list)
+        for run in grown:
+            named[topics.of_run(run.id), False].append(run.id)
+        for notice in changed:
+            for topic in (*notice.topics, *self._for_workers(notice.run)):
+                named[topic, True].append(notice.run.id)
+        found = []
+        for (topic, is_change), ids in named.items():
+            for start in range(0, len(ids), _IDS_PER_NOTIFICATION):
+                some = ids[start : start + _IDS_PER_NOTIFICATION]
+                found.append(self._notification(topic, some, is_change=is_change))
+        return found
+
+    def _notification(self, topic: str, run_ids: list[str], *, is_change: bool) -> Notification:
+        payload = orjson.dumps([self._hub.server_id, is_change, run_ids])
+        return Notification(channel_of(topic), payload.decode())
+
+    def _for_workers(self, run: Run) -> list[str]:
+        if run.server_id and run.server_id != self._hub.server_id:
+            return [topics.of_server(run.server_id)]
+        may_claim_here = self._hub.worker and self._hub.worker.takes_legs
+        return [topics.QUEUE] if run.awaits_server and not may_claim_here else []
+
+    def _wake_worker(self) -> None:
+        if self._hub.worker:
+            self._hub.worker.wake()
 
     async def _poll(self) -> None:
-        polled_at = time.time()
+        """Maintenance polls the queue."""
         while True:
             await asyncio.sleep(self._poll_interval)
-            began = time.time()
-            since = polled_at - _CLOCK_SLACK
-            with _surviving():
-                recent = await self._database.read(partial(runs.changed_since, time=since))
-                self._announced = {id_: at for id_, at in self._announced.items() if at >= since}
-                self._changed.update(
-                    run.id for run in recent if self._announced.get(run.id) != run.updated_at
-                )
-                self._appended.update(map(str, self._hub.followers))
-                self._woken.set()
-                polled_at = began
+            listened = {*map(topics.between_servers, self._hub.listeners), self._own_topic}
+            followed = set(self._hub.followers)
+            self._due.include(_Due(grown=followed, topics=listened, polled_at=time.time()))
+            self._woken.set()
 
     async def _relay(self) -> None:
         while True:
             await self._woken.wait()
             self._woken.clear()
-            appended = self._appended
-            changed = self._changed
-            self._appended = set()
-            self._changed = set()
-            with _surviving():
-                try:
-                    await self._fetch(appended, changed)
-                except Unavailable:
-                    self._changed |= changed  # For the next poll, which may not look that far back.
+            due, self._due = self._due, _Due()
+            try:
+                await self._fetch(due)
+            except Unavailable:
+                self._due.include(due)
+                self._woken.set()
+                await asyncio.sleep(RETRY_SECONDS)
+            except Exception:
+                # A server whose bus had died would look healthy, and never hear of others again.
+                logger.exception("bus_failed")
+            finally:
+                due.tried.set()
 
-    async def _fetch(self, appended: set[str], changed: set[str]) -> None:
-        """Read once for the whole server, however many connections follow a run."""
-        cursors: dict[str, int] = {}
-        for run_id in appended:
-            live = [each.cursor for each in self._hub.followers.get(run_id, ()) if each.live]
-            if live:
-                cursors[run_id] = min(live)
+    async def _fetch(self, due: _Due) -> None:
+        hub = self._hub
+        cursors = {
+            run_id: min((each.cursor for each in followers if each.live), default=None)
+            for run_id in due.grown
+            if (followers := hub.followers.get(run_id))
+        }
+        searched = due.topics - {self._own_topic}
+        if self._own_topic in due.topics:
+            searched.update(map(topics.of_run, hub.executing))
+        if cursors or due.changed or searched:
+            reading = partial(self._read, cursors, due.changed, searched)
+            tails, notices = await self._database.read(reading)
+            for run_id, tail in tails.items():
+                hub.publish(run_id, tail.chunks)
+                for follower in tuple(hub.followers.get(run_id, ())):
+                    follower.expect(tail.seq)
+            for notice in notices:
+                self.announce(notice)
+        self._never_read -= due.topics
+        if due.polled_at:
+            self._polled_at = due.polled_at
+            since = due.polled_at - _CLOCK_SLACK
+            self._announced = {id_: at for id_, at in self._announced.items() if at >= since}
 
-        def read(sql: Connection) -> tuple[list[Run], dict[int, list[Chunk]], list[Notice]]:
-            found = runs.get_many(sql, appended | changed)
-            ahead = {r.key: cursors[r.id] for r in found if cursors.get(r.id, r.seq) < r.seq}
-            notices = read_notices(sql, self._hub, [r for r in found if r.id in changed])
-            return found, log.tails(sql, ahead), notices
-
-        found, tails, notices = await self._database.read(read)
-        for run in found:
-            self._hub.publish(run.id, tails.get(run.key, ()))
-            for follower in tuple(self._hub.followers.get(run.id, ())):
-                follower.expect(run.seq)
-        for notice in notices:
-            self.announce(notice)
-
-
-@contextmanager
-def _surviving() -> Iterator[None]:
-    """A server whose bus had died would look healthy, and never hear of the others again."""
-    try:
-        yield
-    except Unavailable:
-        pass
-    except Exception:
-        logger.exception("bus_failed")
+    def _read(
+        self, cursors: dict[str, int | None], changed: set[str], searched: set[str], sql: Connection
+    ) -> tuple[dict[str, log.Tail], list[Notice]]:
+        """The tails come last, so that they reach as far as the notices do."""
+        recent = recently_changed(sql, searched, since=self._polled_at - _CLOCK_SLACK)
+        found = {run.id: run for run in (*recent, *runs.get_many(sql, changed))}
+        news = [run for run in found.values() if self._announced.get(run.id) != run.updated_at]
+        notices = read_notices(sql, self._hub, news)
+        return log.tails(sql, cursors), notices

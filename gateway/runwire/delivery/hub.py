@@ -1,15 +1,15 @@
 """Hands what was committed to those on this server who follow it."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import secrets
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Protocol, TypeVar
 
-from runwire.store.conditions import AllOf, AnyOf, Condition, Labelled, OwnedBy
+from runwire.delivery import topics
 from runwire.store.labels import labels_of
 from runwire.store.rows import Approval, Chunk, Run
 
-EVERY_RUN = ("all",)
 _YOUNG_BYTES = 256 * 1024
 
 
@@ -25,6 +25,14 @@ class Notice:
     @cached_property
     def labels(self) -> frozenset[str]:
         return labels_of(self.metadata)
+
+    @property
+    def topics(self) -> list[str]:
+        """Those that it belongs to, but for its labels'."""
+        run = self.run
+        guards = {scope for a in self.approvals for scope in (a.required_scope or "").split()}
+        guarded = map(topics.of_scope, guards)
+        return [topics.EVERY_RUN, topics.of_run(run.id), topics.of_owner(run.owner), *guarded]
 
 
 @dataclass
@@ -64,34 +72,68 @@ class Listener(Protocol):
     def notice(self, notice: Notice) -> None: ...
 
 
+class Worker(Listener, Protocol):
+    takes_legs: bool
+
+    def wake(self) -> None:
+        """A leg may be waiting for a server."""
+
+    def offer(self, run_id: str) -> None:
+        """This server has queued the run. Claim its leg, or else call the other workers."""
+
+
+class Elsewhere(Protocol):
+    """Where news of other servers' commits comes from."""
+
+    def need(self, topic: str, *, needed: bool) -> None: ...
+
+    async def catch_up(self, wanted: Iterable[str]) -> None: ...
+
+
 _Member = TypeVar("_Member")
 
 
-class _Groups(dict[Hashable, set[_Member]], Generic[_Member]):
-    def join(self, key: Hashable, member: _Member) -> None:
-        self.setdefault(key, set()).add(member)
+class _Groups(dict[str, set[_Member]], Generic[_Member]):
+    def __init__(self, on_first_or_last: Callable[[str], None]) -> None:
+        super().__init__()
+        self._on_first_or_last = on_first_or_last
 
-    def leave(self, key: Hashable, member: _Member) -> None:
+    def join(self, key: str, member: _Member) -> None:
+        if key in self:
+            self[key].add(member)
+        else:
+            self[key] = {member}
+            self._on_first_or_last(key)
+
+    def leave(self, key: str, member: _Member) -> None:
         group = self.get(key)
         if group is not None:
             group.discard(member)
             if not group:
                 del self[key]
+                self._on_first_or_last(key)
 
 
 class Hub:
     """Nothing here waits or reads: a follower that cannot take a chunk falls behind by itself.
 
-    Followers are grouped by run id. Listeners are grouped by audience: `EVERY_RUN`, one run, an
-    owner's runs, those of threads with a label, or the runs with approvals under a scope.
+    Followers are grouped by run id, and listeners by topic. From those the hub knows which topics
+    it needs to hear from other servers.
     """
 
     def __init__(self) -> None:
-        self.followers: _Groups[Follower] = _Groups()
-        self.listeners: _Groups[Listener] = _Groups()
+        self.server_id = secrets.token_hex(8)
+        self.followers: _Groups[Follower] = _Groups(self.reconsider_run)
+        self.listeners: _Groups[Listener] = _Groups(self._reconsider)
+        self.executing: dict[str, str | None] = {}
+        """The leases of the legs that execute here, by run id."""
         self.young: dict[str, YoungLog] = {}
         self.wants_metadata = False
         """Set once a listener selects threads by their metadata."""
+        self.elsewhere: Elsewhere | None = None
+        self.worker: Worker | None = None
+        self._within_every_run: set[str] = set()
+        """The listeners' topics for which other servers notify only `EVERY_RUN`."""
 
     def publish(self, run_id: str, chunks: Sequence[Chunk]) -> None:
         if run_id in self.young and not self.young[run_id].extend(chunks):
@@ -108,42 +150,58 @@ class Hub:
         run = notice.run
         if run.status != "running":
             self.young.pop(run.id, None)
-        for follower in tuple(self.followers.get(run.id, ())):
-            if run.deleted or run.ended_at is not None:
+        if run.deleted or run.ended_at is not None:
+            self.executing.pop(run.id, None)  # With no more to come, its topic is not needed.
+            for follower in tuple(self.followers.get(run.id, ())):
                 follower.expect(run.seq)
-        guards = {scope for a in notice.approvals for scope in (a.required_scope or "").split()}
-        audiences = [EVERY_RUN, of_run(run.id), of_owner(run.owner), *map(of_scope, guards)]
-        if self.wants_metadata:
-            audiences += map(_of_label, notice.labels)
-        for listener in {each for key in audiences for each in self.listeners.get(key, ())}:
+        if self.worker:
+            self.worker.notice(notice)
+        labelled = map(topics.of_label, notice.labels) if self.wants_metadata else ()
+        groups = (self.listeners.get(topic, ()) for topic in (*notice.topics, *labelled))
+        for listener in {each for group in groups for each in group}:
             listener.notice(notice)
 
+    def add_worker(self, worker: Worker) -> None:
+        """It gets every notice, and is woken when another server queues a leg."""
+        self.worker = worker
+        if self.elsewhere:
+            self.elsewhere.need(topics.QUEUE, needed=True)
 
-def of_run(run_id: str) -> Hashable:
-    return ("run", run_id)
+    def leg_began(self, run: Run) -> None:
+        self.executing[run.id] = run.lease
+        self.reconsider_run(run.id)
 
+    def leg_ended(self, run: Run) -> None:
+        self.young.pop(run.id, None)
+        if self.executing.get(run.id) == run.lease:
+            del self.executing[run.id]
+            self.reconsider_run(run.id)
 
-def of_owner(owner: str) -> Hashable:
-    return ("owner", owner)
+    async def catch_up(self, wanted: Iterable[str]) -> None:
+        """Announce now what has lately happened in topics that are new to this server.
 
+        A listener that awaits this before its own first read does not later take those for news.
+        """
+        if self.elsewhere:
+            await self.elsewhere.catch_up(wanted)
 
-def of_scope(scope: str) -> Hashable:
-    return ("scope", scope)
+    def reconsider_run(self, run_id: str) -> None:
+        """A follower calls this when it turns `live`. Until then it reads for itself."""
+        if self.elsewhere:
+            topic = topics.of_run(run_id)
+            followers = self.followers.get(run_id, ())
+            is_awaited = topic in self.listeners or any(each.live for each in followers)
+            # What others do to a run that executes here comes in this server's own topic.
+            self.elsewhere.need(topic, needed=is_awaited and run_id not in self.executing)
 
-
-def of_threads(condition: Condition) -> list[Hashable]:
-    """Audiences that between them hear of all these threads' runs, and perhaps of others."""
-    match condition:
-        case OwnedBy(identity):
-            return [of_owner(identity)]
-        case Labelled(label):
-            return [_of_label(label)]
-        case AnyOf(parts):
-            return [audience for part in parts for audience in of_threads(part)]
-        case AllOf(parts):
-            narrow = (each for each in map(of_threads, parts) if EVERY_RUN not in each)
-            return next(narrow, [EVERY_RUN])
-
-
-def _of_label(label: str) -> Hashable:
-    return ("label", label)
+    def _reconsider(self, topic: str) -> None:
+        if self.elsewhere is None:
+            return
+        kind, name = topics.parts(topic)
+        if kind == "run":
+            self.reconsider_run(name)
+        elif topics.between_servers(topic) != topics.EVERY_RUN:
+            self.elsewhere.need(topic, needed=topic in self.listeners)
+        else:
+            self._within_every_run ^= {topic}
+            self.elsewhere.need(topics.EVERY_RUN, needed=bool(self._within_every_run))

@@ -1,12 +1,28 @@
 """Notices for runs that were read from the database."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import Connection
 
+from runwire.delivery import topics
 from runwire.delivery.hub import Hub, Notice
-from runwire.store import approvals, threads
+from runwire.store import approvals, runs, threads
 from runwire.store.rows import Run
+
+
+def recently_changed(sql: Connection, among: Collection[str], *, since: float) -> list[Run]:
+    """The runs of these topics that have changed since a time, and perhaps others."""
+    if not among:
+        return []
+    if topics.EVERY_RUN in among:
+        return runs.changed_since(sql, since)
+    names = defaultdict(list)
+    for kind, name in map(topics.parts, among):
+        names[kind].append(name)
+    return runs.some_changed_since(
+        sql, since, ids=names["run"], owners=names["owner"], guarded="scope" in names
+    )
 
 
 def read_notices(sql: Connection, hub: Hub, found: Sequence[Run]) -> list[Notice]:

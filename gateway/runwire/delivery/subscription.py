@@ -121,6 +121,7 @@ class Subscription:
             self._outbox.defer(self)
         else:
             self.live = True
+            self._source.hub.reconsider_run(run.id)
 
     def _queue(self, chunk: Chunk, filtered: dict[Hashable, bytes]) -> None:
         if chunk.public:

@@ -1,12 +1,13 @@
 """Waiting for runs to change, for callers that want no events."""
 
 import asyncio
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from runwire.delivery.hub import Hub, Notice, of_run
+from runwire.delivery.hub import Hub, Notice
 from runwire.delivery.subscription import Source
+from runwire.delivery.topics import of_run
 from runwire.store import runs
 from runwire.store.rows import Run
 from runwire_protocol import RunStatus
@@ -23,16 +24,14 @@ class _Bell(asyncio.Event):
 
 
 @contextmanager
-def listening(
-    hub: Hub, audience: Hashable, thread_id: str | None = None
-) -> Iterator[asyncio.Event]:
+def listening(hub: Hub, topic: str, thread_id: str | None = None) -> Iterator[asyncio.Event]:
     """An event that each notice sets, or each of one thread. Clear it before every read."""
     bell = _Bell(thread_id)
-    hub.listeners.join(audience, bell)
+    hub.listeners.join(topic, bell)
     try:
         yield bell
     finally:
-        hub.listeners.leave(audience, bell)
+        hub.listeners.leave(topic, bell)
 
 
 async def until(source: Source, run_id: str, statuses: Collection[RunStatus]) -> Run | None:

@@ -1,14 +1,15 @@
 """The status and approvals of many runs, without their events."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from runwire.access import permissions
 from runwire.access.identity import ProjectUser, User
 from runwire.access.visibility import Exposure, View
-from runwire.delivery.hub import Notice, of_owner, of_scope, of_threads
+from runwire.delivery.hub import Notice
 from runwire.delivery.outbox import Outbox
 from runwire.delivery.subscription import Source
+from runwire.delivery.topics import of_owner, of_scope, of_threads
 from runwire.delivery.watched_set import Unread, WatchedSet
 from runwire.store.database import Unavailable
 from runwire_protocol import commands
@@ -47,15 +48,15 @@ class Watch:
         self._during_read: list[Notice] | None = None
         self._reviewing: dict[str, list[str]] = {}
         source.hub.wants_metadata |= isinstance(user, ProjectUser)
-        for audience in self._audiences():
-            source.hub.listeners.join(audience, self)
+        for topic in self._topics():
+            source.hub.listeners.join(topic, self)
         outbox.defer(self)
 
     def close(self) -> None:
         self._closed = True
         self._live = False
-        for audience in self._audiences():
-            self._source.hub.listeners.leave(audience, self)
+        for topic in self._topics():
+            self._source.hub.listeners.leave(topic, self)
         self._outbox.forget(self)
 
     def notice(self, notice: Notice) -> None:
@@ -73,6 +74,7 @@ class Watch:
             self._send_change(notice)
 
     async def catch_up(self) -> None:
+        await self._source.hub.catch_up(self._topics())
         with_metadata = self._source.hub.wants_metadata
         read = partial(self._set.page, unread=self._unread, with_metadata=with_metadata)
         meanwhile: list[Notice] = []
@@ -109,7 +111,7 @@ class Watch:
 
         return rights(user) == rights(self._user)
 
-    def _audiences(self) -> list[Hashable]:
+    def _topics(self) -> list[str]:
         readable = of_threads(permissions.reach(self._user))
         return [*readable, of_owner(self._user.identity), *map(of_scope, self._user.scopes)]
 

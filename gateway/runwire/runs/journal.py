@@ -62,6 +62,7 @@ _T = TypeVar("_T")
 
 class Journal:
     def __init__(self, database: Database, hub: Hub, bus: Bus, metrics: Metrics) -> None:
+        self.server_id = hub.server_id
         self._database = database
         self._hub = hub
         self._bus = bus
@@ -83,11 +84,12 @@ class Journal:
             transaction = Transaction(sql, self._database.keyring)
             result = apply(transaction)
             transaction.write()
-            notify(sql, self._bus.notifications((), [each.run for each in transaction.notices]))
+            notify(sql, self._bus.notifications((), transaction.notices))
             return transaction, result
 
         await give_way()
         transaction, result = await self._database.write(transact)
+        self._bus.committed((), transaction.notices)
         self._publish(transaction)
         if flush:
             await self._database.flush()
@@ -96,10 +98,12 @@ class Journal:
     async def start(self, drafts: Sequence[Draft], lease_seconds: float) -> list[Draft]:
         """Store new runs in one commit. Return the drafts whose threads had not changed."""
         rows = [draft.as_start() for draft in drafts]
-        notifications = self._bus.notifications((), [each.run for each in rows])
+        notices = [notice for draft in drafts for notice in draft.notices]
+        notifications = self._bus.notifications((), notices)
         keys = await self._database.write_group(
             lambda sql: starts.store(sql, rows, lease_seconds, notifications)
         )
+        self._bus.committed((), notices)
         stored = [draft for draft in drafts if draft.new_run.id in keys]
         for draft in stored:
             draft.new_run.key = keys[draft.new_run.id]
@@ -142,12 +146,18 @@ class Journal:
             await asyncio.sleep(RETRY_SECONDS)
         self._bus.announce(notice)
 
-    def remember(self, run: Run, whole_log: list[Chunk]) -> None:
-        size = sum(len(chunk.body) for chunk in whole_log)
-        self._hub.young[run.id] = YoungLog(run, whole_log, size)
+    def remember(self, run: Run, whole_log: list[Chunk] | None) -> None:
+        """A leg of this run executes here, until `forget`."""
+        self._hub.leg_began(run)
+        if whole_log:
+            size = sum(len(chunk.body) for chunk in whole_log)
+            self._hub.young[run.id] = YoungLog(run, whole_log, size)
 
     def forget(self, run: Run) -> None:
-        self._hub.young.pop(run.id, None)
+        self._hub.leg_ended(run)
+
+    async def call_workers(self) -> None:
+        await self._bus.call_workers()
 
     async def flush(self) -> None:
         """Wait until all that has been committed is on disk, however long that is away."""
@@ -246,10 +256,12 @@ class Journal:
 
     async def _append(self, batches: Sequence[Batch]) -> set[str | None]:
         grown = [batch.run for batch in batches if batch.events and not batch.completed_at]
-        ended = [batch.run for batch in batches if batch.completed_at]
+        ended = [Notice(batch.run, ()) for batch in batches if batch.completed_at]
         notifications = self._bus.notifications(grown, ended)
         appending = partial(append.append, batches=batches, notifications=notifications)
-        return await self._database.write_group(appending)
+        stored = await self._database.write_group(appending)
+        self._bus.committed(grown, ended)
+        return stored
 
     async def _renumbered(self, refused: Sequence[Batch], stored: set[str | None]) -> list[Batch]:
         """The batches to try again. Any that an unconfirmed commit did store joins `stored`."""

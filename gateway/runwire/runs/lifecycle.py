@@ -55,12 +55,12 @@ def _first_text(request: Request) -> str:
 
 
 def claim(
-    transaction: Transaction, leg: Leg, run: Run, thread: Thread, seconds: float
+    transaction: Transaction, leg: Leg, run: Run, thread: Thread, server_id: str, seconds: float
 ) -> ClaimedLeg:
     """Lease a queued leg, and give it the answers that wait in the run's inbox."""
     run = transaction.hold(run)
     thread = transaction.hold_thread(thread)
-    run.lease = secrets.token_hex(12)
+    run.lease = f"{server_id}.{secrets.token_hex(8)}"
     run.batch = 0
     transaction.lease(run, seconds)
     earlier = log.snapshot(transaction.sql, run) if run.seq > 1 else None

@@ -25,7 +25,7 @@ from runwire.runs.transaction import Transaction
 from runwire.settings import Settings
 from runwire.store import legs
 from runwire.store.database import Unavailable
-from runwire.store.rows import Chunk
+from runwire.store.rows import Chunk, Leg, Run, Thread
 
 log = structlog.get_logger()
 
@@ -59,8 +59,9 @@ class Scheduler:
         self._woken = asyncio.Event()
         self.claiming = asyncio.Lock()
         self._cancelled_meanwhile: set[str] = set()
+        self._offered: set[str] = set()
         self._passed_over = False
-        self._takes_legs = False
+        self.takes_legs = False
         self._reading_queue = False
         self._queue_goes_first = False
         """Set while a place has come free that a queued leg may have been waiting for."""
@@ -70,11 +71,14 @@ class Scheduler:
     def wake(self) -> None:
         self._woken.set()
 
+    def offer(self, run_id: str) -> None:
+        self._offered.add(run_id)
+        self.wake()
+
     def notice(self, notice: Notice) -> None:
         run = notice.run
-        if run.lease is None:
-            if run.status in ("queued", "cancelling"):
-                self.wake()
+        if run.awaits_server:
+            self.wake()
         elif run.status == "cancelling":
             executor = self._by_run.get(run.id)
             if executor and executor.buffer.run.lease == run.lease:
@@ -83,7 +87,7 @@ class Scheduler:
                 self._cancelled_meanwhile.add(run.id)
 
     async def run(self) -> None:
-        self._takes_legs = True
+        self.takes_legs = True
         try:
             while True:
                 with suppress(TimeoutError):
@@ -91,16 +95,19 @@ class Scheduler:
                         await self._woken.wait()
                 self._woken.clear()
                 self._passed_over = False
-                async with self.claiming:
-                    with suppress(Unavailable):  # Maintenance wakes this again.
-                        await self._claim()
+                offered, self._offered = self._offered, set()
+                with suppress(Unavailable):  # Maintenance wakes this again.
+                    async with self.claiming:
+                        claimed = await self._claim()
+                    if offered - claimed:
+                        await self._journal.call_workers()
         finally:
-            self._takes_legs = False
+            self.takes_legs = False
             await self._abandon()
 
     async def drain(self) -> None:
         """Take no more legs, and hand over those that finish their step in time."""
-        self._takes_legs = False
+        self.takes_legs = False
         async with self.claiming:
             for executor in self.executors.values():
                 executor.runner.drain()
@@ -115,7 +122,7 @@ class Scheduler:
 
     def claim_drafts(self, drafts: Sequence[Draft]) -> dict[Draft, ClaimedLeg]:
         """Claim the legs that there is room for. Hold `claiming` until `begin_drafts`."""
-        if self._queue_goes_first or not self._takes_legs:
+        if self._queue_goes_first or not self.takes_legs:
             return {}
         room = self._settings.max_legs - len(self.executors)
         added: Counter[str] = Counter()
@@ -130,7 +137,7 @@ class Scheduler:
                 and run.graph in self._catalog.graphs
             ):
                 thread = draft.thread_of(run)
-                claimed[draft] = lifecycle.claim(draft, draft.leg, run, thread, self.lease_seconds)
+                claimed[draft] = self._claim_leg(draft, draft.leg, run, thread)
                 added[run.owner] += 1
         return claimed
 
@@ -144,9 +151,10 @@ class Scheduler:
             task.cancel()
         await asyncio.gather(*self.executors, return_exceptions=True)
 
-    async def _claim(self) -> None:
-        if not self._takes_legs:
-            return
+    async def _claim(self) -> set[str]:
+        """Return the ids of the runs whose legs were claimed."""
+        if not self.takes_legs:
+            return set()
         began = time.monotonic()
         room = self._settings.max_legs - len(self.executors)
         leasing = partial(self._lease, room, self._owners.copy())
@@ -163,6 +171,7 @@ class Scheduler:
             self._queue_goes_first = True
             self.wake()
             await asyncio.sleep(0)
+        return {leg.run.id for leg in claimed}
 
     def _lease(
         self, room: int, owners: Counter[str], transaction: Transaction
@@ -181,18 +190,23 @@ class Scheduler:
         for leg, run, thread in queued:
             has_room = len(claimed) < room and owners[run.owner] < self._share
             if has_room or leg.repair:
-                claimed.append(lifecycle.claim(transaction, leg, run, thread, self._settings.lease))
+                claimed.append(self._claim_leg(transaction, leg, run, thread))
                 owners[run.owner] += 1
         may_be_more = bool(claimed) and len(queued) == _CLAIM_AT_ONCE
         return claimed, may_be_more
+
+    def _claim_leg(
+        self, transaction: Transaction, leg: Leg, run: Run, thread: Thread
+    ) -> ClaimedLeg:
+        server_id = self._journal.server_id
+        return lifecycle.claim(transaction, leg, run, thread, server_id, self.lease_seconds)
 
     def _start(
         self, claimed: ClaimedLeg, claimed_at: float, whole_log: list[Chunk] | None = None
     ) -> None:
         run = claimed.run
         buffer = EventBuffer(self._journal, run, self._settings, claimed_at)
-        if whole_log:
-            self._journal.remember(run, whole_log)
+        self._journal.remember(run, whole_log)
         served = self._catalog.get_or_stand_in(run.graph)
         executor = Executor(served, claimed, self._journal, buffer, self._settings)
         if run.id in self._cancelled_meanwhile:

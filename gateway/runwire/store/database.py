@@ -4,12 +4,13 @@ Queries are plain functions of a connection, shared by both backends, and run on
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from sqlalchemy import Connection
 
 from runwire.store.keyring import Keyring
+from runwire.store.notifications import Carrier
 from runwire_protocol import Refusal
 
 T = TypeVar("T")
@@ -37,6 +38,8 @@ class Database(ABC):
     remote: bool
     """Whether it is reached over a connection, and so may commit and fail to say so."""
     keyring: Keyring
+    carrier: Carrier | None = None
+    """Of what servers tell each other, of which some may be lost."""
 
     @abstractmethod
     async def read(self, query: Callable[[Connection], T]) -> T: ...
@@ -65,10 +68,6 @@ class Database(ABC):
     @abstractmethod
     def erased(self) -> None:
         """Something of a user's has been deleted, and must not linger in the files."""
-
-    @abstractmethod
-    def listen(self) -> AsyncIterator[str]:
-        """Yield what servers tell each other, of which some may be lost. Only if `remote`."""
 
     @abstractmethod
     async def check(self) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, cast, get_args
+from typing import Any, NamedTuple, cast, get_args
 
 import orjson
 from sqlalchemy import Connection, bindparam, delete, func, insert, literal, select, true, update
@@ -42,12 +42,15 @@ _DELETE = delete(chunks).where(*_BETWEEN)
 _WHOLE = select(chunks.c.first_seq, chunks.c.last_seq, chunks.c.public, chunks.c.body)
 _CHUNKS = _WHOLE.where(*_BETWEEN).order_by(chunks.c.last_seq)
 _TAILS = """
-    SELECT wanted.key, tail.* FROM unnest(%b::int8[], %b::int8[]) AS wanted (key, seq),
-    LATERAL (
+    SELECT wanted.id, run.seq, tail.*
+    FROM unnest(%b::text[], %b::int8[]) AS wanted (id, seq)
+    CROSS JOIN LATERAL (SELECT key, seq FROM runwire_runs WHERE id = wanted.id LIMIT 1) AS run
+    LEFT JOIN LATERAL (
         SELECT first_seq, last_seq, public, body FROM runwire_chunks
-        WHERE run_key = wanted.key AND last_seq > wanted.seq ORDER BY last_seq LIMIT 32
-    ) AS tail
-    ORDER BY wanted.key, tail.last_seq
+        WHERE run.seq > wanted.seq AND run_key = run.key AND last_seq > wanted.seq
+        ORDER BY last_seq LIMIT 32
+    ) AS tail ON true
+    ORDER BY tail.last_seq
 """
 _OF_RUN = run_bodies.c.run_key == bindparam("key")
 _SNAPSHOT = select(run_bodies.c.snapshot).where(_OF_RUN)
@@ -128,13 +131,24 @@ def _end_of_page(sql: Connection, span: Mapping[str, int]) -> int:
     return until
 
 
-def tails(sql: Connection, after: Mapping[int, int]) -> dict[int, list[Chunk]]:
-    """The next few chunks of many runs at once, above a `seq` for each run key. PostgreSQL only."""
-    found: dict[int, list[Chunk]] = {}
+class Tail(NamedTuple):
+    seq: int
+    """The run's, which the chunks may fall short of."""
+    chunks: list[Chunk]
+
+
+def tails(sql: Connection, after: Mapping[str, int | None]) -> dict[str, Tail]:
+    """The next few chunks of many runs, by run id, in one statement. PostgreSQL only.
+
+    Each run's are those above its `seq` in `after`. For None, there are none.
+    """
+    found: dict[str, Tail] = {}
     if after:
-        for key, *chunk in sql.exec_driver_sql(_TAILS, ([*after], [*after.values()])):
-            with suppress(KeyMissing):  # Its followers are told so when they read for themselves.
-                found.setdefault(key, []).append(_chunk(sql, *chunk))
+        for run_id, seq, *chunk in sql.exec_driver_sql(_TAILS, ([*after], [*after.values()])).all():
+            tail = found.setdefault(run_id, Tail(seq, []))
+            if chunk[0] is not None:
+                with suppress(KeyMissing):  # Followers are told so when they read for themselves.
+                    tail.chunks.append(_chunk(sql, *chunk))
     return found
 
 

@@ -23,6 +23,7 @@ from runwire.store.earlier_servers import refuse_earlier_servers
 from runwire.store.faults import Faults
 from runwire.store.keyring import keyring_of, share_keyring
 from runwire.store.migrations import migrate
+from runwire.store.notifications import Carrier
 from runwire.store.postgres_engines import AWAY, CONNECTIONS
 from runwire.store.postgres_session import Session
 
@@ -42,7 +43,6 @@ class Postgres(Database):
         share_keyring(blocking.dialect, self.keyring)
         self._engine = engine
         self._blocking = blocking
-        self._session = session
         self._begin = begin
         self._for_others = asyncio.Semaphore(CONNECTIONS - _FOR_THE_JOURNAL)
         self._queries: set[asyncio.Task[Any]] = set()
@@ -98,9 +98,6 @@ class Postgres(Database):
                 await self.write(lambda sql: sql.exec_driver_sql(trials.ROOM).close())
             self._faults.was_full = False
 
-    def listen(self) -> AsyncIterator[str]:
-        return self._session.listen()
-
     async def close(self) -> None:
         if self._queries:
             await asyncio.wait(self._queries, timeout=1)
@@ -151,17 +148,20 @@ class Postgres(Database):
 
 @asynccontextmanager
 async def open_postgres(
-    url: URL, bus: URL | None, alone: bool, patience: float
+    url: URL, direct: URL | None, redis: Carrier | None, alone: bool, patience: float
 ) -> AsyncIterator[Database]:
+    """`direct` is the database's own address, if `url` is that of a pooler."""
     async with AsyncExitStack() as stack:
-        session = Session(bus or url, alone)
+        session = Session(direct or url, alone)
         stack.push_async_callback(session.close)
-        with _opening(bus or url):
-            await session.open()
+        with _opening(direct or url):
+            await session.open(refuse_pooler=redis is not None and direct is None)
+        await stack.enter_async_context(session.running())
         # A frozen server must lose its row locks, and so must a blocked event loop.
         begin = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {int(patience * 1000)}"
-        engine, blocking = postgres_engines.create(url, behind_pooler=bus is not None)
+        engine, blocking = postgres_engines.create(url, behind_pooler=direct is not None)
         database = Postgres(engine, blocking, session, begin)
+        database.carrier = redis or session
         stack.push_async_callback(database.close)
         with _opening(url):
             # Alembic keeps its state in globals, so it must not give way to another migration.

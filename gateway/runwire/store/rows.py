@@ -103,6 +103,16 @@ class Run:
     has_next: bool = False
     """Whether a run may be queued behind it, which must then be given a leg when it ends."""
 
+    @property
+    def server_id(self) -> str | None:
+        """Of the server that holds its leg. A lease begins with that."""
+        return self.lease and self.lease.partition(".")[0]
+
+    @property
+    def awaits_server(self) -> bool:
+        """Whether it has a queued leg, or will once the runs ahead of it have ended."""
+        return self.lease is None and self.status in ("queued", "cancelling")
+
 
 class Caller(TypedDict):
     """Whom a run executes for."""

@@ -4,11 +4,13 @@ from collections.abc import Collection, Mapping
 from typing import cast
 
 from sqlalchemy import (
+    Boolean,
     Connection,
     Text,
     any_,
     bindparam,
     delete,
+    exists,
     func,
     insert,
     select,
@@ -21,7 +23,7 @@ from runwire.store.batches import Batch
 from runwire.store.conditions import EVERY_THREAD, Condition
 from runwire.store.keyring import keyring_of
 from runwire.store.rows import Request, Run, selecting
-from runwire.store.tables import encrypted, run_bodies, runs, tool_executions
+from runwire.store.tables import approvals, encrypted, run_bodies, runs, tool_executions
 from runwire_protocol import RunStatus
 
 ALL = selecting(runs, Run)
@@ -30,6 +32,15 @@ _UNFINISHED = runs.c.ended_at.is_(None)
 _ONE = ALL.where(runs.c.id == bindparam("id"))
 _LOCK = _ONE.with_for_update()
 _AMONG = ALL.where(runs.c.id == any_(bindparam("ids", type_=postgresql.ARRAY(Text))))
+_HAS_GUARD = exists().where(
+    approvals.c.run_id == runs.c.id, approvals.c.required_scope.is_not(None)
+)
+_SOME_CHANGED = ALL.where(
+    runs.c.updated_at >= bindparam("time"),
+    (runs.c.id == any_(bindparam("ids", type_=postgresql.ARRAY(Text))))
+    | (runs.c.owner == any_(bindparam("owners", type_=postgresql.ARRAY(Text))))
+    | (bindparam("guarded", type_=Boolean) & runs.c.asked & _HAS_GUARD),
+)
 _WAITING = ALL.where(runs.c.thread_id == bindparam("thread_id"), _UNFINISHED).order_by(runs.c.key)
 _LOCK_QUEUE = _WAITING.with_for_update()
 _LOCK_FRONT = _WAITING.with_for_update().limit(2)
@@ -162,6 +173,14 @@ def ended(
 
 def changed_since(sql: Connection, time: float) -> list[Run]:
     return [Run(*row) for row in sql.execute(ALL.where(runs.c.updated_at >= time))]
+
+
+def some_changed_since(
+    sql: Connection, time: float, *, ids: list[str], owners: list[str], guarded: bool
+) -> list[Run]:
+    """Those with one of `ids` or `owners`, or perhaps a `guarded` approval. PostgreSQL only."""
+    given = {"time": time, "ids": ids, "owners": owners, "guarded": guarded}
+    return [Run(*row) for row in sql.execute(_SOME_CHANGED, given)]
 
 
 def page(

@@ -54,9 +54,6 @@ class Sqlite(Database):
     async def check(self) -> None:
         await self._file.check()
 
-    def listen(self) -> AsyncIterator[str]:
-        raise NotImplementedError("SQLite is never shared")
-
     def _transact(self, query: Callable[[Connection], T]) -> T:
         with self._sql.begin():
             return query(self._sql)

@@ -16,6 +16,7 @@ from runwire.graphs.serializers import cipher_from_environment, protect
 from runwire.graphs.storage import Storage
 from runwire.settings import Settings
 from runwire.store.database import Database, Unavailable
+from runwire.store.opening import read_bus
 
 _BACKENDS = {
     "memory": "memory",
@@ -103,7 +104,7 @@ def _open(
     if backend == "postgres":
         from runwire.graphs.checkpoints.postgres import open_postgres
 
-        return open_postgres(url, storage, behind_pooler=settings.bus is not None)
+        return open_postgres(url, storage, behind_pooler=read_bus(settings.bus).direct is not None)
     if backend == "mongodb":
         from runwire.graphs.checkpoints.mongodb import open_mongodb
 

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from runwire.access.identity import User
 from runwire.commands.context import Server
 from runwire.commands.start_point import read_head
-from runwire.delivery.hub import of_owner
+from runwire.delivery.topics import of_owner
 from runwire.delivery.waiting import listening
 from runwire.langgraph_api import api_runs
 from runwire.langgraph_api.api_runs import ApiRun
