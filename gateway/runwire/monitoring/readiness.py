@@ -12,6 +12,7 @@ import asyncio
 import math
 import threading
 import time
+from collections.abc import Iterable
 
 import structlog
 
@@ -21,8 +22,8 @@ from runwire_protocol import Refusal
 log = structlog.get_logger()
 
 
-_FRESH_SECONDS = 0.5
-"""Anyone may ask `/ready`, so an answer is used again for this long."""
+_APART_SECONDS = 0.1
+"""Anyone may ask `/ready`, so those who come sooner after a check wait, and share the next."""
 _PATIENCE = 2
 _UNASKED_SECONDS = 5
 """How often the parts are checked for the log's sake, if nobody asks."""
@@ -55,18 +56,16 @@ class Readiness:
 
     async def troubles(self) -> list[str]:
         """What is wrong now. Callers share one check of each part, and wait little for it."""
-        now = time.monotonic()
-        if now - self._began > (_PATIENCE if self._checking else _FRESH_SECONDS):
-            self._began = now
+        last = self._began
+        await asyncio.sleep(max(0, last + _APART_SECONDS - time.monotonic()))
+        if self._began == last:
+            self._began = time.monotonic()
             for part in self._checks.keys() - self._checking.keys():
                 self._checking[part] = asyncio.create_task(self._check(part))
-        with self._lock:
-            awaited = [task for part, task in self._checking.items() if part not in self._troubles]
-        if awaited:
-            await asyncio.wait(awaited, timeout=self._began + _PATIENCE - now)
-        for part, task in self._checking.items():
-            if task in awaited:
-                self.report(part, f"The {part} does not answer, or has no free connection.")
+        # One that was unwell already is not waited for long: the answer is most likely the same.
+        await self._wait_for(self._checking.keys(), _APART_SECONDS)
+        for part in await self._wait_for(self._checking.keys() - self._troubles.copy(), _PATIENCE):
+            self.report(part, f"The {part} does not answer, or has no free connection.")
         with self._lock:
             return list(self._troubles.values())
 
@@ -79,6 +78,13 @@ class Readiness:
             for task in self._checking.values():
                 task.cancel()
             await asyncio.gather(*self._checking.values(), return_exceptions=True)
+
+    async def _wait_for(self, parts: Iterable[str], seconds: float) -> list[str]:
+        """Return those whose checks have not ended by then."""
+        tasks = {self._checking[part]: part for part in parts}
+        if tasks:
+            await asyncio.wait(tasks, timeout=seconds)
+        return [part for task, part in tasks.items() if not task.done()]
 
     async def _check(self, part: str) -> None:
         try:
