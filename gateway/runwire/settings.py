@@ -41,7 +41,7 @@ class Settings(BaseSettings):
     database: str = "sqlite:///.runwire/runwire.db"
     """Where threads, runs and events are stored: `sqlite:///path` or `postgresql://…`."""
     checkpointer: str | None = None
-    """Where LangGraph keeps its checkpoints. By default, with the database."""
+    """The URL of a stock LangGraph checkpointer, in place of Runwire's own in the database."""
     bus: str | None = None
     """A `redis://` address, the direct one of a pooled `database`, or both with a space between."""
     role: Literal["all", "web", "worker"] = "all"

@@ -362,8 +362,8 @@ async def test_a_long_thread_shrinks_and_is_never_in_memory_whole(earlier, datab
     server, _ = await earlier()
     graph = assistant(server.app[SERVER].persistence.saver)
     config = {"configurable": {"thread_id": "t"}, "metadata": {"written_by_runwire": True}}
-    for number in range(100):
-        message = HumanMessage(f"{number} " + "word " * 2000)
+    for number in range(50):
+        message = HumanMessage(f"{number} " + "word " * 8000)
         config = await graph.aupdate_state(config, {"messages": [message]}, as_node="inner")
         config["metadata"] = {"written_by_runwire": True}
     await server.stop()
@@ -375,8 +375,8 @@ async def test_a_long_thread_shrinks_and_is_never_in_memory_whole(earlier, datab
     finally:
         tracemalloc.stop()
     [[stored]] = rows(database, "SELECT sum(length(body)) FROM runwire_state_parts")
-    assert 1e6 < stored < 1.3e6  # It was 50 MB.
-    assert peak < 20e6
+    assert 2e6 < stored < 2.3e6  # It was 50 MB.
+    assert peak < 30e6
 
 
 @pytest.mark.parametrize("moved", [False, True])

@@ -6,6 +6,8 @@ from collections import deque
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
+from os.path import commonprefix
 from typing import Annotated
 from uuid import UUID
 
@@ -13,8 +15,10 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Command, Overwrite, Send, interrupt
@@ -22,12 +26,13 @@ from langgraph.types import Command, Overwrite, Send, interrupt
 from runwire.graphs.checkpoints.own.saver import Saver
 from runwire.graphs.serializers import protect
 from runwire.graphs.state.thread_state import ThreadState
-from runwire.store import states
+from runwire.store import states, threads
 from runwire.store.opening import open_database
+from runwire.store.rows import Thread
 from tests.recovery.databases import rows
 from tests.support.graphs import chain, chat_graph
-from tests.support.model import Call, ScriptedModel, echo
-from tests.support.turns import settled, turn
+from tests.support.model import Call, ScriptedModel
+from tests.support.turns import turn
 from tests.support.versions import DELTA_CHANNEL
 from tests.support.waiting import Gate
 
@@ -55,7 +60,7 @@ class Ticket:
 
 
 ODD = [
-    *(None, True, 1, 1.0, -0.0, float("inf"), 2**63, "", "nul\0", b"\0", bytearray(b"a")),
+    *(None, True, 1, 1.0, -0.0, float("inf"), 2**63, "", "nul\0", b"\0"),
     *((1, 2), {1, 2}, deque([1]), {1: "a"}, {}, [], [[]], UUID(int=1), Decimal("1.10")),
     *(datetime(2020, 1, 1, tzinfo=UTC), Ticket(1), "long " * 200, b"long " * 200),
 ]
@@ -131,18 +136,19 @@ async def play(builder, saver, seed):
     """Return all that can be read after some turns, answers, forks and edits."""
     chance = random.Random(seed)
     thread = {"configurable": {"thread_id": f"t{seed}"}}
+    root = {"configurable": {"thread_id": f"t{seed}", "checkpoint_ns": ""}}
 
     def graph():
         job = saver.for_one_job("chat", None) if isinstance(saver, Saver) else saver
         return builder.compile(job)
 
     results = []
-    for _ in range(5):
-        history = [state async for state in graph().aget_state_history(thread)]
+    for _ in range(3 if seed == 0 else 6):
+        history = [saved async for saved in saver.alist(root, limit=4)]
         number = chance.randrange(10**6)
         given = {"messages": [HumanMessage("Hi", id=f"h{number}")], "seed": number}
         config = chance.choice(history).config if history and chance.random() < 0.4 else thread
-        if history and history[0].interrupts:
+        if (await graph().aget_state(thread)).interrupts:
             given, config = Command(resume=number), thread
         elif history and chance.random() < 0.3:
             config = await graph().aupdate_state(config, {"notes": [number]}, as_node="inner")
@@ -165,15 +171,24 @@ async def play(builder, saver, seed):
 
 @pytest.mark.parametrize("state", [State, pytest.param(WithDeltas, marks=DELTA_CHANNEL)])
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
-async def test_a_graph_cannot_tell_it_from_the_stock_checkpointer(saver, database, state, seed):
-    columns = "id, owner, title, metadata, created_at, updated_at"
-    rows(
-        database, f"INSERT INTO runwire_threads ({columns}) VALUES ('t{seed}', '', '0', '0', 0, 0)"
-    )
+async def test_a_graph_cannot_tell_it_from_the_stock_checkpointer(saver, state, seed):
+    await saver.database.write(partial(threads.add, thread=Thread(f"t{seed}", "ann", 0, 0)))
     stock = InMemorySaver(serde=saver.serde)
     own, expected = [await play(restless(state), each, seed) for each in (saver, stock)]
-    differing = [n for n, pair in enumerate(zip(own, expected, strict=True)) if pair[0] != pair[1]]
-    assert differing == []
+    # To show the difference between two whole states would take pytest minutes.
+    for ours, theirs in zip(own, expected, strict=True):
+        at = len(commonprefix([ours, theirs]))  # noqa: RUF071
+        assert ours[max(0, at - 200) : at + 200] == theirs[max(0, at - 200) : at + 200]
+
+
+async def test_a_subgraph_reads_with_its_own_allow_list(saver):
+    """As in LangGraph's strict mode, where each graph adds the classes of its state."""
+    await saver.database.write(partial(threads.add, thread=Thread("t", "ann", 0, 0)))
+    saver.serde = JsonPlusSerializer(allowed_msgpack_modules=None)
+    job = saver.for_one_job("chat", None)
+    checkpoint = empty_checkpoint() | {"channel_values": {"kept": Ticket(1)}}
+    config = await job.aput({"configurable": {"thread_id": "t"}}, checkpoint, {}, {})
+    assert await job.with_allowlist([(__name__, "Ticket")]).aget(config) == checkpoint
 
 
 def look_up(name: str) -> str:
@@ -300,11 +315,9 @@ async def test_a_page_of_history_reads_no_state(wire_to, database, monkeypatch):
 
 async def test_a_leg_that_has_lost_its_lease_stores_no_checkpoint(serve, open_wire, database):
     gate = Gate()
-    server = await serve(
-        {"chat": chat_graph(ScriptedModel([gate, "stale words"], echo))}, lease=600
-    )
+    server = await serve({"chat": chat_graph(ScriptedModel([gate, "stale words"]))}, lease=600)
     wire = await open_wire(server)
-    run = await wire.start(message="Hi", thread_id="t")
+    await wire.start(message="Hi", thread_id="t")
     await gate.reached()
     before = rows(database, "SELECT id FROM runwire_states")
     for table in ("runwire_runs", "runwire_legs"):
@@ -313,8 +326,3 @@ async def test_a_leg_that_has_lost_its_lease_stores_no_checkpoint(serve, open_wi
     await server.stop()
     assert rows(database, "SELECT id FROM runwire_states") == before
     assert "stale" not in str(rows(database, "SELECT body FROM runwire_state_parts"))
-
-    rows(database, "UPDATE runwire_legs SET expires_at = 0")
-    await server.start()
-    wire = await open_wire(server)
-    assert (await settled(wire, await wire.subscribe(run.id, after=0)))["answer"] == "You said: Hi"

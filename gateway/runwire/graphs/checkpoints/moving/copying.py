@@ -69,7 +69,7 @@ class Copy:
             columns = write._asdict() | {"ns": entry.ns, "checkpoint_id": entry.id}
             node = parts.split(self._layer.loads_typed(columns.pop("value")))
             rows.add_write(parts.row(node, [node]) | columns)
-        rows.parts, parts.new = parts.new, []
+        rows.parts = parts.take_new()
         states.add(sql, rows)
         self.copied += 1
         return {} if isinstance(checkpoint, Serialized) else checkpoint["channel_values"]

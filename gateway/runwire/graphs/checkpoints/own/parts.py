@@ -19,6 +19,7 @@ import pickle
 from base64 import urlsafe_b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from hashlib import sha256
 from typing import Any
 
@@ -65,8 +66,7 @@ class Parts:
         cipher: CipherProtocol | None = None,
     ) -> None:
         """`cipher` encrypts each leaf: see `ciphers.py`."""
-        self.new: list[Row] = []
-        """Whoever takes these must store them, no later than the nodes that name them."""
+        self._new: list[Row] = []
         self.thread_id = thread_id
         self._serde = serde
         self._keyring = keyring
@@ -75,6 +75,18 @@ class Parts:
         self._stored: set[str] = set()
         self._slices: dict[bytes, Node] = {}
         """By fingerprint."""
+
+    def using(self, serde: SerializerProtocol) -> "Parts":
+        """With the same memory. LangGraph may give each subgraph its own list of classes."""
+        other = copy(self)
+        other._serde = serde
+        return other
+
+    def take_new(self) -> list[Row]:
+        """The caller must store these, no later than the nodes that name them."""
+        taken = [*self._new]
+        self._new.clear()
+        return taken
 
     def split(self, value: Any, depth: int = 0) -> Node:
         kind = type(value)
@@ -182,7 +194,7 @@ class Parts:
                 name, encrypted = cipher.encrypt(node[2])
                 packed = ormsgpack.packb([_LEAF, f"{node[1]}+{name}", encrypted])
             self._stored.add(digest)
-            self.new.append({**self._row(packed, [node]), "digest": digest})
+            self._new.append({**self._row(packed, [node]), "digest": digest})
         return digest
 
 

@@ -82,11 +82,11 @@ class Saver(BaseCheckpointSaver[Any]):
         return saver
 
     def parts_of(self, thread_id: str) -> Parts:
-        if self._remembered and thread_id in self._remembered:
-            return self._remembered[thread_id]
         serde = self.serde
         if isinstance(serde, EncryptedSerializer):
             serde = WritingClear(serde)
+        if self._remembered and thread_id in self._remembered:
+            return self._remembered[thread_id].using(serde)
         parts = Parts(thread_id, serde, self.database.keyring, self._key_id, self._runs_cipher)
         if self._remembered is not None:
             self._remembered[thread_id] = parts
@@ -179,7 +179,7 @@ class Saver(BaseCheckpointSaver[Any]):
     async def _store(self, rows: NewRows, parts: Parts) -> None:
         if isinstance(self.serde, EncryptedSerializer) and self._key_id is None:
             raise KeyMissing
-        rows.parts, parts.new = parts.new, []
+        rows.parts = parts.take_new()
         if self._carrier:
             self._carrier.carry(rows)
             return
