@@ -42,6 +42,7 @@ from runwire.runs.starter import Starter
 from runwire.runs.thread_expiry import ThreadExpiry, lifetime_of
 from runwire.settings import Settings
 from runwire.store.addresses import shown
+from runwire.store.database import Unavailable
 from runwire.thread_pool import ThreadPool
 from runwire.transports import (
     chat,
@@ -106,7 +107,7 @@ def build_app(
     hosting.install(authenticated=auth is not None)
 
     async def lifetime(_: web.Application) -> AsyncIterator[None]:
-        async with AsyncExitStack() as stack:
+        async with _outage_as_startup_error(), AsyncExitStack() as stack:
             opening = _open_server(sources, callers, settings, storage)
             server, scheduler = await stack.enter_async_context(opening)
             app[SERVER] = server
@@ -130,6 +131,14 @@ def build_app(
     app.cleanup_ctx.append(lifetime)
     app.on_shutdown.append(drain)
     return app
+
+
+@asynccontextmanager
+async def _outage_as_startup_error() -> AsyncIterator[None]:
+    try:
+        yield
+    except Unavailable as error:
+        raise StartupError(error.message) from None
 
 
 async def drain(app: web.Application) -> None:

@@ -7,7 +7,7 @@ from collections import Counter
 
 import psycopg
 
-LEASE = 2
+from tests.recovery.fault_cases import LEASE
 
 
 class Chaos:

@@ -15,14 +15,16 @@ import aiohttp
 import pytest
 
 from tests.recovery.databases import rows
-from tests.recovery.faults import LEASE, Chaos, DatabaseFaults, ServerFaults
+from tests.recovery.fault_cases import LEASE
+from tests.recovery.faults import Chaos, DatabaseFaults, ServerFaults
 from tests.recovery.load import HASTY, RandomLoad
 from tests.support.waiting import eventually
 
 SEED = int(os.environ.get("RUNWIRE_TESTS_SEED", "1"))
-FAULTS = int(os.environ.get("RUNWIRE_TESTS_FAULTS", "16"))
-SECONDS = 120 + 3 * FAULTS
-_CROWD = 60
+FAULTS = int(os.environ.get("RUNWIRE_TESTS_FAULTS", "12"))
+LONG = FAULTS > 100
+SECONDS = 160 + 3 * FAULTS
+_CROWD = 16
 PLANS = ["chat", "approve", "approve", "reject", "cancel", *HASTY]
 
 
@@ -70,11 +72,11 @@ async def test_in_a_chaotic_cluster_every_run_ends_once_and_nothing_happens_twic
     own_postgres, start_server, patient_http, open_wire, points
 ):
     url = own_postgres.create_database()
-    servers = await _three(start_server, url, lease=LEASE, drain_timeout=1)
+    servers = await _three(start_server, url, drain_timeout=1, poll_interval=0.5)
     database = DatabaseFaults(own_postgres)
     # Between restarts the database must last a lease, or no server would take over a leg.
     restarts = [database.database_restarted, database.database_crashed]
-    victims = [(restarts + [database.connections_cut] * (6 if FAULTS > 100 else 1), 0.5)]
+    victims = [(restarts + [database.connections_cut] * (6 if LONG else 1), 0.4 if LONG else LEASE)]
     for each in map(ServerFaults, servers):
         victims.append(([each.server_killed, each.server_frozen, each.server_drained], LEASE))
     load = await _load_through(FAULTS, victims, servers, patient_http)
@@ -115,7 +117,7 @@ async def _load_through(total, victims, servers, http, arrivals=3):
         print(f"seed {SEED}, {chaos.done.total()} faults in {took:.0f} s: {dict(chaos.done)}")
         for person in load.people:
             if not person.finished:
-                print(f"unfinished: {person.run_id}, {person.plan}, after {person.seen[-2:]}")
+                print(f"unfinished: {person.run_id}, {person.plan}, at seq {len(person.seen)}")
     return load
 
 

@@ -14,6 +14,7 @@ from sqlalchemy import text
 from sqlalchemy.util import await_only
 from structlog.testing import capture_logs
 
+from runwire.errors import StartupError
 from runwire.runs.journal import Journal
 from runwire.store import append, starts
 from runwire.store.database import Unavailable
@@ -323,3 +324,27 @@ async def test_connections_to_a_former_primary_are_given_up(postgres_url):
         with pytest.raises(Unavailable):
             await database.write(write)
         await database.write(write)
+
+
+async def test_a_database_that_goes_away_late_in_start_up_is_named(serve, monkeypatch):
+    async def away(*_):
+        raise Unavailable
+
+    monkeypatch.setattr("runwire.app.require_keys", away)
+    with pytest.raises(StartupError, match="database is unavailable"):
+        await serve(_chat())
+
+
+async def test_a_query_whose_caller_has_left_gives_up_its_place_in_line(postgres_url):
+    """Or clients that time out and ask again would keep an overloaded server overloaded."""
+    gate, ran = Gate(), []
+    async with open_database(postgres_url) as database:
+        ahead = [
+            asyncio.create_task(database.read(lambda _: await_only(gate.wait()))) for _ in range(8)
+        ]
+        await gate.reached(8)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(database.read(ran.append), 0.01)
+        gate.open()
+        await asyncio.gather(*ahead)
+    assert ran == []

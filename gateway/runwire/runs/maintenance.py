@@ -10,7 +10,6 @@ from functools import partial
 
 import structlog
 
-from runwire.errors import StartupError
 from runwire.graphs.checkpoints import Persistence
 from runwire.graphs.execution.outcomes import STATE_GONE, worker_lost
 from runwire.runs import deletion, lifecycle
@@ -41,16 +40,13 @@ class Maintenance:
 
     async def settle(self) -> None:
         """Before serving: deal with what the last process left."""
-        try:
-            await self.leases.recover()
-            if not self.persistence.durable:
-                for run in await self.database.read(runs.unfinished):
-                    await self.journal.change(partial(_fail_if_waiting, run.id), flush=False)
-            await self._expire_approvals()
-            if not self.database.shared:
-                await self._finish_deletions(stalled_for=0)
-        except Unavailable as error:
-            raise StartupError(error.message) from None
+        await self.leases.recover()
+        if not self.persistence.durable:
+            for run in await self.database.read(runs.unfinished):
+                await self.journal.change(partial(_fail_if_waiting, run.id), flush=False)
+        await self._expire_approvals()
+        if not self.database.shared:
+            await self._finish_deletions(stalled_for=0)
         self.scheduler.wake()
 
     async def run(self) -> None:

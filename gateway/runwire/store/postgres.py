@@ -50,8 +50,14 @@ class Postgres(Database):
         self._faults = Faults("database")
 
     async def read(self, query: Callable[[Connection], T]) -> T:
-        """If its caller is cancelled, the query goes on. Cutting it off would cost a connection."""
-        task = asyncio.create_task(self._in_turn(query, time.monotonic()))
+        """Once begun, a query outlives its caller. Cutting it off would cost a connection."""
+        asked_at = time.monotonic()
+        await self._for_others.acquire()
+        # Queries that queued behind a time-out would otherwise each wait for one of their own.
+        if self._unreachable_at > asked_at:
+            self._for_others.release()
+            raise Unavailable
+        task = asyncio.create_task(self.write_group(query))
         self._queries.add(task)
         task.add_done_callback(self._finished)
         return await asyncio.shield(task)
@@ -109,15 +115,9 @@ class Postgres(Database):
 
     def _finished(self, query: asyncio.Task[Any]) -> None:
         self._queries.discard(query)
+        self._for_others.release()
         if not query.cancelled():
             query.exception()  # If its caller has left, asyncio would log it as a fault.
-
-    async def _in_turn(self, query: Callable[[Connection], T], asked_at: float) -> T:
-        async with self._for_others:
-            # Queries that queued behind a time-out would otherwise each wait for one of their own.
-            if self._unreachable_at > asked_at:
-                raise Unavailable
-            return await self.write_group(query)
 
     def _in_transaction(self, query: Callable[[Connection], T], sql: Connection) -> T:
         """Connections are in autocommit. If `query` raises, the pool rolls it back."""
@@ -131,7 +131,7 @@ class Postgres(Database):
         try:
             yield
         except exc.TimeoutError as error:  # Of the wait for a connection.
-            raise self._faults.note(error) from error
+            raise self._faults.note(error, full=False) from error
         except (exc.DBAPIError, psycopg.Error) as error:
             cause: Any = getattr(error, "orig", error)
             if (cause.sqlstate or "").startswith(_PAST_A_LIMIT):
