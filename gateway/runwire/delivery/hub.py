@@ -9,8 +9,14 @@ from typing import Any, Generic, Protocol, TypeVar
 from runwire.delivery import topics
 from runwire.store.labels import labels_of
 from runwire.store.rows import Approval, Chunk, Run
+from runwire_protocol.lifecycle import ENDINGS
 
 _YOUNG_BYTES = 256 * 1024
+_ENDING_LINES = tuple(b'{"event":"%b"' % name.encode() for name in ENDINGS)
+
+
+def ends_its_run(chunk: Chunk) -> bool:
+    return chunk.body.startswith(_ENDING_LINES, chunk.body.rfind(b"\n") + 1)
 
 
 @dataclass(frozen=True)
@@ -58,11 +64,11 @@ class Follower(Protocol):
     cursor: int
     live: bool
 
-    def offer(self, chunk: Chunk, filtered: dict[Hashable, bytes], alone: bool) -> None:
-        """Take a chunk, which came `alone` or with others that could share its frame.
+    def offer(self, chunk: Chunk, filtered: dict[Hashable, bytes]) -> None:
+        """Take a chunk. `filtered` lets followers of one kind share the work of filtering it."""
 
-        `filtered` lets followers of one kind share the work of filtering it.
-        """
+    def offer_plain(self, chunk: Chunk) -> None:
+        """`offer`, for a public chunk that does not end its run, and that came with no other."""
 
     def expect(self, seq: int) -> None:
         """Learn that the log reaches `seq`."""
@@ -93,22 +99,24 @@ class Elsewhere(Protocol):
 _Member = TypeVar("_Member")
 
 
-class _Groups(dict[str, set[_Member]], Generic[_Member]):
+class _Groups(dict[str, dict[_Member, None]], Generic[_Member]):
+    """Members stay in the order of joining, which is quicker to go through than a set's order."""
+
     def __init__(self, on_first_or_last: Callable[[str], None]) -> None:
         super().__init__()
         self._on_first_or_last = on_first_or_last
 
     def join(self, key: str, member: _Member) -> None:
         if key in self:
-            self[key].add(member)
+            self[key][member] = None
         else:
-            self[key] = {member}
+            self[key] = {member: None}
             self._on_first_or_last(key)
 
     def leave(self, key: str, member: _Member) -> None:
         group = self.get(key)
         if group is not None:
-            group.discard(member)
+            group.pop(member, None)
             if not group:
                 del self[key]
                 self._on_first_or_last(key)
@@ -140,11 +148,14 @@ class Hub:
             del self.young[run_id]
         followers = self.followers.get(run_id)
         if followers:
-            alone = len(chunks) == 1
             for chunk in chunks:
-                filtered: dict[Hashable, bytes] = {}
-                for follower in tuple(followers):
-                    follower.offer(chunk, filtered, alone)
+                if len(chunks) == 1 and chunk.public and not ends_its_run(chunk):
+                    for follower in tuple(followers):
+                        follower.offer_plain(chunk)
+                else:
+                    filtered: dict[Hashable, bytes] = {}
+                    for follower in tuple(followers):
+                        follower.offer(chunk, filtered)
 
     def announce(self, notice: Notice) -> None:
         run = notice.run

@@ -2,21 +2,18 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 
 from sqlalchemy import Connection
 
 from runwire.access.visibility import View
-from runwire.delivery.hub import Hub
+from runwire.delivery.hub import Hub, ends_its_run
 from runwire.delivery.outbox import Outbox
 from runwire.monitoring.metrics import Metrics
 from runwire.store import log, runs, snapshots
 from runwire.store.database import Database, Unavailable
 from runwire.store.rows import Chunk, Run
 from runwire_protocol import Refusal, Snapshot
-from runwire_protocol.lifecycle import ENDINGS
-
-_ENDING_LINES = tuple(b'{"event":"%b"' % name.encode() for name in ENDINGS)
 
 
 @dataclass(frozen=True)
@@ -70,20 +67,32 @@ class Subscription:
         self._source.hub.followers.leave(self.run.id, self)
         self._outbox.forget(self)
 
-    def offer(self, chunk: Chunk, filtered: dict[Hashable, bytes], alone: bool = False) -> None:
+    def offer(self, chunk: Chunk, filtered: dict[Hashable, bytes]) -> None:
+        if self._outbox.awaits_ack(self.run):
+            self._outbox.postpone(partial(self.offer, chunk, filtered))
+            return
         is_next = self.live and chunk.first_seq == self.cursor + 1
-        is_sent = is_next and alone and chunk.public and self._outbox.pass_through(chunk.body)
-        if not is_sent:
-            if self._outbox.awaits_ack(self.run):
-                self._outbox.postpone(partial(self.offer, chunk, filtered))
-                return
-            if not is_next or self._outbox.full:
-                self.expect(chunk.last_seq)
-                return
-            self._queue(chunk, filtered)
+        if not is_next or self._outbox.full:
+            self.expect(chunk.last_seq)
+            return
         self.cursor = chunk.last_seq
-        if _ends_the_run(chunk.body):
+        if chunk.public:
+            lines = chunk.body
+        elif self.view.kind in filtered:
+            lines = filtered[self.view.kind]
+        else:
+            lines = filtered[self.view.kind] = self.view.lines(chunk)
+        if lines:
+            self._outbox.put(lines)
+        if ends_its_run(chunk):
             self._end()
+
+    def offer_plain(self, chunk: Chunk) -> None:
+        is_next = self.live and chunk.first_seq == self.cursor + 1
+        if is_next and self._outbox.pass_through(chunk.body):
+            self.cursor = chunk.last_seq
+        else:
+            self.offer(chunk, {})
 
     def expect(self, seq: int) -> None:
         if self._outbox.awaits_ack(self.run):  # Or it would overtake the chunks that lead to `seq`.
@@ -122,16 +131,6 @@ class Subscription:
         else:
             self.live = True
             self._source.hub.reconsider_run(run.id)
-
-    def _queue(self, chunk: Chunk, filtered: dict[Hashable, bytes]) -> None:
-        if chunk.public:
-            lines = chunk.body
-        elif self.view.kind in filtered:
-            lines = filtered[self.view.kind]
-        else:
-            lines = filtered[self.view.kind] = self.view.lines(chunk)
-        if lines:
-            self._outbox.put(lines)
 
     def _from_memory(self) -> tuple[Run, list[Chunk]] | None:
         young = self._source.hub.young.get(self.run.id)
@@ -180,8 +179,3 @@ class Subscription:
     def _end(self) -> None:
         self.close()
         self._on_end(self)
-
-
-@lru_cache(1)  # A run's subscriptions are offered the same chunk, one after another.
-def _ends_the_run(lines: bytes) -> bool:
-    return lines.startswith(_ENDING_LINES, lines.rfind(b"\n") + 1)
