@@ -324,10 +324,11 @@ async def test_a_redis_that_falls_silent_is_connected_to_again(
     launch, stack, open_wire, monkeypatch
 ):
     monkeypatch.setattr("runwire.store.redis._PING_SECONDS", 0.2)
+    monkeypatch.setattr("runwire.store.redis._SILENT_SECONDS", 1)
     port = free_port()
     await stack.enter_async_context(redis(port=port))
     proxy = await stack.enter_async_context(Proxy(port))
-    url = f"valkey://127.0.0.1:{proxy.port}?socket_timeout=1"
+    url = f"valkey://127.0.0.1:{proxy.port}"
     await launch(CHAT, url)
     wire = await open_wire(await launch(CHAT, url, role="web"), token="ada")
     await settled(wire, await wire.start(message="Hi"))

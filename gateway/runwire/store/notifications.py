@@ -59,6 +59,7 @@ class Carrier(ABC):
         self._changes: dict[str, bool] = {}
         self._stirred = asyncio.Event()
         self._is_lost = False
+        self._is_closed = False
 
     def listen(self, channel: str) -> None:
         self._channels.add(channel)
@@ -80,6 +81,7 @@ class Carrier(ABC):
         try:
             yield
         finally:
+            self._is_closed = True
             task.cancel()
             await asyncio.wait([task])
 
@@ -104,6 +106,8 @@ class Carrier(ABC):
             try:
                 await self._serve()
             except Exception as error:
+                if self._is_closed:  # A task group raises its errors in place of a cancellation.
+                    return
                 first = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
                 if not self._is_lost:
                     cause = str(first).partition("\n")[0] or type(first).__name__

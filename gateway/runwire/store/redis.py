@@ -19,9 +19,11 @@ from runwire.store.addresses import shown
 from runwire.store.notifications import Carrier, Notification
 
 _PING_SECONDS = 3
-_DEFAULTS: dict[str, Any] = {"socket_connect_timeout": 2, "socket_timeout": 10}
-"""A connection that answers no ping in that time is lost, though nothing has closed it."""
-_FIXED: dict[str, Any] = {"protocol": 2, "decode_responses": False}
+_CONNECT_SECONDS = 3
+_SILENT_SECONDS = 10
+"""A connection that answers no ping for so long is lost, though nothing has closed it."""
+_OPTIONS: dict[str, Any] = {"protocol": 2, "decode_responses": False, "socket_timeout": None}
+"""The library's own time-out uses `wait_for`, which on Python 3.11 can swallow a cancellation."""
 _BACKLOG = 10_000
 """Notifications that are kept while Redis is away. Older ones are left to the poll."""
 
@@ -31,7 +33,7 @@ class Redis(Carrier):
 
     def __init__(self, url: str) -> None:
         super().__init__(shown(url))
-        self._pool = ConnectionPool(**{**_DEFAULTS, **parse_url(url), **_FIXED})
+        self._pool = ConnectionPool(**{**parse_url(url), **_OPTIONS})
         # Channels are common to all of a Redis's databases, unless they are told apart here.
         self._prefix = f"{self._pool.connection_kwargs.get('db', 0)}:"
         self._backlog: deque[Notification] = deque(maxlen=_BACKLOG)
@@ -57,7 +59,8 @@ class Redis(Carrier):
     async def _connected(self) -> AsyncIterator[Connection]:
         connection = self._pool.make_connection()  # type: ignore[no-untyped-call]
         try:
-            await connection.connect()
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await connection.connect()
             yield connection
         finally:
             await connection.disconnect(nowait=True)
@@ -83,7 +86,9 @@ class Redis(Carrier):
 
     async def _receive(self, connection: Connection) -> None:
         while True:
-            match await connection.read_response():
+            async with asyncio.timeout(_SILENT_SECONDS):
+                message = await connection.read_response()
+            match message:
                 case [b"subscribe", channel, _] if self.receiver:
                     self._note_working()
                     self.receiver.listening(channel.decode().removeprefix(self._prefix))
@@ -112,9 +117,10 @@ class Redis(Carrier):
 async def _ask(connection: Connection, commands: Sequence[tuple[Any, ...]]) -> None:
     """All in one round trip."""
     if commands:
-        await connection.send_packed_command(connection.pack_commands(commands))
-    for _ in commands:
-        await connection.read_response()
+        async with asyncio.timeout(_SILENT_SECONDS):
+            await connection.send_packed_command(connection.pack_commands(commands))
+            for _ in commands:
+                await connection.read_response()
 
 
 async def _comes_soon(event: asyncio.Event) -> bool:
