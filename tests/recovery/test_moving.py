@@ -334,7 +334,7 @@ async def test_a_copy_that_differs_stops_the_start_and_deletes_nothing(
 @pytest.mark.slow
 @pytest.mark.parametrize("database", ["postgres_url"], indirect=True)
 @pytest.mark.parametrize("pooled", [False, True])
-async def test_servers_that_start_at_once_share_the_move(
+async def test_servers_that_start_at_once_each_find_every_thread_whole(
     earlier, serve, postgres, database, stack, monkeypatch, pooled
 ):
     server, wire = await earlier()
