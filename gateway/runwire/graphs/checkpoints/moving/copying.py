@@ -67,7 +67,8 @@ class Copy:
         rows.add_state({**row, "ns": entry.ns, "id": entry.id, "parent_id": entry.parent_id})
         for write in self._stock.writes(sql, entry):
             columns = write._asdict() | {"ns": entry.ns, "checkpoint_id": entry.id}
-            node = parts.split(self._layer.loads_typed(columns.pop("value")))
+            del columns["value"]
+            node = parts.split(self._layer.loads_typed(write.value))
             rows.add_write(parts.row(node, [node]) | columns)
         rows.parts = parts.take_new()
         states.add(sql, rows)
