@@ -46,9 +46,9 @@ async def test_sqlite_files_are_copied_in_order(start_server, play, sqlite_url, 
             with closing(live), closing(backup):
                 live.backup(backup)
 
-    others = ("stock.db", "runwire.store.db")
+    others = ("stock.db", "stock.store.db") if stock else ("runwire.store.db",)
     first = partial(copy, "runwire.db")
-    then = partial(copy, *(name for name in others if stock or name != "stock.db"))
+    then = partial(copy, *others)
     copy_url = f"sqlite:///{folder / 'runwire.db'}"
     cases = restored | straddling
     await _play(play, start_server, cases, sqlite_url, copy_url, first, then, stock=stock)

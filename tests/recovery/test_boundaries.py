@@ -35,8 +35,8 @@ _ENDS = (["done"], ["error"], ["cancelled"])
 async def test_a_kill_at_any_commit_loses_nothing_and_repeats_nothing(
     start_server, database, checkpointer, stock, play, points
 ):
-    # Over a hundred runs at once can keep a busy machine from renewing a shorter lease.
-    server = await start_server(*(stock if checkpointer == "stock" else ()), lease=8)
+    # Over a hundred runs at once can keep a busy machine from renewing a short lease.
+    server = await start_server(*(stock if checkpointer == "stock" else ()), lease=15)
 
     async def restart():
         await server.kill()

@@ -18,6 +18,9 @@ from runwire.store.database import Database, Unavailable
 
 log = structlog.get_logger()
 
+_AT_ONCE = 64
+"""One by one, each takeover's round trips would wait behind the legs already recovered."""
+
 
 class Leases:
     def __init__(
@@ -52,11 +55,17 @@ class Leases:
         async with self._scheduler.claiming:
             ours = {executor.buffer.run.lease for executor in self._executors()}
             leased = await self._database.read(partial(legs.leased, lapsed_only=shared))
-        for run_id, lease in leased:
-            if lease not in ours:
-                taking = partial(lifecycle.take_over, run_id, lease, lapsed_only=shared)
-                if await self._journal.change(taking, flush=False):
-                    log.warning("leg_recovered", run_id=run_id)
+        dead = [(run_id, lease) for run_id, lease in leased if lease not in ours]
+        for start in range(0, len(dead), _AT_ONCE):
+            taking = [self._take_over(*each) for each in dead[start : start + _AT_ONCE]]
+            for outcome in await asyncio.gather(*taking, return_exceptions=True):
+                if outcome is not None:
+                    raise outcome
+
+    async def _take_over(self, run_id: str, lease: str) -> None:
+        taking = partial(lifecycle.take_over, run_id, lease, lapsed_only=self._database.shared)
+        if await self._journal.change(taking, flush=False):
+            log.warning("leg_recovered", run_id=run_id)
 
     def _may_take_over(self) -> bool:
         """Whether this server's own renewals have gone through for a whole lease.
