@@ -1,8 +1,10 @@
 """A guarded tool runs only on a reviewer's decision about that call, and is asked about once."""
 
+import itertools
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
@@ -274,6 +276,26 @@ async def test_a_decision_is_not_for_other_arguments(desk_for, bank):
     assert (await desk.outcomes(), bank.paid) == (["withdrawn", "answered"], [90])
 
 
+@pytest.mark.parametrize(
+    ("varying", "is_applied"),
+    [(lambda n: 50 + n, False), (lambda n: str(uuid4()), False), (lambda n: f"12:0{n}", True)],
+    ids=["an amount", "an id", "a time"],
+)
+async def test_only_a_time_may_differ_from_what_the_reviewer_saw(
+    desk_for, bank, varying, is_applied
+):
+    executions = itertools.count()
+
+    def ask(state):
+        bank.paid.append(interrupt({"required_scope": REFUNDS, "it": varying(next(executions))}))
+
+    desk = await desk_for(chain(ask), Policy())
+    for _ in range(2 if is_applied else 4):
+        await desk.decide(True)
+    await (desk.run.completed() if is_applied else desk.run.waiting())
+    assert bank.paid == [True] * is_applied
+
+
 async def test_an_ordinary_approval_does_not_count(desk_for, bank):
     def pay(state):
         interrupt("Sure?")
@@ -424,10 +446,67 @@ def asks_second(amount):
     return amount < 10 or interrupt(amount)
 
 
-@pytest.mark.parametrize("function", [looks_up, pays_small_amounts, asks_in_a_loop, asks_second])
+def pay(amount):
+    return Bank().refund.invoke({"amount": amount})
+
+
+def keeps_a_receipt(amount):
+    receipt = pay(amount)
+    return interrupt(receipt)
+
+
+def pays_in_its_question(amount):
+    return interrupt({"receipt": pay(amount)})
+
+
+def pays_in_a_condition(amount):
+    if not pay(amount):
+        return "Failed."
+    return interrupt(amount)
+
+
+def pays_in_a_log_line(amount):
+    print(pay(amount))
+    return interrupt(amount)
+
+
+def confirm_if_large(amount):
+    if amount < 10:
+        return True
+    return interrupt(amount)
+
+
+def lets_a_helper_skip_the_question(amount):
+    return confirm_if_large(amount) and pay(amount)
+
+
+def wraps_one_that_asks(amount):
+    return looks_up(amount)
+
+
+def pays_what_was_confirmed(order):
+    if not order.strip():
+        raise ValueError(order)
+    return pay(confirm({"order": order.upper()}))
+
+
+ASK_FIRST = [looks_up, wraps_one_that_asks, pays_what_was_confirmed]
+MAY_ACT_FIRST = [
+    pays_small_amounts,
+    asks_in_a_loop,
+    asks_second,
+    keeps_a_receipt,
+    pays_in_its_question,
+    pays_in_a_condition,
+    pays_in_a_log_line,
+    lets_a_helper_skip_the_question,
+]
+
+
+@pytest.mark.parametrize("function", ASK_FIRST + MAY_ACT_FIRST)
 def test_a_tool_asks_first_only_if_every_way_to_an_action_passes_its_question(function):
     made = StructuredTool.from_function(function, description="Refund")
-    assert asks_first(made) == (function is looks_up)
+    assert asks_first(made) == (function in ASK_FIRST)
 
 
 def test_a_tool_that_is_a_class_may_ask_in_another_method():

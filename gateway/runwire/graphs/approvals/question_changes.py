@@ -9,6 +9,8 @@ each execution. Only asking again can tell those apart:
 
 A time or a random id need have changed only once before. Anything else may be an amount that
 happens to change twice, so it must have changed twice before, and not by a deploy.
+
+In a guarded question only a time may differ from what the reviewer saw. An id may be the payee's.
 """
 
 import re
@@ -19,7 +21,8 @@ from typing import Any, NamedTuple
 from runwire.store.rows import Asking
 
 _DEADLINES = ("expires_at", "expiresAt")
-_CLOCK_OR_ID = re.compile(r"\d\d:\d\d|[0-9a-f]{8}-[0-9a-f]{4}-|\b[0-9a-f]{32}\b")
+_CLOCK = re.compile(r"\d\d:\d\d")
+_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-|\b[0-9a-f]{32}\b")
 _DIGITS = re.compile(r"\d{10,19}")
 _DAY_SECONDS = 86_400
 
@@ -60,24 +63,29 @@ def changes(old: Any, new: Any) -> Iterator[Change]:
         yield Change([], new)
 
 
-def only_varies(changed: Sequence[Change], asking: Asking, server: str) -> bool:
+def only_varies(changed: Sequence[Change], asking: Asking, server: str, *, guarded: bool) -> bool:
     """Whether a question has changed only in parts that change on every execution."""
     is_same_code = server in asking["servers"]
     for path, value in changed:
         times_before = sum(path[: len(each)] == each for each in asking["varied"])
-        is_stamp = times_before >= 1 and _is_time_or_id(value)
-        if not (is_stamp or (times_before >= 2 and is_same_code)):
+        is_stamp = times_before >= 1 and (_is_time(value) or (_is_id(value) and not guarded))
+        always_changes = times_before >= 2 and is_same_code and not guarded
+        if not (is_stamp or always_changes):
             return False
     return True
 
 
-def _is_time_or_id(value: Any) -> bool:
+def _is_id(value: Any) -> bool:
+    return isinstance(value, str) and _ID.search(value) is not None
+
+
+def _is_time(value: Any) -> bool:
     if not isinstance(value, str | int | float):
         return False
     # A Unix time in any unit begins with the ten digits of its seconds.
     seconds = [int(digits[:10]) for digits in _DIGITS.findall(str(value))]
     is_now = any(abs(each - time.time()) < _DAY_SECONDS for each in seconds)
-    return is_now or _CLOCK_OR_ID.search(str(value)) is not None
+    return is_now or _CLOCK.search(str(value)) is not None
 
 
 def _under(step: str | int, found: Iterator[Change]) -> Iterator[Change]:

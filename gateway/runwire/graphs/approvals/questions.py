@@ -321,7 +321,8 @@ class Questions:
         changed = list(changes(_shown(displaced), value))
         before = displaced.place.get("asking") or Asking(asker=None, index=0, servers=[], varied=[])
         is_another_question = any(_shown(each) == value for each in own)
-        if only_varies(changed, before, self._server) and not is_another_question:
+        guarded = bool(displaced.required_scope)
+        if only_varies(changed, before, self._server, guarded=guarded) and not is_another_question:
             return displaced
         self._displaced.add(displaced.id)
         asking["servers"] = [*before["servers"], self._server]
