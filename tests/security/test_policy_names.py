@@ -88,6 +88,31 @@ async def test_a_policy_that_does_not_fit_stops_the_start(serve, make_tool, poli
     assert said in str(refused.value)
 
 
+def refund(state):
+    interrupt("Pay it back?")
+
+
+def settle(state):
+    refund(state)
+
+
+@pytest.mark.parametrize("guarded", ["refund", "refnd"])
+@pytest.mark.parametrize("node", [refund, settle])
+async def test_a_tools_guard_on_a_node_or_a_plain_function_stops_the_start(serve, node, guarded):
+    with pytest.raises(StartupError, match="'refund' is a node or a plain function"):
+        await serve({"g": chain(node)}, policy={"g": Policy(tools={guarded: GUARD})})
+
+
+async def test_a_node_may_have_the_name_of_the_action_that_it_asks_about(run_of):
+    def refund(state):
+        request = {"action": "refund", "args": {}}
+        interrupt([{"action_request": request, "config": {"allow_accept": True}}])
+
+    run = await run_of(chain(refund), Policy(tools={"refund": GUARD}))
+    [card] = await run.waiting()
+    assert card["required_scope"] == "refunds"
+
+
 async def test_the_demos_policies_fit(serve):
     await serve(GRAPHS, policy=POLICIES)
 

@@ -52,6 +52,7 @@ class Contents:
     )
     """By name: the graph of each such node, if it has been built, and the node's code."""
     tools: set[str] = field(default_factory=set)
+    functions: set[str] = field(default_factory=set)
     texts: set[str] = field(default_factory=set)
     """The strings that its code and its objects hold, which include its tags."""
     asks: bool = False
@@ -85,6 +86,7 @@ def contents_of(*roots: object) -> Contents:
 
 
 def _note_code(found: Contents, code: CodeType) -> None:
+    found.functions.add(code.co_name)
     used = set(code.co_names)
     found.asks |= "interrupt" in used
     found.makes_tools |= bool(used & _MAKES_TOOLS)

@@ -24,6 +24,8 @@ from runwire.graphs.loading.tool_schemas import name_of
 from runwire.policy import UNKNOWN_SCOPE, Policy
 
 _VERY_LIKE = 0.8
+_NAMES_A_CALL = {"action_request", "action_requests", "tool_approval"}
+"""In a question's value. Such a question takes a tool's policy, though there is no tool."""
 _IF_OPTIONAL = "If only some runs have it, add it to `optional_names`."
 
 
@@ -83,6 +85,9 @@ def check(policy: Policy, contents: Contents) -> Missing:
     _require_none("node", missing.nodes - policy.optional_names, nodes)
     if contents.has_tool_node and not contents.makes_tools:
         _require_none("tool", missing.tools - policy.optional_names, contents.tools)
+    for name in sorted(missing.tools - policy.optional_names):
+        if policy.tool(name).required_scope:
+            _refuse_plain_code(name, contents)
     _require_none(
         "tag", policy.hidden_tags - contents.texts - policy.optional_names, contents.texts
     )
@@ -146,6 +151,20 @@ class UnseenNames:
 
 def _nodes_of(policy: Policy) -> set[str]:
     return {*policy.nodes, *policy.hidden_nodes}
+
+
+def _refuse_plain_code(name: str, contents: Contents) -> None:
+    """A tool's guard holds no node or function, and covers none of their ordinary questions."""
+    names_calls = contents.asks and not _NAMES_A_CALL.isdisjoint(contents.texts)
+    if contents.makes_tools or names_calls:
+        return
+    meant = _closest(name, {*contents.nodes, *contents.functions}, _VERY_LIKE)
+    if meant:
+        raise PolicyMismatch(
+            f"the graph has no tool {name!r}, and {meant!r} is a node or a plain function. Make it "
+            "a `@tool` and invoke that, or guard a node that asks under `nodes`. If there is such "
+            "a tool, add it to `optional_names`."
+        )
 
 
 def _require_asking(name: str, contents: Contents) -> None:
