@@ -223,6 +223,24 @@ async def test_a_guard_that_could_not_be_foreseen_fails_the_run(serve, open_wire
     assert run.snapshot["status"] == status
 
 
+OTHER_GUARD = Policy(nodes={"ask": NodePolicy(required_scope="notes")}, self_approval=True)
+
+
+async def test_deciding_the_policys_guards_is_no_way_round_one_that_the_graph_gives(
+    serve_with_auth, open_wire
+):
+    server = await serve_with_auth({"g": Till("question").graph}, policy={"g": OTHER_GUARD})
+    alice = await open_wire(server, token=mint("alice", STATE_WRITE, "notes"))
+    assert (await alice.refused("start", input={"approved": True}))["code"] == "forbidden"
+
+
+async def test_a_guard_in_the_policy_excuses_none_that_could_not_be_foreseen(serve, open_wire):
+    graph = asking_with(lambda: json.loads('{"required_scope": "refunds"}'))
+    server = await serve({"g": graph}, policy={"g": OTHER_GUARD})
+    run = await (await open_wire(server)).start(message="Pay")
+    assert (await run.ended())["status"] == "failed"
+
+
 async def test_an_approval_from_before_the_guard_is_asked_again(serve_with_auth, open_wire):
     till = Till("policy")
     server = await serve_with_auth({"till": till.graph})

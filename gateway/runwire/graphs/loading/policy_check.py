@@ -46,14 +46,18 @@ class Missing:
 def with_question_scopes(policy: Policy, contents: Contents) -> Policy:
     """The policy, knowing whether the graph's own code gives `interrupt()` a guard."""
     gives_guard = contents.asks and "required_scope" in contents.texts
-    if gives_guard and policy.question_scopes is None and not policy.required_scopes:
+    if gives_guard and policy.question_scopes is None:
         return policy.model_copy(update={"question_scopes": frozenset({UNKNOWN_SCOPE})})
     return policy
 
 
 def require_foreseen(policy: Policy, guard: str | None) -> None:
     """A guard that is known only once it asks could be passed by a state write before that."""
-    if guard and not policy.required_scopes:
+    known = {scope for each in policy.required_scopes for scope in each.split()}
+    no_owner_may_write = UNKNOWN_SCOPE in policy.required_scopes or (
+        known and not policy.self_approval
+    )
+    if guard and not (no_owner_may_write or known.issuperset(guard.split())):
         raise PolicyMismatch(f"a question needs the scope {guard!r}. Add it to `question_scopes`.")
 
 
