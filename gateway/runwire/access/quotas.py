@@ -8,7 +8,7 @@ connections, and each puts off the next by its size:
     a photo of 2 MiB             0.4 s
     a photo of 8 MiB             4 s, and longer if storing it stalls other users
 
-A `cancel` or a short message never waits for a turn.
+A `cancel` or a short message needs no turn, but a socket is not read while a large one waits.
 """
 
 import asyncio
