@@ -145,7 +145,7 @@ async def test_a_deleted_thread_leaves_no_events_or_checkpoints(wire_to, databas
     waiting, [card] = await paused(wire, thread_id="doomed", message="zebra")
     await wire.start(thread_id="doomed", message="zebra", if_busy="enqueue")
     holding = tables_holding("zebra", database, tmp_path)
-    assert {name.startswith("runwire_") for name in holding} == {True, False}
+    assert {"runwire_chunks", "runwire_state_parts", "runwire_state_writes"} <= holding
 
     await wire.ask("delete_thread", thread_id="doomed")
 

@@ -6,7 +6,7 @@ from langchain_core.tools import tool
 from langgraph.types import interrupt
 
 from runwire.graphs.tools import tool_results
-from runwire.runs import journal
+from runwire.runs.gathering import Gathering
 from tests.steering.actions import APPROVE, REJECT, answer, decisions, noted, paused, said
 from tests.steering.graphs import EMAIL, REFUND, side_by_side, steps
 from tests.steering.random_turns import copied
@@ -72,9 +72,10 @@ async def test_a_result_leaves_alone_the_card_of_a_parallel_call_with_the_same_i
 
 
 async def test_a_kill_between_a_tools_result_and_its_cards_event_leaves_the_card_done(
-    serve, open_wire, shop, monkeypatch
+    serve, open_wire, shop, monkeypatch, sqlite_url
 ):
-    monkeypatch.setattr(journal, "_GATHER_SECONDS", 600)  # Only what is waited for is stored.
+    """Only a stock checkpointer can have a task's result without its events."""
+    monkeypatch.setattr(Gathering, "seconds", lambda _: 600)  # Only what is waited for is stored.
     gate = Gate()
 
     async def pay(state):
@@ -84,7 +85,8 @@ async def test_a_kill_between_a_tools_result_and_its_cards_event_leaves_the_card
     async def slow(state):
         await gate.wait()
 
-    server = await serve({"chat": side_by_side(("pay", pay), ("slow", slow))}, drain_timeout=0.001)
+    graphs = {"chat": side_by_side(("pay", pay), ("slow", slow))}
+    server = await serve(graphs, drain_timeout=0.001, checkpointer=sqlite_url)
     wire = await open_wire(server)
     run = await wire.start(message="Hi")
 
@@ -93,7 +95,7 @@ async def test_a_kill_between_a_tools_result_and_its_cards_event_leaves_the_card
         return shop.done and state["next"] == ["slow"]
 
     await eventually(is_saved)
-    server.settings["database"] = copied(server.settings["database"])
+    server.settings["database"] = server.settings["checkpointer"] = copied(sqlite_url)
     await server.stop()
     monkeypatch.undo()
     gate.open()
