@@ -139,7 +139,10 @@ async def an_approved_payment(point, thread, graph="careful"):
         return APPROVE
 
     run = await _cut(thread, point, graph, "pay", _answering(thread, approve))
-    assert len(run.all("interrupt")) == 1
+    # The model's step is stored, and the node that would reach the guard may have begun.
+    tool_was_due = graph == "guarded" and point in ("after write 4", "after write 5")
+    assert len(run.all("interrupt")) in ((0, 1) if tool_was_due else (1,))
+    assert thread.count("paid") <= len(run.all("decision"))
     if run.snapshot["status"] == "completed":
         await thread.settled(run)
         assert (cards(run), thread.count("paid")) == ([("pay", "done")], 1)

@@ -10,8 +10,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Connection, TextClause, delete, or_, select, text, tuple_
+from sqlalchemy import Connection, TextClause, delete, func, or_, select, text, tuple_
 
+from runwire.store.batches import BATCH_ROWS, Batch
 from runwire.store.bulk import Insert, Row
 from runwire.store.tables import state_parts, state_writes, states
 
@@ -223,11 +224,15 @@ def writes_to(
     return {checkpoint_id: sorted(writes) for checkpoint_id, writes in found.items()}
 
 
-def erase_some(sql: Connection, thread_id: str, limit: int = 200) -> bool:
+def erase_some(sql: Connection, thread_id: str) -> bool:
     """Return whether more may be left. Parts go last, so that no row names one that is gone."""
+    batch = Batch()
     for table in (states, state_writes, state_parts):
         key: Any = tuple_(*table.primary_key)
-        some = select(*table.primary_key).where(table.c.thread_id == thread_id).limit(limit)
-        if sql.execute(delete(table).where(key.in_(some))).rowcount == limit:
+        its_rows = select(*table.primary_key, func.length(table.c.body))
+        found = sql.execute(its_rows.where(table.c.thread_id == thread_id).limit(BATCH_ROWS)).all()
+        if some := batch.take((tuple(place), size) for *place, size in found):
+            sql.execute(delete(table).where(table.c.thread_id == thread_id, key.in_(some)))
+        if batch.is_full:
             return True
     return False
