@@ -247,9 +247,10 @@ async def test_waiting_for_a_person_does_not_count(wire_to):
 
 
 @pytest.mark.parametrize("file", ["runwire.db", "runwire.checkpoints.db"])
-async def test_a_database_that_is_away_does_not_count(serve, open_wire, tmp_path, file):
+async def test_a_database_that_is_away_does_not_count(serve, open_wire, tmp_path, sqlite_url, file):
     gate = Gate()
-    server = await serve({"chat": an_async_node([gate])}, idle_timeout=LIMIT)
+    stock = sqlite_url if "checkpoints" in file else None
+    server = await serve({"chat": an_async_node([gate])}, idle_timeout=LIMIT, checkpointer=stock)
     run = await (await open_wire(server)).start(message="Hi")
     await gate.reached()
     with closing(sqlite3.connect(tmp_path / file)) as other_program:

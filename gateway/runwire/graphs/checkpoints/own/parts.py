@@ -48,9 +48,11 @@ _SNAPSHOT = 6  # The same, for a `DeltaChannel`.
 _SLICE = 16
 _TINY_BYTES = 160
 """Less than any message object. A smaller part would cost more as a row than it could save."""
+# Plain data is left as one leaf up to these sizes. Split further, a table would take a row a cell.
 _SMALL_BYTES = 400
-"""Plain data of this size is one leaf."""
-_MAX_DEPTH = 12
+_ITEM_BYTES = 64 * 1024
+_LONG_SLICE_BYTES = 1 << 20
+_MAX_DEPTH = 8
 _DIGEST_CHARS = 22
 
 
@@ -95,7 +97,7 @@ class Parts:
         if kind is list:
             return self._list(value, depth + 1)
         if kind is dict and all(type(key) is str for key in value):
-            return [_DICT, self._list([[*pair] for pair in value.items()], depth + 1)]
+            return [_DICT, self._pairs(value, depth + 1)]
         if kind is Send and getattr(value, "timeout", None) is None:
             return [_SEND, self.split(value.arg, depth + 1), value.node]
         if kind is Overwrite:
@@ -148,9 +150,20 @@ class Parts:
     def _leaf(self, value: Any) -> Node:
         return self._part_unless_tiny(self.inline(value))
 
+    def _pairs(self, value: dict[str, Any], depth: int) -> Node:
+        """One with few keys may be a state, whose values other checkpoints hold too."""
+        if len(value) > _SLICE:
+            return self._list([[*pair] for pair in value.items()], depth)
+        pairs = ([_LIST, self._leaf(key), self.split(each, depth)] for key, each in value.items())
+        return self._part_unless_tiny([_LIST, *pairs])
+
+    def _item(self, item: Any, depth: int) -> Node:
+        is_whole = type(item) in (list, dict) and _is_plain(item, _ITEM_BYTES)
+        return self._leaf(item) if is_whole else self.split(item, depth)
+
     def _list(self, items: list[Any], depth: int) -> Node:
         if len(items) <= _SLICE:
-            return self._part_unless_tiny([_LIST, *(self.split(each, depth) for each in items)])
+            return self._part_unless_tiny([_LIST, *(self._item(each, depth) for each in items)])
         length = _SLICE
         while length * _SLICE < len(items):
             length *= _SLICE
@@ -167,7 +180,9 @@ class Parts:
         return self._slices[fingerprint]
 
     def _slice(self, items: list[Any], depth: int) -> Node:
-        return self._leaf(items) if _is_small(items) else self._list(items, depth)
+        is_long = len(items) == _SLICE**2
+        is_whole = _is_plain(items, _LONG_SLICE_BYTES) if is_long else _is_small(items)
+        return self._leaf(items) if is_whole else self._list(items, depth)
 
     def _join_slices(
         self, slices: Sequence[Node], parts: Mapping[str, bytes], in_slice: bool
@@ -209,10 +224,12 @@ def digests_in(nodes: Sequence[Node]) -> Iterator[str]:
 
 
 def _is_small(value: Any) -> bool:
-    if len(value) > _SLICE:
-        return False
+    return len(value) <= _SLICE and _is_plain(value, _SMALL_BYTES)
+
+
+def _is_plain(value: Any, most_bytes: int) -> bool:
     try:
-        return len(marshal.dumps(value, 2)) <= _SMALL_BYTES
+        return len(marshal.dumps(value, 2)) <= most_bytes
     except ValueError:  # It holds objects.
         return False
 
