@@ -22,6 +22,8 @@ _T = TypeVar("_T")
 
 _JOINED_TOKEN_CHARS = 8192
 _BACKLOG_BYTES = MIB
+_BATCH_BYTES = 4 * MIB
+"""More than this is stored in several commits, each of which holds up all other runs."""
 
 
 class LeaseLost(Exception):
@@ -34,7 +36,7 @@ class LeaseLost(Exception):
 class Committer(Protocol):
     def schedule(self, buffer: "EventBuffer", *, now: bool) -> None: ...
 
-    async def change(self, apply: Callable[[Transaction], _T]) -> _T: ...
+    async def change(self, apply: Callable[[Transaction], _T], *, flush: bool = True) -> _T: ...
 
     async def flush(self) -> None: ...
 
@@ -49,7 +51,7 @@ class EventBuffer:
         self.seq = run.seq
         """The run's last, as far as this server knows."""
         self.crowded = False
-        """If set, the graph must wait for `make_room` before it appends more."""
+        """If set, the graph must call `make_room` before it appends more."""
         self.progress = Progress()
         self.lease_lost = False
         self.lease_until = claimed_at + settings.lease
@@ -152,14 +154,24 @@ class EventBuffer:
             await self.commit(flush=False)
 
     async def make_room(self) -> None:
-        await self.commit(flush=False)
-        self.crowded = False
+        """Raise `Failed` if the log is too large.
+
+        It does not wait for a backlog. A node would go on writing meanwhile, into LangGraph's
+        queue, where nothing counts it.
+        """
         if self._size > self._settings.max_log_bytes:
             raise _too_large()
+        if not self._is_writable():
+            raise LeaseLost
+        if self._backlog > _BACKLOG_BYTES or self.in_flight:
+            self._schedule(now=True)
+            await asyncio.sleep(0)
+            return
+        self.crowded = False
         if self._size > self._snapshot_at:
             # Spaced by the snapshot's own size, so that the cost stays in proportion to the log.
             with self.progress.waiting_for_storage():
-                size = await self._journal.change(self._store_snapshot)
+                size = await self._journal.change(self._store_snapshot, flush=False)
             self._snapshot_at = self._size + max(MIB, size)
 
     def fits(self, data: object) -> bool:
@@ -171,7 +183,28 @@ class EventBuffer:
             raise _too_large()
 
     def take(self) -> Batch:
-        """Hand over all that is queued. The journal calls `stored` once it has dealt with it."""
+        """Hand over the next batch. The journal calls `stored` once it has dealt with it."""
+        return self._take_some() if self.has_backlog else self._take_all()
+
+    @property
+    def has_backlog(self) -> bool:
+        return self._backlog > _BATCH_BYTES and len(self._events) > 1
+
+    def _take_some(self) -> Batch:
+        """The oldest events alone. All else must stay behind the rest of them."""
+        count = size = 0
+        while size < _BACKLOG_BYTES:
+            size += len(self._events[count][1])
+            count += 1
+        events, self._events = self._events[:count], self._events[count:]
+        self._backlog -= size
+        self._batches += 1
+        self._storing = []
+        self.in_flight = True
+        self._schedule(now=True)
+        return Batch(self.run, self._batches, events, size, [], NewRows())
+
+    def _take_all(self) -> Batch:
         self._seal_token(checked=False)
         self._batches += 1
         batch = Batch(
@@ -194,7 +227,7 @@ class EventBuffer:
 
     def close(self) -> Batch:
         """Hand over the last batch. A `commit` that waits now, or comes later, raises."""
-        batch = self.take()
+        batch = self._take_all()
         self.closed = True
         self.stored()
         return batch
@@ -240,6 +273,8 @@ class EventBuffer:
             if self.leg_is_ending:
                 return
             raise _too_large()
+        if self._backlog > _BACKLOG_BYTES:
+            encoded = bytes(memoryview(encoded))  # orjson reserves many times what it writes.
         self._events.append((event, encoded))
         self._size = size
         self._backlog += len(encoded)

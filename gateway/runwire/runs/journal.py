@@ -188,7 +188,7 @@ class Journal:
 
     async def close(self, buffer: EventBuffer) -> Batch:
         """Close a buffer. Return its last events, to store with the change that ends its leg."""
-        if buffer.in_flight:
+        if buffer.in_flight or buffer.has_backlog:
             await buffer.commit(flush=False)
         return buffer.close()
 
@@ -204,6 +204,8 @@ class Journal:
             endings, self._endings = self._endings, []
             if buffers or endings:
                 await self._commit([*buffers], endings)
+                if self._due.is_set():
+                    await asyncio.sleep(0)  # On SQLite a commit does not give way.
 
     def _publish(self, transaction: Transaction) -> None:
         for run_id, chunks in transaction.chunks.items():
