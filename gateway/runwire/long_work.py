@@ -2,7 +2,7 @@
 
 A large input holds the event loop several times: to be parsed, checked and stored, and at each
 checkpoint. On SQLite nothing between those suspends, and `sleep(0)` would not do, since a token
-needs several passes of the loop and the journal's 2 ms. So each of them begins with `give_way`:
+needs several passes of the loop and a commit. So each of them begins with `give_way`:
 
     without   parse ─ store ─ claim ─ checkpoint ─ token          it waits for the sum
     with      parse ─ token ─ store ─ token ─ claim ─ token …     it waits for the longest
@@ -18,7 +18,10 @@ from typing import Protocol
 from weakref import WeakKeyDictionary
 
 _LONG_SECONDS = 0.02
+_GLANCE_SECONDS = 0.002
 _REST_SECONDS = 0.006
+_REST_SHARE = 0.1
+"""Of the stretch. The longer that was, the more has piled up behind it."""
 
 
 class Payer(Protocol):
@@ -57,7 +60,7 @@ class _Stretch:
     def end_if_long(self) -> None:
         now = time.monotonic()
         if self.worker is not None and now - self.began > _LONG_SECONDS:
-            self.rest_until = now + _REST_SECONDS
+            self.rest_until = now + _REST_SECONDS + (now - self.began) * _REST_SHARE
             self.worker = None
             if self.payer:
                 self.payer.held_the_loop(time.thread_time() - self.cpu_before)
@@ -68,6 +71,22 @@ class _Stretch:
 
 
 _stretches: WeakKeyDictionary[asyncio.AbstractEventLoop, _Stretch] = WeakKeyDictionary()
+
+
+async def loop_caught_up(patience: float) -> None:
+    """Return once the loop has had time to spare, or after `patience` seconds."""
+    deadline = time.monotonic() + patience
+    while (now := time.monotonic()) < deadline:
+        cpu_before = time.thread_time()
+        await asyncio.sleep(_GLANCE_SECONDS)
+        if time.thread_time() - cpu_before < (time.monotonic() - now) / 2:
+            return
+
+
+def is_resting() -> bool:
+    """Whether long work is holding back, so that what has waited for it should go at once."""
+    stretch = _stretches.get(asyncio.get_running_loop())
+    return stretch is not None and time.monotonic() < stretch.rest_until
 
 
 async def give_way() -> None:

@@ -17,9 +17,11 @@ from collections import Counter
 from collections.abc import AsyncIterator, Hashable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 from runwire.access.identity import LocalUser, User
 from runwire.json_limits import Size
+from runwire.long_work import loop_caught_up
 from runwire.settings import MIB, Settings
 from runwire_protocol import Refusal
 
@@ -30,12 +32,15 @@ _SMALL_SECONDS = 0.01
 _MOST_WAITING = 8
 """How many of the largest commands' worth of bytes may wait for one caller's turn."""
 
-_STALL_SECONDS = 0.1
+_STALL_SECONDS = 0.07
+"""With the commit that follows, a longer hold of the loop delays a token by over 100 ms."""
 _STALL_SHARE = 0.005
 """Of all time, the most for which one identity may keep others waiting longer than that."""
 _MOST_STRETCH = 15
 """How many times longer stalls can make a pause. A short one's are likelier the machine's fault."""
 _LONGEST_PAUSE = 60
+_BURST_SECONDS = 0.1
+"""Starts that are further apart than this never wait."""
 
 _STRANGERS_BYTES_A_SECOND = 256 * 1024
 _STRANGERS_FRAMES_A_SECOND = 64
@@ -88,6 +93,8 @@ class Quotas:
         self._bytes = _Debts()
         self._turns = _Debts()
         self._longest_turns = _Debts()
+        self._starting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._just_started = _Debts()
         self._queues: dict[Hashable, _Queue] = {}
 
     def spend(self, user: User | None, connection: object) -> None:
@@ -149,6 +156,13 @@ class Quotas:
             if patience is not None and pause > patience:
                 raise TimeoutError
             await asyncio.sleep(pause)
+
+    async def pace_start(self, user: User) -> None:
+        """While others are connected, a burst of starts goes no faster than the loop keeps up."""
+        if self.has_company(user.identity):
+            async with self._starting.setdefault(user.identity, asyncio.Lock()):
+                await loop_caught_up(patience=self._just_started[user.identity])
+                self._just_started[user.identity] = _BURST_SECONDS
 
     def has_company(self, identity: str) -> bool:
         return any(other != identity for other in self._connections)

@@ -83,6 +83,7 @@ async def create_run(
     A plan that can be built only under the thread's lock is given as a function.
     """
     run_id = command.run_id or str(uuid4())
+    await server.quotas.pace_start(user)
     await give_way()
     digest = digest_of(command)
     thread_id = plan.thread_id if isinstance(plan, Plan) else getattr(command, "thread_id", None)

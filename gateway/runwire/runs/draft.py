@@ -14,6 +14,7 @@ from sqlalchemy import Connection
 
 from runwire.delivery.hub import Notice
 from runwire.runs.transaction import Transaction
+from runwire.store.bulk import LARGE_BYTES
 from runwire.store.keyring import Keyring
 from runwire.store.rows import Leg, Request, Run, Thread
 from runwire.store.starts import IdleThread, Start
@@ -49,6 +50,10 @@ class Draft(Transaction):
         """Whether the run has a leg that takes no query to claim, and only `created` logged."""
         is_retry = self._request is not None and self._request.get("retry", False)
         return self.leg is not None and not is_retry and len(self._events[self.new_run.id]) == 1
+
+    @property
+    def is_large(self) -> bool:
+        return sum(len(data) for _, data in self._events[self.new_run.id]) > LARGE_BYTES
 
     def thread(self, thread_id: str) -> Thread | None:
         if thread_id in self._threads:
@@ -90,8 +95,13 @@ class Draft(Transaction):
         """The leg is stored with its run's lease."""
 
     def request(self, run: Run) -> Request:
-        """As any other server would read it."""
-        return cast(Request, orjson.loads(orjson.dumps(self._request)))
+        """As any other server would read it. Its input, which may be large, is plain already."""
+        assert self._request is not None
+        stored: Request = orjson.loads(orjson.dumps({**self._request, "input": None}))
+        del stored["input"]
+        if "input" in self._request:
+            stored["input"] = self._request["input"]
+        return stored
 
     def as_start(self) -> Start:
         """Call this once, in place of `write`."""

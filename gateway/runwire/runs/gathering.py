@@ -11,6 +11,8 @@ Commits are part of that load, so the wait settles by itself.
 
 import time
 
+from runwire.long_work import is_resting
+
 _LONGEST_SECONDS = 0.02
 """About one frame of a screen."""
 _WINDOW_SECONDS = 0.05
@@ -30,4 +32,4 @@ class Gathering:
             cpu = time.thread_time()
             self._busy = min(1.0, (cpu - self._cpu) / (now - self._since))
             self._since, self._cpu = now, cpu
-        return _LONGEST_SECONDS * self._busy**2
+        return 0 if is_resting() else _LONGEST_SECONDS * self._busy**2

@@ -32,7 +32,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 import structlog
@@ -50,6 +50,7 @@ from runwire.runs.gathering import Gathering
 from runwire.runs.transaction import Transaction
 from runwire.store import append, log, runs, starts, tool_executions
 from runwire.store.append import Batch
+from runwire.store.bulk import LARGE_BYTES
 from runwire.store.database import RETRY_SECONDS, Database, Unavailable
 from runwire.store.notifications import notify
 from runwire.store.rows import Chunk, Run, ToolExecution
@@ -60,6 +61,12 @@ logger = structlog.get_logger()
 _T = TypeVar("_T")
 
 
+class _Due(NamedTuple):
+    batch: Batch
+    tell: Callable[[bool], object]
+    """Is told whether the batch was stored."""
+
+
 class Journal:
     def __init__(self, database: Database, hub: Hub, bus: Bus, metrics: Metrics) -> None:
         self.server_id = hub.server_id
@@ -68,7 +75,8 @@ class Journal:
         self._bus = bus
         self._metrics = metrics
         self._scheduled: dict[EventBuffer, None] = {}
-        self._endings: list[tuple[Batch, asyncio.Future[bool]]] = []
+        self._endings: list[_Due] = []
+        self._storing_large = asyncio.Lock()
         self._gathering = Gathering()
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
@@ -112,6 +120,7 @@ class Journal:
 
     async def complete(self, last: Batch, run: Run, done: Mapping[str, Any]) -> bool:
         """End a run with `done`, in the next group. If that can't be, store nothing and say so."""
+        await give_way()
         young = self._hub.young.get(run.id)
         if young is None or young.run.lease != run.lease:
             return False
@@ -124,7 +133,7 @@ class Journal:
         batch.number_after(young.chunks[-1].last_seq)
         batch.snapshot = orjson.dumps(fold(log.parsed([*young.chunks, *batch.chunks])))
         stored = asyncio.get_running_loop().create_future()
-        self._endings.append((batch, stored))
+        self._endings.append(_Due(batch, lambda result: stored.done() or stored.set_result(result)))
         self._due.set()
         if not await stored:
             return False
@@ -194,18 +203,39 @@ class Journal:
 
     async def run(self) -> None:
         """Commit the scheduled buffers, one group after another, until cancelled."""
-        while True:
-            await self._due.wait()
-            self._due.clear()
-            if self._timer is not None:
-                self._timer.cancel()
-                self._timer = None
-            buffers, self._scheduled = self._scheduled, {}
-            endings, self._endings = self._endings, []
-            if buffers or endings:
-                await self._commit([*buffers], endings)
+        async with asyncio.TaskGroup() as apart:
+            while True:
+                await self._due.wait()
+                group = self._next_group()
+                for each in filter(self._goes_apart, group):
+                    apart.create_task(self._commit_apart(each))
+                if together := [each for each in group if not self._goes_apart(each)]:
+                    await self._commit(together)
                 if self._due.is_set():
                     await asyncio.sleep(0)  # On SQLite a commit does not give way.
+
+    def _next_group(self) -> list[_Due]:
+        self._due.clear()
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        buffers = [each for each in self._scheduled if not (each.in_flight or each.closed)]
+        self._scheduled = {each: None for each in self._scheduled if each.in_flight}
+        group, self._endings = self._endings, []
+        for buffer in buffers:
+            batch = buffer.take()
+            batch.number_after(buffer.seq)
+            group.append(_Due(batch, partial(self._tell, buffer, batch)))
+        return group
+
+    def _goes_apart(self, due: _Due) -> bool:
+        """PostgreSQL takes tenths of a second over a photo, and other runs need not wait."""
+        return self._database.remote and due.batch.whole_size > LARGE_BYTES
+
+    async def _commit_apart(self, due: _Due) -> None:
+        async with self._storing_large:
+            await give_way()
+            await self._commit([due])
 
     def _publish(self, transaction: Transaction) -> None:
         for run_id, chunks in transaction.chunks.items():
@@ -215,28 +245,23 @@ class Journal:
         for status in transaction.ended:
             self._metrics.runs_ended.labels(status).inc()
 
-    async def _commit(
-        self, buffers: Sequence[EventBuffer], endings: Sequence[tuple[Batch, asyncio.Future[bool]]]
-    ) -> None:
-        buffers = [buffer for buffer in buffers if not buffer.closed]
-        batches = [buffer.take() for buffer in buffers]
-        for buffer, batch in zip(buffers, batches, strict=True):
-            batch.number_after(buffer.seq)
+    async def _commit(self, group: Sequence[_Due]) -> None:
         began = time.perf_counter()
-        stored = await self._store([*batches, *(batch for batch, _ in endings)])
+        stored = await self._store([each.batch for each in group])
         self._metrics.commit.observe(time.perf_counter() - began)
-        for buffer, batch in zip(buffers, batches, strict=True):
-            if batch.run.lease in stored:
-                buffer.seq = batch.after + len(batch.events)
-                self._hub.publish(batch.run.id, batch.chunks)
-            else:
-                buffer.lease_lost = True
-            buffer.stored()
-        for batch, waiter in endings:
+        for batch, tell in group:
             if batch.run.lease in stored:
                 self._hub.publish(batch.run.id, batch.chunks)
-            if not waiter.done():
-                waiter.set_result(batch.run.lease in stored)
+            tell(batch.run.lease in stored)
+
+    def _tell(self, buffer: EventBuffer, batch: Batch, is_stored: bool) -> None:
+        if is_stored:
+            buffer.seq = batch.after + len(batch.events)
+        else:
+            buffer.lease_lost = True
+        buffer.stored()
+        if buffer in self._scheduled and self._timer is None:  # It was passed over meanwhile.
+            self._due.set()
 
     async def _store(self, batches: Sequence[Batch]) -> set[str | None]:
         """Return the leases of those that were stored."""

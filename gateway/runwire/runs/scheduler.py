@@ -62,6 +62,8 @@ class Scheduler:
         self._offered: set[str] = set()
         self._passed_over = False
         self.takes_legs = False
+        self._context = copy_context()
+        """For legs: that of `run`, which has what the project's lifespan set."""
         self._reading_queue = False
         self._queue_goes_first = False
         """Set while a place has come free that a queued leg may have been waiting for."""
@@ -87,6 +89,7 @@ class Scheduler:
                 self._cancelled_meanwhile.add(run.id)
 
     async def run(self) -> None:
+        self._context = copy_context()
         self.takes_legs = True
         try:
             while True:
@@ -211,7 +214,7 @@ class Scheduler:
         executor = Executor(served, claimed, self._journal, buffer, self._settings)
         if run.id in self._cancelled_meanwhile:
             executor.stop()
-        context = copy_context()
+        context = self._context.copy()
         context.run(PAYER.set, Account(self._quotas, run.owner))
         task = asyncio.create_task(executor.run(), context=context)
         task.add_done_callback(partial(self._finished, claimed.earlier is None))

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import structlog
 
+from runwire.long_work import PAYER, Payer, give_way
 from runwire.runs.draft import Draft, NeedsTransaction
 from runwire.runs.journal import Journal
 from runwire.runs.scheduler import Scheduler
@@ -28,6 +29,7 @@ _AT_ONCE = 32
 class _Waiting:
     draft: Draft
     stored: asyncio.Future[bool]
+    payer: Payer | None
 
 
 class Starter:
@@ -50,9 +52,9 @@ class Starter:
         draft = Draft(keyring, thread_id, found)
         result = admit(draft)
         changes_key = found and found.thread.key_id != keyring.ids_by_graph.get(draft.new_run.graph)
-        if changes_key or not draft.is_plain:
+        if changes_key or not draft.is_plain or (draft.is_large and self._database.remote):
             raise NeedsTransaction
-        waiting = _Waiting(draft, asyncio.get_running_loop().create_future())
+        waiting = _Waiting(draft, asyncio.get_running_loop().create_future(), PAYER.get())
         self._waiting.append(waiting)
         self._due.set()
         if not await waiting.stored:
@@ -64,7 +66,10 @@ class Starter:
         """Store one group after another, until cancelled."""
         while True:
             await self._due.wait()
+            await give_way()
             group = self._next_group()
+            payers = {each.payer for each in group}
+            PAYER.set(payers.pop() if len(payers) == 1 else None)
             try:
                 stored = await self._store([each.draft for each in group])
             except Unavailable as error:
@@ -100,6 +105,7 @@ class Starter:
         async with self._scheduler.claiming:
             began = time.monotonic()
             claimed = self._scheduler.claim_drafts(drafts)
+            await give_way()
             stored = await self._journal.start(drafts, self._scheduler.lease_seconds)
             self._scheduler.begin_drafts({d: claimed[d] for d in stored if d in claimed}, began)
         return stored

@@ -16,7 +16,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from runwire.store import checkpoints, log, states, tool_executions
-from runwire.store.bulk import Insert, Row, as_json, sqlite_connection
+from runwire.store.bulk import Insert, Row, as_json, json_in, sqlite_connection
 from runwire.store.keyring import Keyring, keyring_of
 from runwire.store.notifications import NOTIFY, Notification
 from runwire.store.rows import Chunk, Run, ToolExecution
@@ -49,6 +49,11 @@ class Batch:
     def follows(self, stored: Run) -> bool:
         """Whether it is the next that the run, as it is stored, can take."""
         return (stored.lease, stored.batch) == (self.run.lease, self.number - 1)
+
+    @property
+    def whole_size(self) -> int:
+        parts = sum(len(part["body"]) for part in self.state.parts)
+        return self.size + parts + len(self.snapshot or b"")
 
     def number_after(self, seq: int) -> None:
         self.after = seq
@@ -160,7 +165,7 @@ def _on_sqlite(sql: Connection, rows: Sequence[Row]) -> set[str | None]:
 @cache
 def _on_postgres(inserts: Collection[str], *, completes: bool) -> str:
     """Each insert costs PostgreSQL some time even with no rows, so only these are in it."""
-    source = f"""FROM json_to_recordset(%(batches)s::json) AS new (
+    source = f"""FROM json_to_recordset({json_in("batches")}) AS new (
         key int8, lease text, number int8, after int8, last_seq int8, size int8,
         checkpoint_id text, usage bytea, completed_at float8, snapshot bytea
         {"".join(f", {name} json" for name in inserts)}

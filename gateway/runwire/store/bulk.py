@@ -1,9 +1,10 @@
 """Inserting many rows at little cost. A row is a dict that has every column of its table.
 
-PostgreSQL gets them as JSON, so that one parameter can carry the rows of many tables and runs.
+For a group, PostgreSQL gets them as JSON, so that one parameter carries those of many tables.
 """
 
 import sqlite3
+from binascii import hexlify
 from collections.abc import Collection
 from typing import Any, cast
 
@@ -15,6 +16,9 @@ from runwire.store.tables import Json, Private
 
 Row = dict[str, Any]
 
+LARGE_BYTES = 256 * 1024
+"""More than this would hold up the rest of a group on PostgreSQL."""
+
 
 class Insert:
     def __init__(self, table: Table, on_conflict: str = "", *, without: str = "") -> None:
@@ -24,6 +28,8 @@ class Insert:
         self._into = f"INSERT INTO {table.name} ({', '.join(self._names)})"
         values = ", ".join(f":{name}" for name in self._names)
         self.on_sqlite = f"{self._into} VALUES ({values}) {self._on_conflict}"
+        values = ", ".join(f"%({name})s" for name in self._names)
+        self._one_by_one = f"{self._into} VALUES ({values}) {self._on_conflict}"
 
     def __call__(self, sql: Connection, rows: Collection[Row]) -> None:
         if not rows:
@@ -31,7 +37,7 @@ class Insert:
         if sql.dialect.name == "sqlite":
             sqlite_connection(sql).executemany(self.on_sqlite, rows)
         else:
-            sql.exec_driver_sql(self.on_postgres("%s::json"), (as_json([*rows]),))
+            sql.exec_driver_sql(self._one_by_one, [*rows])
 
     def on_postgres(self, rows: str, beside: str = "", **instead: str) -> str:
         """`rows` is SQL that gives the JSON, perhaps from the relation `beside`.
@@ -59,6 +65,11 @@ def sqlite_connection(sql: Connection) -> sqlite3.Connection:
     return cast(sqlite3.Connection, sql.connection.driver_connection)
 
 
-def as_json(value: object) -> str:
-    """With bytes in the form in which PostgreSQL reads a `bytea`."""
-    return orjson.dumps(value, default=lambda data: "\\x" + data.hex()).decode()
+def as_json(value: object) -> bytes:
+    """The parameter for `json_in`, with bytes in the form in which PostgreSQL reads a `bytea`."""
+    return orjson.dumps(value, default=lambda data: orjson.Fragment(b'"\\\\x%b"' % hexlify(data)))
+
+
+def json_in(parameter: str) -> str:
+    """SQL for a parameter. It is sent as bytes, which spares several copies of a photo."""
+    return f"convert_from(%({parameter})s, 'UTF8')::json"

@@ -11,13 +11,13 @@ from typing import ClassVar, Protocol
 import structlog
 from sqlalchemy import Connection
 
-from runwire.store.bulk import as_json
+from runwire.store.bulk import as_json, json_in
 
 log = structlog.get_logger()
 
-NOTIFY = """
+NOTIFY = f"""
     SELECT count(pg_notify(channel, payload))
-    FROM json_to_recordset(%(notifications)s::json) AS notification (channel text, payload text)
+    FROM json_to_recordset({json_in("notifications")}) AS notification (channel text, payload text)
 """
 _RECONNECT_SECONDS = 0.5
 

@@ -30,7 +30,7 @@ from runwire.store.postgres_session import Session
 _MIGRATION_LOCK = 0x72756E01
 _PAST_A_LIMIT = "54"
 """The class of errors such as a key too long for its index. Trying again would never help."""
-_FOR_THE_JOURNAL = 2
+_FOR_THE_JOURNAL = 3
 """Connections that nothing else may take, so that slow queries stop no token and no start."""
 
 

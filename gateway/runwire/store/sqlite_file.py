@@ -39,6 +39,8 @@ _BUSY_SECONDS = 0.05
 """Only a program other than Runwire can hold the write lock, and the loop waits little for it."""
 _WAL_BYTES = 16 << 20
 """Runs rewrite the same few pages, so copying the WAL seldom copies far less."""
+_QUICK_BYTES = 1 << 20
+"""Writers wait while this much is copied. More is first copied beside them."""
 _LOOK_SECONDS = 1
 _TRIAL_BYTES = 256 << 10
 
@@ -142,7 +144,7 @@ class SqliteFile:
                 await asyncio.sleep(_LOOK_SECONDS)
 
     async def _empty_wal(self) -> None:
-        if self._wal_size > 4 * _WAL_BYTES:  # A backup has let it grow.
+        if self._wal_size > _QUICK_BYTES:
             await self._in_thread(self._copy_beside_writers)
         self._unlocked.clear()
         try:
@@ -156,12 +158,17 @@ class SqliteFile:
             self._unlocked.set()
 
     def _copy_beside_writers(self) -> None:
-        with suppress(sqlite3.Error):  # The next step meets it too, and reports it.
+        # The next step meets any error too, and reports it.
+        with suppress(sqlite3.Error, OSError), _connected(self._path, 0) as reader:
             # Up to SQLite 3.51.2, a copy that finds nothing to do can race with a writer, and so
             # lose a later commit.
             with self._lock:
                 self._begin_wal()
-            self._pragma("wal_checkpoint(PASSIVE)")
+                # While it reads, no writer begins the WAL again, over pages not yet looked at.
+                reader.executescript("BEGIN; SELECT count(*) FROM sqlite_schema;")
+            [(_, frames, _)] = self._copier.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            self._stale_rows.look(frames)
+            sync(self._bytes.fileno())
 
     def _start_wal_again(self) -> bool:
         with self._lock, self._noting_faults():

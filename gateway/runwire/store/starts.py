@@ -13,7 +13,7 @@ import orjson
 from sqlalchemy import Connection, bindparam, exists
 
 from runwire.store import labels, legs, log
-from runwire.store.bulk import Insert, Row, as_json, sqlite_connection, stored_form
+from runwire.store.bulk import Insert, Row, as_json, json_in, sqlite_connection, stored_form
 from runwire.store.keyring import Keyring, keyring_of
 from runwire.store.notifications import NOTIFY, Notification
 from runwire.store.rows import Chunk, Request, Run, Thread, selecting
@@ -158,7 +158,7 @@ _EXPIRY = f"{legs.CLOCKS['postgresql']} + %(seconds)s"
 _SOURCE = "FROM new, json_populate_recordset(NULL::runwire_threads, new.threads) AS given"
 _ON_POSTGRES = f"""
     WITH new AS (
-        SELECT * FROM json_to_recordset(%(starts)s::json) AS new (
+        SELECT * FROM json_to_recordset({json_in("starts")}) AS new (
             run_id text, thread_id text, owner text, room int8, read_at float8, read_head text,
             threads json, labels json, runs json, bodies json, legs json, chunks json
         ) WHERE {_MAY_START.format(new="new.")}

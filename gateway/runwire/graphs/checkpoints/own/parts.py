@@ -87,7 +87,7 @@ class Parts:
     def take_new(self) -> list[Row]:
         """The caller must store these, no later than the nodes that name them."""
         taken = [*self._new]
-        self._new.clear()
+        del self._new[: len(taken)]  # A thread may be adding more.
         return taken
 
     def split(self, value: Any, depth: int = 0) -> Node:
@@ -208,8 +208,8 @@ class Parts:
             if cipher:
                 name, encrypted = cipher.encrypt(node[2])
                 packed = ormsgpack.packb([_LEAF, f"{node[1]}+{name}", encrypted])
-            self._stored.add(digest)
             self._new.append({**self._row(packed, [node]), "digest": digest})
+            self._stored.add(digest)
         return digest
 
 

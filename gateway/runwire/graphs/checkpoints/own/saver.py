@@ -39,6 +39,7 @@ from runwire.store.states import Found, NewRows, State
 from runwire_protocol import Refusal
 
 _PAGE = 100
+_LONG_ITEMS = 1000
 _LARGE_BYTES = 512 * 1024
 """Thousands of messages take too long to revive on the event loop."""
 
@@ -108,7 +109,9 @@ class Saver(BaseCheckpointSaver[Any]):
         thread_id, ns = _place(config)
         parts = self.parts_of(thread_id)
         metadata = get_checkpoint_metadata(config, metadata)
-        record = record_of(checkpoint, metadata, parts, is_root=not ns)
+        recording = partial(record_of, checkpoint, metadata, parts, is_root=not ns)
+        is_long = any(map(_is_long, checkpoint["channel_values"].values()))
+        record = await asyncio.to_thread(recording) if is_long else recording()
         row = parts.row([*record], [*record.values.values()])
         rows = NewRows()
         rows.add_state(
@@ -129,7 +132,11 @@ class Saver(BaseCheckpointSaver[Any]):
         task = {"ns": ns, "checkpoint_id": get_checkpoint_id(config), "task_id": task_id}
         rows = NewRows()
         for index, (channel, value) in enumerate(writes):
-            node = parts.split(value)
+            node = (
+                await asyncio.to_thread(parts.split, value)
+                if _is_long(value)
+                else parts.split(value)
+            )
             write = {"position": WRITES_IDX_MAP.get(channel, index), "channel": channel}
             rows.add_write({**parts.row(node, [node]), **task, **write, "task_path": task_path})
         await self._store(rows, parts)
@@ -238,6 +245,12 @@ class Saver(BaseCheckpointSaver[Any]):
             if len(page) < _PAGE:
                 return
             after = states.place_of(page[-1])
+
+
+def _is_long(value: object) -> bool:
+    """Whether it is, or as a graph's input holds, a list too long to split on the event loop."""
+    values = value.values() if type(value) is dict else [value]
+    return any(type(each) is list and len(each) > _LONG_ITEMS for each in values)
 
 
 def _place(config: RunnableConfig) -> tuple[str, str]:
