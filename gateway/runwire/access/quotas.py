@@ -32,10 +32,13 @@ _SMALL_SECONDS = 0.01
 _MOST_WAITING = 8
 """How many of the largest commands' worth of bytes may wait for one caller's turn."""
 
-_STALL_SECONDS = 0.07
-"""With the commit that follows, a longer hold of the loop delays a token by over 100 ms."""
-_STALL_SHARE = 0.005
-"""Of all time, the most for which one identity may keep others waiting longer than that."""
+_STALL_SECONDS = 0.06
+"""With the commit that follows, a longer hold of the loop may delay a token by 100 ms."""
+_STALL_SHARE = 0.0025
+"""Of all time, the most for which one identity may be seen to keep others waiting longer than that.
+
+Well under 1%, since what the journal and the disk spend on its behalf is not seen.
+"""
 _MOST_STRETCH = 15
 """How many times longer stalls can make a pause. A short one's are likelier the machine's fault."""
 _LONGEST_PAUSE = 60

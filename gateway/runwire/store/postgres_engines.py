@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from runwire.store import keepalive
 
-CONNECTIONS = 10
+CONNECTIONS = 11
 
 AWAY = (
     psycopg.OperationalError,
