@@ -132,10 +132,10 @@ class Journal:
         batch.completed_at = now
         batch.number_after(young.chunks[-1].last_seq)
         batch.snapshot = orjson.dumps(fold(log.parsed([*young.chunks, *batch.chunks])))
-        stored = asyncio.get_running_loop().create_future()
-        self._endings.append(_Due(batch, lambda result: stored.done() or stored.set_result(result)))
+        stored = asyncio.Queue[bool]()
+        self._endings.append(_Due(batch, stored.put_nowait))
         self._due.set()
-        if not await stored:
+        if not await stored.get():
             return False
         seq = batch.chunks[-1].last_seq
         ended = replace(run, status="completed", ended_at=now, updated_at=now, seq=seq, lease=None)
