@@ -1,0 +1,8 @@
+"""Usage outlives its thread."""
+
+revision = "0010"
+down_revision = "0009"
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,8 @@
+"""Runs can be scheduled, and assistants written."""
+
+revision = "0011"
+down_revision = "0010"
+
+
+def upgrade() -> None:
+    pass
