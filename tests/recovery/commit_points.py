@@ -37,7 +37,7 @@ def add(points):
     _wrap(Starter, "start", _start)
     _wrap(Scheduler, "begin_drafts", _begin_drafts)
     _wrap(Executor, "_store", _ending)
-    _wrap(Journal, "_commit", _commit)
+    _wrap(Journal, "_next_group", _next_group)
 
 
 def _wrap(owner, name, wrapper):
@@ -61,9 +61,11 @@ async def _stall(thread_id, point):
             _left_out.pop(buffer).schedule(buffer, now=True)
 
 
-async def _commit(commit, journal, buffers, endings):
-    _left_out.update({each: journal for each in buffers if _stalled[each.run.thread_id]})
-    await commit(journal, [each for each in buffers if each not in _left_out], endings)
+def _next_group(next_group, journal):
+    for buffer in [each for each in journal._scheduled if _stalled[each.run.thread_id]]:
+        del journal._scheduled[buffer]
+        _left_out[buffer] = journal
+    return next_group(journal)
 
 
 async def _start(start, starter, thread_id, admit):
