@@ -44,6 +44,8 @@ from runwire.settings import Settings
 from runwire.store.addresses import shown
 from runwire.store.database import Unavailable
 from runwire.thread_pool import ThreadPool
+from runwire.tracing.start_up import start_tracing
+from runwire.tracing.tracer import tracer
 from runwire.transports import (
     chat,
     console,
@@ -56,6 +58,7 @@ from runwire.transports import (
 from runwire.transports.connection import CONNECTIONS, Connections
 from runwire.transports.line_limit import HANDLER_ARGS
 from runwire.transports.requests import SERVER, errors
+from runwire.transports.traced import traced
 from runwire_protocol import Refusal, commands
 
 log = structlog.get_logger()
@@ -102,12 +105,13 @@ def build_app(
         for each in (websocket, sse_multiplexed, sse_single_run, chat, http)
         for route in each.routes
     ]
-    routes = Routes(health.routes, own, console.routes, api, langgraph_api.token_of)
+    routes = Routes(health.routes, traced(own), console.routes, traced(api), langgraph_api.token_of)
     hosting = Hosting(app, site, routes, settings)
     hosting.install(authenticated=auth is not None)
 
     async def lifetime(_: web.Application) -> AsyncIterator[None]:
         async with _outage_as_startup_error(), AsyncExitStack() as stack:
+            stack.push_async_callback(lambda: tracer().flush())
             opening = _open_server(sources, callers, settings, storage)
             server, scheduler = await stack.enter_async_context(opening)
             app[SERVER] = server
@@ -116,6 +120,7 @@ def build_app(
             # Factories and nodes may use what the project's lifespan sets up.
             started = await stack.enter_async_context(hosting.running())
             await server.catalog.inspect()
+            start_tracing()
             await require_keys(server.database, server.catalog)
             await move_checkpoints(server.database, server.persistence)
             if settings.role != "web":

@@ -61,3 +61,17 @@ test("a nack with no id refuses the oldest unanswered command", async () => {
   await expect(unreadable).rejects.toThrow("Too deep.");
   await expect(ping).resolves.toEqual({});
 });
+
+test("a command keeps the traceparent of the moment when it was given", async () => {
+  let traceparent: string | undefined = "the first";
+  const { client, socket } = fakeClient({ traceparent: () => traceparent });
+  client.command("cancel", { run_id: "a" }).catch(() => {});
+  traceparent = undefined;
+  client.command("cancel", { run_id: "b" }).catch(() => {});
+  await pass();
+  socket().greet();
+
+  const [first, second] = socket().all("cancel");
+  expect(first).toHaveProperty("traceparent", "the first");
+  expect(second).not.toHaveProperty("traceparent");
+});

@@ -16,6 +16,7 @@ from runwire_protocol.errors import Nack
 UNSAFE_TO_REPEAT = frozenset({"update_state", "delete_thread"})
 
 OnAck = Callable[[Any], None]
+Traceparent = Callable[[], str | None]
 
 _ids = itertools.count(1)
 
@@ -36,11 +37,18 @@ class Call:
     sent: bool = False
 
     @classmethod
-    def of(cls, name: str, data: Mapping[str, Any], on_ack: OnAck | None = None) -> "Call":
+    def of(
+        cls,
+        name: str,
+        data: Mapping[str, Any],
+        on_ack: OnAck | None = None,
+        traceparent: str | None = None,
+    ) -> "Call":
         """Encode a command under a new id, or raise `invalid`."""
         call_id = next(_ids)
+        trace = {"traceparent": traceparent} if traceparent else {}
         try:
-            encoded = orjson.dumps({"id": call_id, "command": name, "data": data})
+            encoded = orjson.dumps({"id": call_id, "command": name, "data": data, **trace})
         except orjson.JSONEncodeError as error:
             raise Refusal("invalid", f"{name} cannot be sent as JSON: {error}") from None
         return cls(call_id, name, encoded, on_ack)

@@ -38,7 +38,7 @@ class Client:
 
     `token` is a bearer token, or a function, plain or async, that is asked for one at each
     connection and before each expiry. `on_connection` is told whenever the connection comes or
-    goes.
+    goes. `traceparent` is asked at each command for the W3C trace that it belongs to.
 
     A command waits out a lost connection, a restart and a rate limit; bound it with
     `asyncio.timeout`. Any other `nack` raises `Refusal`.
@@ -50,9 +50,10 @@ class Client:
         *,
         token: TokenSource = None,
         on_connection: Callable[[bool], object] | None = None,
+        traceparent: Callable[[], str | None] = lambda: None,
     ) -> None:
         self._credential = Credential(token)
-        self._router = Router(socket_url(url), self._credential, on_connection)
+        self._router = Router(socket_url(url), self._credential, on_connection, traceparent)
         self._connection = self._router.connection
 
     async def __aenter__(self) -> Self:

@@ -10,7 +10,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
 from runwire.client.backoff import LONGEST, backoff
-from runwire.client.calls import Call, OnAck, as_refusal, give_up_on_unrepeatable
+from runwire.client.calls import Call, OnAck, Traceparent, as_refusal, give_up_on_unrepeatable
 from runwire.client.credential import Credential
 from runwire.client.socket import Socket, open_socket
 from runwire_protocol import Envelope, Refusal
@@ -39,7 +39,10 @@ class Listener(Protocol):
 class Connection:
     """Carries commands to the server and envelopes back, over one socket after another."""
 
-    def __init__(self, url: str, credential: Credential, listener: Listener) -> None:
+    def __init__(
+        self, url: str, credential: Credential, listener: Listener, traceparent: Traceparent
+    ) -> None:
+        self._traceparent = traceparent
         self._url = url
         self._credential = credential
         self._listener = listener
@@ -75,7 +78,7 @@ class Connection:
 
         `on_ack` gets the result before any later envelope is handled.
         """
-        call = Call.of(name, data, on_ack)
+        call = Call.of(name, data, on_ack, self._traceparent())
         delays = backoff()
         while True:
             try:

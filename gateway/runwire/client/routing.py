@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from runwire.client.calls import Traceparent
 from runwire.client.connection import Connection
 from runwire.client.credential import Credential
 from runwire.client.subscription import Subscription, Subscriptions
@@ -14,9 +15,13 @@ class Router:
     """Hands each envelope to whoever follows it, and renews them all on each new socket."""
 
     def __init__(
-        self, url: str, credential: Credential, on_connection: Callable[[bool], object] | None
+        self,
+        url: str,
+        credential: Credential,
+        on_connection: Callable[[bool], object] | None,
+        traceparent: Traceparent,
     ) -> None:
-        self.connection = Connection(url, credential, self)
+        self.connection = Connection(url, credential, self, traceparent)
         self.subscriptions = Subscriptions(self.connection)
         self.watches = Watches(self.connection)
         self._on_connection = on_connection

@@ -32,6 +32,7 @@ from runwire.runs.draft import NeedsTransaction
 from runwire.runs.transaction import Transaction
 from runwire.store import checkpoints
 from runwire.store.rows import CheckpointRef, Request, Run, Thread
+from runwire.tracing.tracer import tracer
 from runwire_protocol import Refusal, RunStatus, commands, events
 from runwire_protocol.results import Started
 from runwire_protocol.snapshot import MessageItem
@@ -88,6 +89,8 @@ async def create_run(
     digest = digest_of(command)
     thread_id = plan.thread_id if isinstance(plan, Plan) else getattr(command, "thread_id", None)
     headers = REQUEST_HEADERS.get(None)
+    tracer().note(run_id=run_id)
+    trace = tracer().carrier()
 
     def admit(transaction: Transaction) -> Started:
         ready = plan if isinstance(plan, Plan) else plan(transaction)
@@ -101,6 +104,9 @@ async def create_run(
 
         run = _new_run(transaction, thread, run_id, digest, placement)
         request = amended({**ready.request, "caller": as_caller(user)}, user, headers)
+        request.pop("trace", None)  # That of the run which this one does again.
+        if trace:
+            request["trace"] = trace
         record_contributor(thread, user)
         is_first = all(ahead.ended_at is not None for ahead in queue)
         for ahead in queue:

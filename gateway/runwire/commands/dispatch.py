@@ -1,6 +1,5 @@
 """From what a client sent to the function that does it."""
 
-import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -17,6 +16,7 @@ from runwire.commands.lists import list_approvals, list_graphs, list_runs, list_
 from runwire.commands.resume import resume
 from runwire.commands.start import start
 from runwire.commands.update_state import update_state
+from runwire.tracing.tracer import tracer
 from runwire_protocol import Refusal, commands, results
 
 log = structlog.get_logger()
@@ -64,7 +64,7 @@ def read_command(received: object) -> commands.Command:
         )
     if received.get("id") is not None and command_id(received) is None:
         raise Refusal("invalid", "id: must be an integer, or a string of 200 characters at most.")
-    misplaced = received.keys() - {"id", "command", "data"}
+    misplaced = received.keys() - {"id", "command", "data", "traceparent"}
     if misplaced:
         raise Refusal("invalid", f"{min(misplaced)[:100]}: a command's fields go inside `data`.")
     kind = commands.COMMANDS.get(received["command"])
@@ -90,9 +90,10 @@ async def execute(server: Server, user: User, command: commands.Command) -> Any:
 def as_refusal(error: Exception) -> Refusal:
     """What to tell a client. The cause of anything unforeseen goes to the log alone."""
     if isinstance(error, Refusal):
+        tracer().note(refusal=error.code)
         # Its frames hold what was sent, in a cycle that would last until garbage is collected.
         error.__context__ = None
         return error.with_traceback(None)
-    trace_id = secrets.token_hex(16)
+    trace_id = tracer().failed(type(error).__name__)
     log.error("command_failed", trace_id=trace_id, exc_info=error)
     return Refusal("internal", f"The server failed. Its log has the cause under {trace_id}.")

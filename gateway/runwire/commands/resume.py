@@ -19,6 +19,7 @@ from runwire.runs import answers, lifecycle
 from runwire.runs.transaction import Transaction
 from runwire.store import approvals, runs
 from runwire.store.rows import Answer, Approval, Run
+from runwire.tracing.tracer import tracer
 from runwire_protocol import Refusal, commands
 from runwire_protocol.results import Recorded
 
@@ -51,6 +52,8 @@ async def resume(
     if command.update:
         update = await _checked_update(server, user, first, command.update)
     headers = REQUEST_HEADERS.get(None)
+    tracer().note(run_id=first.run_id)
+    trace = tracer().carrier()
 
     def update_request(transaction: Transaction, run: Run, decided: list[Approval]) -> None:
         # A reviewer who only decides guarded approvals does not become the run's user.
@@ -92,6 +95,8 @@ async def resume(
         if update and none_is_repeat:
             sent[fresh[0].id]["update"] = update
         for approval in fresh:
+            if trace:
+                sent[approval.id]["trace"] = trace
             _record_answer(transaction, run, approval, sent[approval.id], user)
         if fresh:
             update_request(transaction, run, fresh)

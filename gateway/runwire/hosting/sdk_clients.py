@@ -25,6 +25,7 @@ from runwire.graphs.langgraph_private import unconnected_transports
 from runwire.graphs.loading.current_user import current_user
 from runwire.hosting.inner import Inner, Reply
 from runwire.hosting.paths import API
+from runwire.tracing.tracer import tracer
 from runwire.transports.requests import VOUCHED
 
 ROUTE_CALLER: ContextVar[Callable[[], Awaitable[User | None]] | None] = ContextVar(
@@ -67,6 +68,8 @@ class Destination:
         async def body() -> AsyncIterator[bytes]:
             yield request.content
 
+        headers = httpx.Headers(tracer().carrier())
+        headers.update(request.headers)
         # Not the caller's context: LangGraph would take a graph opened there for its subgraph.
         context = Context()
         context.run(_current.set, self)
@@ -74,7 +77,7 @@ class Destination:
         return await self._inner.request(
             request.method,
             API.encode() + request.url.raw_path,
-            request.headers.raw,
+            headers.raw,
             body() if request.content else None,
             known={} if user is None else {VOUCHED: user},
             context=context,

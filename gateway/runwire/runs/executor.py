@@ -1,7 +1,6 @@
 """Executing one leg, and storing how it ended."""
 
 import asyncio
-import secrets
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -31,6 +30,7 @@ from runwire.store import checkpoints, states, tool_executions
 from runwire.store.append import Batch
 from runwire.store.database import RETRY_SECONDS, Unavailable
 from runwire.store.rows import CheckpointRef, Run, ToolExecution
+from runwire.tracing.tracer import tracer
 
 log = structlog.get_logger()
 
@@ -71,6 +71,11 @@ class Executor:
         """Cancelling this stops the graph and stores nothing, as a crash would."""
         run = self._claimed.run
         structlog.contextvars.bind_contextvars(run_id=run.id, thread_id=run.thread_id)
+        with tracer().leg(self._claimed) as handlers:
+            self.runner.more_handlers = handlers
+            await self._run()
+
+    async def _run(self) -> None:
         try:
             if self._claimed.approvals:
                 # Or a power cut could hide that this leg took an answer, and another act on it.
@@ -183,22 +188,26 @@ class Executor:
         return run
 
     async def _store(self, outcome: Outcome) -> None:
-        trace_id = secrets.token_hex(16)
+        trace_id = ""
         if isinstance(outcome, Failed):
+            trace_id = tracer().failed(outcome.code)
             cause = outcome.__cause__
             why = {"exc_info": cause} if cause else {"reason": str(outcome)}
             log.error("run_failed", code=outcome.code, trace_id=trace_id, **why)
         last = await self._journal.close(self.buffer)
         if isinstance(outcome, Finished) and await self._complete_in_a_group(last, outcome):
-            log.info("leg_ended", status="completed", graph=self._served.name)
+            self._report("completed")
             return
         ending = partial(self._end, last, outcome, trace_id)
         while True:
             with suppress(Unavailable):
-                status = await self._journal.change(ending)
-                log.info("leg_ended", status=status, graph=self._served.name)
+                self._report(await self._journal.change(ending))
                 return
             await asyncio.sleep(RETRY_SECONDS)
+
+    def _report(self, status: str) -> None:
+        log.info("leg_ended", status=status, graph=self._served.name)
+        tracer().note(status=status)
 
     async def _complete_in_a_group(self, last: Batch, finished: Finished) -> bool:
         """Most runs end with nothing to settle, and so need no transaction of their own."""

@@ -152,6 +152,8 @@ class Request(RunConfig):
     """Those of the HTTP request that the project wants in `configurable`."""
     private_keys: NotRequired[list[str]]
     """Those of `context` that an auth handler set. Like the headers, they may hold secrets."""
+    trace: NotRequired[dict[str, str]]
+    """The span that started the run, as W3C headers."""
 
 
 @dataclass
@@ -245,6 +247,8 @@ class Answer(TypedDict):
     """The run's `seq` when the answer came: what it caused is above that."""
     at: NotRequired[str]
     """When it came, if its approval has been withdrawn since."""
+    trace: NotRequired[dict[str, str]]
+    """The span that gave it, as W3C headers."""
 
 
 @dataclass

@@ -5,11 +5,10 @@ Such a page cannot take text back. Suppose that it has drawn "Paris". If the gra
 drops the message, the page is wrong for good, and its stream must end.
 """
 
-import secrets
-
 import orjson
 import structlog
 
+from runwire.tracing.tracer import tracer
 from runwire_protocol import events
 
 logger = structlog.get_logger()
@@ -40,7 +39,7 @@ class AppendedText:
 
 def cannot_retract(run_id: str) -> bytes:
     """The data of the `error` that ends the page's stream. The run itself goes on."""
-    trace_id = secrets.token_hex(16)
+    trace_id = tracer().failed("cannot_retract")
     logger.info("stream_cannot_retract", run_id=run_id, trace_id=trace_id)
     message = "This answer has changed. Reload to see it."
     return orjson.dumps(

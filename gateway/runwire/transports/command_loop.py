@@ -12,6 +12,7 @@ from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
 from runwire.commands import dispatch
 from runwire.commands.order import Claim, Place
 from runwire.json_text import command_id_in
+from runwire.tracing.tracer import tracer
 from runwire.transports.connection import RECONNECT, Connection
 from runwire.transports.requests import admit_frame, read_json
 from runwire.transports.unanswered import Unanswered
@@ -29,6 +30,8 @@ _MAX_READ_WHILE_FULL = 1000
 class Work:
     """A command that is ready for its turn."""
 
+    name: str
+    """For its span, so never text of the client's own."""
     claim: Claim
     do: Callable[[Place], Awaitable[None]]
     """Puts the result in the outbox, or raises to have the command refused."""
@@ -123,13 +126,16 @@ class Socket(ABC):
             parsed = await read_json(server, connection.user, connection, text, _PATIENCE)
             command_id = dispatch.command_id(parsed)
             if work := await self.accept(command_id, parsed):
-                answer = partial(self._answer, command_id, work)
+                answer = partial(self._answer, command_id, parsed.get("traceparent"), work)
                 self.unanswered.add(work.claim, len(message.data), answer)
         except Exception as error:
             self.refuse(command_id, dispatch.as_refusal(error))
 
-    async def _answer(self, command_id: CommandId, work: Work, place: Place) -> None:
-        try:
-            await work.do(place)
-        except Exception as error:
-            self.refuse(command_id, dispatch.as_refusal(error))
+    async def _answer(
+        self, command_id: CommandId, traceparent: object, work: Work, place: Place
+    ) -> None:
+        with tracer().command(work.name, traceparent):
+            try:
+                await work.do(place)
+            except Exception as error:
+                self.refuse(command_id, dispatch.as_refusal(error))

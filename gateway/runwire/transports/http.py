@@ -8,6 +8,7 @@ from runwire.access.identity import User
 from runwire.commands import credentials, dispatch
 from runwire.commands.handler_actions import authorized
 from runwire.json_text import command_id_in
+from runwire.tracing.tracer import tracer
 from runwire.transports.callers import authenticate, caller
 from runwire.transports.requests import SERVER, body_object, read_body, read_json, refused, reply
 from runwire_protocol import commands
@@ -28,13 +29,22 @@ async def _command(request: web.Request) -> web.Response:
         server.quotas.spend(user, request.protocol)
         parsed = await read_json(server, user, request.protocol, text)
         command_id = dispatch.command_id(parsed)
-        result = await _do(request, user, dispatch.read_command(parsed))
-    except ConnectionError:
-        raise
+        command = dispatch.read_command(parsed)
     except Exception as error:
-        refusal = dispatch.as_refusal(error)
-        return refused(refusal, {"event": "nack", "id": command_id, "data": refusal.nack()})
+        return _nack(command_id, error)
+    with tracer().command(command.name, parsed.get("traceparent")):
+        try:
+            result = await _do(request, user, command)
+        except Exception as error:
+            return _nack(command_id, error)
     return reply({"event": "ack", "id": command_id, "data": result})
+
+
+def _nack(command_id: str | int | None, error: Exception) -> web.Response:
+    if isinstance(error, ConnectionError):
+        raise error
+    refusal = dispatch.as_refusal(error)
+    return refused(refusal, {"event": "nack", "id": command_id, "data": refusal.nack()})
 
 
 @routes.get("/runs/{run_id}")

@@ -73,7 +73,7 @@ class _Socket(Socket):
             # Its events can be kept behind its `ack` only if they can be told from others.
             command = command.model_copy(update={"run_id": str(uuid4())})
         claim = await claim_of(connection.server, self.unanswered.order, command)
-        return Work(claim, partial(self._answer_as, user, command_id, command))
+        return Work(command.name, claim, partial(self._answer_as, user, command_id, command))
 
     async def _answer_as(
         self, sender: User, command_id: CommandId, command: commands.Command, place: Place

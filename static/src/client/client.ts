@@ -26,11 +26,13 @@ export class Client {
   readonly #newId: () => string;
   readonly #runs = new Runs(() => this.#syncSoon());
   readonly #watches = new Watches(() => this.#syncSoon());
-  readonly #outbox = new Outbox(() => this.connection.get().limits?.max_command_bytes ?? Infinity);
+  readonly #outbox: Outbox;
   #syncing: ReturnType<typeof setTimeout> | undefined;
 
   constructor(options: ClientOptions) {
     this.#newId = options.newId ?? newId;
+    const maxBytes = () => this.connection.get().limits?.max_command_bytes ?? Infinity;
+    this.#outbox = new Outbox(maxBytes, options.traceparent);
     this.#connection = new Connection(options, {
       interests: (room) => ({
         subscriptions: this.#runs.subscriptions(room),

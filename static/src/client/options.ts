@@ -26,6 +26,8 @@ export interface ClientOptions {
   fetch?: typeof fetch;
   /** Makes run ids, which must be unguessable. By default, from `crypto.getRandomValues`. */
   newId?: () => string;
+  /** Asked at each command for the W3C `traceparent` of the trace that it belongs to. */
+  traceparent?: () => string | undefined;
 }
 
 /** 128 random bits. `crypto.randomUUID` would do, but pages served over plain HTTP lack it. */

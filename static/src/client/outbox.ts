@@ -1,5 +1,6 @@
 import { backoff } from "./backoff.js";
 import type { Link, Outgoing, Reply } from "./link.js";
+import type { ClientOptions } from "./options.js";
 import type { Nack } from "./protocol.js";
 import { nack, Refusal } from "./refusal.js";
 
@@ -22,12 +23,14 @@ interface Pending extends Outgoing {
 export class Outbox {
   readonly #pending = new Map<unknown, Pending>();
   readonly #maxBytes: () => number;
+  readonly #traceparent: ClientOptions["traceparent"];
   #link: Link | undefined;
   #refusal: Nack | undefined;
   #count = 0;
 
-  constructor(maxBytes: () => number) {
+  constructor(maxBytes: () => number, traceparent: ClientOptions["traceparent"]) {
     this.#maxBytes = maxBytes;
+    this.#traceparent = traceparent;
   }
 
   add(
@@ -38,7 +41,8 @@ export class Outbox {
     return new Promise((resolve, reject) => {
       if (this.#refusal) throw new Refusal(this.#refusal);
       const id = ++this.#count;
-      const text = wellFormed(JSON.stringify({ id, command, data }));
+      const traceparent = this.#traceparent?.();
+      const text = wellFormed(JSON.stringify({ id, command, data, traceparent }));
       const pending = { ...how, id, text, refusals: 0, resolve, reject };
       this.#pending.set(id, pending);
       this.#send(pending);

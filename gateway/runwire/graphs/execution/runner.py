@@ -87,6 +87,7 @@ class LegRunner:
         self._store_redactions = store_redactions
         self.redactions = Redactions(claimed.request, claimed.earlier)
         self.repaired = False
+        self.more_handlers: Sequence[BaseCallbackHandler] = ()
         self._served = served
         self._claimed = claimed
         self._log = log
@@ -272,7 +273,7 @@ class LegRunner:
 
     async def _execute(self, graph: Graph, given: Any, config: RunnableConfig) -> Outcome:
         raw = RawModes(self._claimed.request, self._served.policy)
-        handlers: list[BaseCallbackHandler] = [self._callbacks]
+        handlers: list[BaseCallbackHandler] = [self._callbacks, *self.more_handlers]
         if any(rule.required_scope for rule in self._served.policy.tools.values()):
             handlers.append(CaughtQuestions(self.questions))
         self.translator.messages.redaction.find_in(graph)

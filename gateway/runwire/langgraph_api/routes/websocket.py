@@ -26,6 +26,7 @@ from runwire_protocol import Refusal
 
 routes = Routes()
 
+_METHODS = {"run.start", "input.respond", "subscription.subscribe", "subscription.unsubscribe"}
 _ERRORS = {
     "forbidden": "permission_denied",
     "already_decided": "no_such_interrupt",
@@ -64,7 +65,8 @@ class _Socket(Socket):
         """The socket has one thread, so its commands are done one at a time."""
         claim = Claim("change", frozenset([self._call.thread_id]))
         command = models.Envelope.parse(received)
-        return Work(claim, partial(self._succeed, command_id, command, time.monotonic()))
+        name = command.method if command.method in _METHODS else "unknown"
+        return Work(name, claim, partial(self._succeed, command_id, command, time.monotonic()))
 
     def refuse(self, command_id: CommandId, refusal: Refusal) -> None:
         code = _ERRORS.get(refusal.code, "invalid_argument")
