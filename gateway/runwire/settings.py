@@ -112,3 +112,12 @@ class Settings(BaseSettings):
     """The size of one run's log. Past it, the run ends with `too_large`."""
     max_unsent_bytes: PositiveInt = MIB
     """Bytes waiting for one connection. Past it, the connection catches up from the log."""
+
+    max_upload_bytes: PositiveInt = 50 * MIB
+    """The size of one upload. Past it, status 413."""
+    max_upload_bytes_per_identity: PositiveInt = 1024 * MIB
+    """All uploads of an authenticated identity, on all servers. Past it, `limit_exceeded`."""
+    max_upload_bytes_per_thread: PositiveInt = 256 * MIB
+    """All attachments of a thread, which its runs hold in memory. Past it, `limit_exceeded`."""
+    upload_ttl: float = Field(default=24 * 3600, gt=0, allow_inf_nan=False)
+    """Seconds for which an upload is kept if no thread has been given it."""

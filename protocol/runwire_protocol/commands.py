@@ -341,9 +341,13 @@ class ResumeOne(Command):
 
 
 class TicketRequest(Command):
-    """The body of `POST /tickets`. With `run_id`, the ticket may also start that run."""
+    """The body of `POST /tickets`.
+
+    With `run_id`, the ticket may also start that run. With `upload_id`, it opens only that upload.
+    """
 
     run_id: RunId | None = None
+    upload_id: Name | None = None
 
 
 COMMANDS: dict[str, type[Command]] = {

@@ -4,6 +4,7 @@ from collections import Counter
 
 from sqlalchemy import Connection, Table, func, select, update
 
+from runwire.store import uploads
 from runwire.store.tables import approvals, runs, threads
 
 _BATCH = 500
@@ -21,6 +22,7 @@ def move_a_thread(sql: Connection, owner: str, to: str) -> Counter[str]:
     if thread_id is None:
         return Counter()
     sql.execute(update(threads).where(threads.c.id == thread_id).values(owner=to))
+    uploads.hand_over(sql, thread_id, owner, to)
     moved = Counter(threads=1)
     for name, table in (("runs", runs), ("approvals", approvals)):
         of_thread = update(table).where(table.c.thread_id == thread_id, table.c.owner == owner)

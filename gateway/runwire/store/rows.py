@@ -34,6 +34,8 @@ class Thread:
     """Who else than its owner has run, answered or changed it."""
     key_id: str | None = None
     """The key that encrypts its title and metadata."""
+    has_uploads: bool = False
+    """Whether it has been given any, so that other threads' runs need not look."""
 
     @property
     def thread_id(self) -> str:

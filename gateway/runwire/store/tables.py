@@ -21,6 +21,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
     text,
     true,
 )
@@ -105,6 +106,7 @@ threads = Table(
     Column("deleted_at", Double),
     Column("contributors", Json),
     Column("key_id", Text),
+    Column("has_uploads", Boolean, nullable=False, server_default=false()),
     Index("runwire_threads_by_owner", "owner", "updated_at", "id"),
     Index("runwire_threads_by_use", "updated_at", "id"),
     _partial("runwire_threads_deleted", "deleted_at", where="deleted_at IS NOT NULL"),
@@ -281,6 +283,37 @@ moves = Table(
     Column("stage", Text, nullable=False),
     Column("ns", Text, nullable=False),
     Column("checkpoint_id", Text, nullable=False),
+)
+
+# `uploads.py` says what these columns are.
+uploads = Table(
+    "runwire_uploads",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner", Text, nullable=False),
+    Column("about", Private, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("complete", Boolean, nullable=False),
+    Column("expires_at", Double),
+    Column("key_id", Text),
+    Index("runwire_uploads_by_owner", "owner", "expires_at", "size"),
+    _partial("runwire_uploads_unused", "expires_at", where="expires_at IS NOT NULL"),
+)
+
+upload_slices = Table(
+    "runwire_upload_slices",
+    metadata,
+    Column("upload_id", Text, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+thread_uploads = Table(
+    "runwire_thread_uploads",
+    metadata,
+    Column("thread_id", Text, primary_key=True),
+    Column("upload_id", Text, primary_key=True),
+    Index("runwire_thread_uploads_by_upload", "upload_id"),
 )
 
 keys = Table(
