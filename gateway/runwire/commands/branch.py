@@ -69,11 +69,18 @@ async def _branch(
     return await once(server, user, command, command.run_id, attempt)
 
 
+def _own_turn(sql: Connection, user: User, run_id: str) -> Run:
+    run = permissions.own(user, runs.get(sql, run_id), "run")
+    if run.aside:
+        raise Refusal("conflict", "This run is of another graph than its thread's. Start it anew.")
+    return run
+
+
 async def _plan_retry(
     server: Server, user: User, command: commands.Retry, options: Options
 ) -> Plan:
     def read(sql: Connection) -> tuple[Run, Request, list[Approval]]:
-        source = permissions.own(user, runs.get(sql, command.from_run_id), "run")
+        source = _own_turn(sql, user, command.from_run_id)
         if source.status != "failed":
             raise Refusal("conflict", f"Only a failed run can be retried; this is {source.status}.")
         _require_unretried(sql, server, user, source)
@@ -126,7 +133,7 @@ def _require_unretried(sql: Connection, server: Server, user: User, failed: Run)
 
 async def _plan_fork(server: Server, user: User, command: commands.Fork) -> Plan:
     def read(sql: Connection) -> tuple[Run, Request]:
-        source = permissions.own(user, runs.get(sql, command.from_run_id), "run")
+        source = _own_turn(sql, user, command.from_run_id)
         require_room(runs.queue(sql, source.thread_id), WAITING)
         turn = turn_of(sql, source)
         return turn, runs.request(sql, turn)

@@ -63,6 +63,12 @@ class Plan:
     supersedes: Collection[RunStatus] = ()
     """Unfinished runs with these statuses do not make the thread busy. They are cancelled."""
     if_busy: commands.IfBusy = "reject"
+    delayed_runs_count: bool = False
+    """Whether `reject` finds the thread busy while it has a delayed run."""
+    delay: float = 0
+    """Seconds before it joins its thread's queue. It then has no `placement`."""
+    may_be_aside: bool = False
+    """Whether, in another graph's thread, it runs beside the conversation and is not refused."""
     recheck: Callable[[Transaction, Thread], None] | None = None
     """Called under the thread's lock, to refuse if what the plan relies on has changed."""
 
@@ -95,14 +101,20 @@ async def create_run(
     def admit(transaction: Transaction) -> Started:
         ready = plan if isinstance(plan, Plan) else plan(transaction)
         thread = permissions.own(user, transaction.thread(ready.thread_id), "thread")
-        if ready.graph is not None:
+        aside = ready.may_be_aside and thread.graph not in (None, ready.graph)
+        if ready.graph is not None and not aside:
             thread.graph = server.graph_of(thread, ready.graph).name
+            thread.assistant_id = ready.request.get("assistant_id")
             thread.title = thread.title or lifecycle.title(ready.request)
+        _deal_with_delayed(transaction, user, thread, ready)
         queue = _runs_ahead(transaction, thread, ready)
         placement = _make_way(transaction, user, thread, queue, ready)
         _require_under_limit(server, user, transaction, thread)
 
         run = _new_run(transaction, thread, run_id, digest, placement)
+        run.due_at = transaction.now + ready.delay if ready.delay else None
+        if aside:
+            _set_aside(transaction, run, str(ready.graph))
         request = amended({**ready.request, "caller": as_caller(user)}, user, headers)
         request.pop("trace", None)  # That of the run which this one does again.
         if trace:
@@ -149,6 +161,13 @@ def _is_busy(queue: Sequence[Run], supersedes: Collection[RunStatus]) -> bool:
     return any(run.status not in supersedes for run in queue)
 
 
+def _deal_with_delayed(transaction: Transaction, user: User, thread: Thread, plan: Plan) -> None:
+    if plan.if_busy in ("interrupt", "rollback"):
+        supersede(transaction, user, transaction.delayed(thread))
+    elif plan.if_busy == "reject" and plan.delayed_runs_count and transaction.delayed(thread):
+        raise Refusal("thread_busy", "This thread has a delayed run. Wait for it, or cancel it.")
+
+
 def _runs_ahead(transaction: Transaction, thread: Thread, plan: Plan) -> list[Run]:
     """The thread's queue, or only its front if that shows that none of it will be cancelled."""
     front = [] if plan.thread_is_new else transaction.front(thread.id)
@@ -165,18 +184,23 @@ def _make_way(
     if plan.recheck:
         plan.recheck(transaction, thread)
     if plan.placement or not _is_busy(queue, plan.supersedes):
-        supersede(transaction, user, queue)
+        supersede(transaction, user, [] if plan.delay else queue)
         return plan.placement
     if plan.if_busy == "enqueue":
         return None
     if plan.if_busy == "reject":
         raise Refusal("thread_busy", f"This thread has an unfinished run, {queue[0].id}.")
     # A run that an earlier message has already stopped keeps the place which that message gave it.
-    stopped = next((run for run in queue if run.status != "cancelling"), queue[0])
+    turns = [run for run in queue if not run.aside] or queue
+    stopped = next((run for run in turns if run.status != "cancelling"), turns[0])
     supersede(transaction, user, queue)
-    if plan.if_busy == "rollback" and stopped.placed:
-        return in_place_of(turn_of(transaction.sql, stopped))
-    return None
+    if plan.if_busy != "rollback" or not stopped.placed or stopped.aside:
+        return None
+    turn = turn_of(transaction.sql, stopped)
+    if plan.delay or plan.may_be_aside:  # Such a run takes its place only when it begins.
+        thread.head_run_id = turn.parent_run_id
+        return None
+    return in_place_of(turn)
 
 
 def _require_under_limit(
@@ -210,6 +234,16 @@ def _new_run(
         run.turn_run_id = placement.turn_run_id or run_id
         run.base_checkpoint_id = run.checkpoint_id = placement.checkpoint_id
     return run
+
+
+def _set_aside(transaction: Transaction, run: Run, graph: str) -> None:
+    key_of = transaction.keyring.ids_by_graph.get
+    if key_of(graph) != key_of(run.graph):
+        raise Refusal(
+            "conflict", f"This thread's graph {run.graph!r} has another cipher than {graph!r}."
+        )
+    run.graph = graph
+    run.aside = True
 
 
 def _record_preparation(transaction: Transaction, run: Run, plan: Plan) -> None:

@@ -22,7 +22,7 @@ async def delete_thread(server: Server, user: User, command: commands.DeleteThre
     def stop_or_erase(transaction: Transaction) -> Run | None:
         thread = permissions.removable(user, transaction.thread(command.thread_id), "thread")
         lost_keys.drop_unreadable(transaction, thread)
-        queue = transaction.queue(thread)
+        queue = [*transaction.queue(thread), *transaction.delayed(thread)]
         if not queue:
             deletion.begin(transaction, thread)
         queues.cancel_all(transaction, queue, requested_by(user))

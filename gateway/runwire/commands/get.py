@@ -42,7 +42,7 @@ def _newest_first(
 ) -> list[Run]:
     """A page's runs and at least one more, if there are. Queued runs follow the head."""
     newest_id = thread.head_run_id
-    queued = [run for run in queue if not run.placed]
+    queued = [run for run in queue if not (run.placed or run.aside)]
     if command.cursor:
         last = _member(sql, thread, command.cursor)
         if last.placed:
@@ -67,7 +67,7 @@ def _head_before(sql: Connection, thread: Thread, queued: Run) -> str | None:
     run_id = thread.head_run_id
     while run_id:
         run = _member(sql, thread, run_id)
-        if run.key < queued.key:
+        if run.position < queued.position:
             break
         run_id = run.parent_run_id
     return run_id
@@ -75,6 +75,6 @@ def _head_before(sql: Connection, thread: Thread, queued: Run) -> str | None:
 
 def _member(sql: Connection, thread: Thread, run_id: str) -> Run:
     run = runs.get(sql, run_id)
-    if run is None or run.deleted or run.thread_id != thread.id:
+    if run is None or run.deleted or run.aside or run.thread_id != thread.id:
         raise Refusal("not_found", "There is no such run in this thread.")
     return run

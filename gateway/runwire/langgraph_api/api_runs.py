@@ -58,7 +58,7 @@ class ApiRun:
     @property
     def opened_at(self) -> str:
         decided_at = self.opener.decided_at if self.opener else None
-        return decided_at or timestamp(self.run.created_at)
+        return decided_at or timestamp(self.run.due_at or self.run.created_at)
 
     @property
     def status(self) -> Status:
@@ -86,7 +86,7 @@ class ApiRun:
         return {
             "run_id": self.id,
             "thread_id": self.run.thread_id,
-            "assistant_id": assistant_id(self.run.graph),
+            "assistant_id": self.request.get("assistant_id") or assistant_id(self.run.graph),
             "status": self.status,
             "created_at": self.opened_at,
             "updated_at": timestamp(self.run.updated_at),
@@ -142,18 +142,19 @@ async def last(server: Server, run: Run) -> ApiRun:
 
 def current(sql: Connection, thread_id: str) -> ApiRun | None:
     """The leg that is under way in a thread, or else its last."""
-    wanted = [run for run in runs.queue(sql, thread_id) if run.status != "cancelling"]
-    newest = wanted or runs.page(sql, thread_id=thread_id, limit=1)
-    if not newest:
+    queue = runs.queue(sql, thread_id)
+    wanted = (run for run in queue if run.status != "cancelling" and not run.aside)
+    run = next(wanted, None) or runs.last_in_thread(sql, thread_id)
+    if run is None:
         return None
-    its_legs = of_run(sql, newest[0])
+    its_legs = of_run(sql, run)
     return next((each for each in its_legs if each.live), its_legs[-1])
 
 
 def following(sql: Connection, thread_id: str, api_run: ApiRun | None) -> ApiRun | None:
     """The leg after this one in its thread, or the thread's first. None if there is none yet."""
     if api_run is None:
-        return _first_after(sql, thread_id, 0)
+        return _first_after(sql, thread_id, None)
     run = runs.get(sql, api_run.run.id)
     if run and not run.deleted:
         later = of_run(sql, run)[1:]
@@ -162,10 +163,10 @@ def following(sql: Connection, thread_id: str, api_run: ApiRun | None) -> ApiRun
                 return each
         if run.ended_at is None:
             return None
-    return _first_after(sql, thread_id, api_run.run.key)
+    return _first_after(sql, thread_id, api_run.run)
 
 
-def _first_after(sql: Connection, thread_id: str, run_key: int) -> ApiRun | None:
-    """The first leg of the thread's next run after the one with this key."""
-    run = runs.next_in_thread(sql, thread_id, run_key)
+def _first_after(sql: Connection, thread_id: str, earlier: Run | None) -> ApiRun | None:
+    """The first leg of the thread's next run."""
+    run = runs.next_in_thread(sql, thread_id, earlier)
     return of_run(sql, run)[0] if run else None

@@ -16,7 +16,7 @@ from runwire.graphs.checkpoints.moving.erasing import erase
 from runwire.runs.journal import Journal
 from runwire.runs.lost_keys import drop_unreadable
 from runwire.runs.transaction import Transaction
-from runwire.store import approvals, checkpoints, log, runs, threads
+from runwire.store import approvals, checkpoints, crons, log, runs, threads
 from runwire.store.batches import Batch, in_batches
 from runwire.store.database import Database, Unavailable
 from runwire.store.rows import Thread
@@ -69,6 +69,8 @@ class _Erasing:
             return False  # Another server has finished it.
         drop_unreadable(transaction, thread)  # The server that began it may have had the key.
         thread.deleted_at = transaction.now  # So that maintenance does not take it to have stalled.
+        if crons.erase_some(transaction.sql, thread_id=thread.id):
+            return True
         if self._approvals(transaction, thread) or self._runs(transaction, thread):
             return True
         thread.metadata = {}  # Last, because it says which watches hear of the runs.

@@ -71,6 +71,9 @@ class Draft(Transaction):
     def queue(self, thread: Thread) -> list[Run]:
         return []
 
+    def delayed(self, thread: Thread) -> list[Run]:
+        return []
+
     def front(self, thread_id: str) -> list[Run]:
         return []
 

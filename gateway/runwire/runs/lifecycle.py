@@ -1,6 +1,7 @@
 """The steps of a run's life. Each is part of a `Transaction`, and keeps these true:
 
-- only the oldest unfinished run of a thread has a leg, and it has one unless it is waiting;
+- only the oldest run in a thread's queue has a leg, and it has one unless it is waiting;
+- a delayed run is in no queue, and joins its thread's only when that is empty;
 - `run.lease` is set exactly while a server holds that leg;
 - an ended run has no open approval.
 """
@@ -13,7 +14,7 @@ from runwire.graphs.approvals.approval_cards import NewApproval
 from runwire.graphs.execution.runner import ClaimedLeg
 from runwire.graphs.loading import inputs
 from runwire.runs.transaction import Transaction
-from runwire.store import legs, log, tool_executions
+from runwire.store import legs, log, runs, tool_executions
 from runwire.store.rows import Approval, Leg, Request, Run, Thread
 from runwire_protocol import Refusal, events
 
@@ -35,8 +36,16 @@ def admit(
     thread.updated_at = transaction.now
     if run.placed:
         thread.head_run_id = run.id
-    if first:
+    if first and not run.is_delayed:
         transaction.add_leg(Leg(run.key, transaction.now))
+
+
+def join_queue(transaction: Transaction, run: Run) -> None:
+    """End a run's delay. Its thread's queue must be empty, since queues are in order of key."""
+    run.behind_key = runs.newest_key(transaction.sql, run.thread_id)
+    transaction.thread_of(run).updated_at = transaction.now
+    transaction.add_leg(Leg(run.key, transaction.now))
+    transaction.touch(run)
 
 
 def title(request: Request) -> str:
@@ -88,6 +97,8 @@ def claim(
 def _follow_head(transaction: Transaction, run: Run, thread: Thread) -> None:
     """Start a run that has waited in its thread's queue from where the thread now stands."""
     run.placed = True
+    if run.aside:
+        return
     run.parent_run_id = thread.head_run_id
     run.base_checkpoint_id = (
         transaction.checkpoint_of_head(thread) if thread.head_run_id else thread.checkpoint_id

@@ -13,7 +13,7 @@ def drop_unreadable(transaction: Transaction, thread: Thread) -> None:
     """
     if transaction.keyring.holds(thread.key_id):
         return
-    for run in transaction.queue(thread):
+    for run in (*transaction.queue(thread), *transaction.delayed(thread)):
         run.status = "cancelled"
         run.ended_at = transaction.now
         run.lease = None

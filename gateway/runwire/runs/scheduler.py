@@ -235,7 +235,7 @@ class Scheduler:
             self.wake()
         self._owners -= Counter([run.owner])
         if first_leg and first_token_at:
-            self._metrics.first_token.observe(first_token_at - run.created_at)
+            self._metrics.first_token.observe(first_token_at - (run.due_at or run.created_at))
         if not task.cancelled() and task.exception():
             # Its lease is no longer renewed, so the leg is recovered like any other.
             log.error("executor_failed", run_id=run.id, exc_info=task.exception())

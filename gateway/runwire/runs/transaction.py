@@ -73,8 +73,13 @@ class Transaction:
         held = map(self.hold, runs.queue(self.sql, thread.id, lock=True))
         return [run for run in held if run.ended_at is None]
 
+    def delayed(self, thread: Thread) -> list[Run]:
+        """The thread's runs that have yet to join its queue."""
+        held = map(self.hold, runs.delayed(self.sql, thread.id, lock=True))
+        return [run for run in held if run.is_delayed]
+
     def front(self, thread_id: str) -> list[Run]:
-        """The first two of those, as stored: this transaction may have ended them since."""
+        """The first two of its queue, as stored: this transaction may have ended them since."""
         return [self.hold(run) for run in runs.lock_front(self.sql, thread_id)]
 
     def approvals(self, run: Run) -> list[Approval]:

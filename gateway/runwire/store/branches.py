@@ -6,10 +6,15 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, Integer, bindparam, literal_column, select
 
 from runwire.store.rows import Run
-from runwire.store.runs import ALL
+from runwire.store.runs import ALL, POSITION
 from runwire.store.tables import runs
 
-_IN_TREE = (runs.c.thread_id == bindparam("thread_id"), runs.c.placed, ~runs.c.deleted)
+_IN_TREE = (
+    runs.c.thread_id == bindparam("thread_id"),
+    runs.c.placed,
+    ~runs.c.aside,
+    ~runs.c.deleted,
+)
 
 _head = select(runs.c.key, runs.c.parent_run_id, literal_column("1", Integer).label("depth"))
 _ancestors = _head.where(runs.c.id == bindparam("head")).cte(recursive=True)
@@ -20,11 +25,10 @@ _ancestors = _ancestors.union_all(
 )
 _ANCESTRY = ALL.join(_ancestors, _ancestors.c.key == runs.c.key).order_by(_ancestors.c.depth.desc())
 
-_below = select(runs.c.id, runs.c.key).where(runs.c.id == bindparam("top")).cte(recursive=True)
-_below = _below.union_all(
-    select(runs.c.id, runs.c.key).where(*_IN_TREE, runs.c.parent_run_id == _below.c.id)
-)
-_NEWEST_BELOW = select(_below.c.id).order_by(_below.c.key.desc()).limit(1)
+_member = select(runs.c.id, *(each.label(f"order_{n}") for n, each in enumerate(POSITION)))
+_below = _member.where(runs.c.id == bindparam("top")).cte(recursive=True)
+_below = _below.union_all(_member.where(*_IN_TREE, runs.c.parent_run_id == _below.c.id))
+_NEWEST_BELOW = select(_below.c.id).order_by(*(each.desc() for each in _below.c[1:])).limit(1)
 
 _MEMBERS = select(runs.c.key, runs.c.parent_run_id, runs.c.id).where(*_IN_TREE)
 _CHILDREN = _MEMBERS.where(runs.c.parent_run_id.in_(bindparam("parents", expanding=True)))

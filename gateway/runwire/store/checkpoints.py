@@ -2,20 +2,22 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import Connection, bindparam, delete, func, select
+from sqlalchemy import Connection, bindparam, delete, exists, func, select
 
 from runwire.store.batches import BATCH_ROWS
 from runwire.store.bulk import Insert
 from runwire.store.rows import CheckpointRef, Run, selecting
-from runwire.store.tables import checkpoints
+from runwire.store.tables import checkpoints, runs
 
 ADD = Insert(checkpoints)
 
 _OF_THREAD = checkpoints.c.thread_id == bindparam("thread_id")
-_ALL = selecting(checkpoints, CheckpointRef).where(_OF_THREAD)
+# What another graph wrote is no part of the thread's history, so no run may begin there.
+_IN_HISTORY = _OF_THREAD & ~exists().where(runs.c.id == checkpoints.c.run_id, runs.c.aside)
+_ALL = selecting(checkpoints, CheckpointRef).where(_IN_HISTORY)
 _GET = _ALL.where(checkpoints.c.id == bindparam("id"))
 _OLDEST = select(func.min(checkpoints.c.id)).where(_OF_THREAD)
-_COUNT = select(func.count()).where(_OF_THREAD)
+_COUNT = select(func.count()).select_from(checkpoints).where(_IN_HISTORY)
 
 
 def get(sql: Connection, thread_id: str, checkpoint_id: str) -> CheckpointRef | None:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, Select, delete, exists, func, insert, or_, select
 
-from runwire.store.tables import approvals, runs, thread_ttl, threads
+from runwire.store.tables import approvals, crons, runs, thread_ttl, threads
 
 
 def counted_since(sql: Connection, now: float) -> float:
@@ -46,6 +46,7 @@ def _idle(since: float) -> Select[str]:
     # A run that ends does not touch its thread's row.
     is_recent = or_(runs.c.ended_at.is_(None), runs.c.ended_at >= since)
     has_recent_run = exists().where(runs.c.thread_id == threads.c.id, is_recent)
+    has_cron = exists().where(crons.c.thread_id == threads.c.id, crons.c.due_at.is_not(None))
     return select(threads.c.id).where(
-        threads.c.deleted_at.is_(None), threads.c.updated_at < since, ~has_recent_run
+        threads.c.deleted_at.is_(None), threads.c.updated_at < since, ~has_recent_run, ~has_cron
     )

@@ -36,6 +36,8 @@ class Thread:
     """The key that encrypts its title and metadata."""
     has_uploads: bool = False
     """Whether it has been given any, so that other threads' runs need not look."""
+    assistant_id: str | None = None
+    """Of its last turn's assistant, if a user wrote that one."""
 
     @property
     def thread_id(self) -> str:
@@ -53,6 +55,7 @@ class ListedThread:
     updated_at: float
     graph: str | None
     title: str
+    assistant_id: str | None
 
     @property
     def thread_id(self) -> str:
@@ -104,6 +107,22 @@ class Run:
     """The key that encrypts what is written of it."""
     has_next: bool = False
     """Whether a run may be queued behind it, which must then be given a leg when it ends."""
+    due_at: float | None = None
+    """When it may begin, if it was delayed. Only then does it join its thread's queue."""
+    behind_key: int | None = None
+    """That of its thread's newest run when it joined, which gives it its place among them."""
+    aside: bool = False
+    """Whether it is of another graph than its thread's. It then shares only the thread's queue."""
+
+    @property
+    def is_delayed(self) -> bool:
+        """Whether it has yet to join its thread's queue."""
+        return self.due_at is not None and self.behind_key is None and self.ended_at is None
+
+    @property
+    def position(self) -> tuple[int, float, int]:
+        """Sorts a thread's runs in the order in which they joined its queue."""
+        return self.behind_key or self.key, self.due_at or 0, self.key
 
     @property
     def server_id(self) -> str | None:
@@ -113,7 +132,8 @@ class Run:
     @property
     def awaits_server(self) -> bool:
         """Whether it has a queued leg, or will once the runs ahead of it have ended."""
-        return self.lease is None and self.status in ("queued", "cancelling")
+        is_unclaimed = self.lease is None and self.status in ("queued", "cancelling")
+        return is_unclaimed and not self.is_delayed
 
 
 class Caller(TypedDict):
@@ -147,6 +167,8 @@ class Request(RunConfig):
     modes: list[str]
     interrupt_before: list[str] | Literal["*"] | None
     interrupt_after: list[str] | Literal["*"] | None
+    assistant_id: NotRequired[str]
+    """If a user wrote its assistant, whose config is already among these keys."""
     retry: NotRequired[bool]
     state_from_checkpoints: NotRequired[bool]
     """Whether its clients read the state from checkpoints, so that no state is too large."""
@@ -360,3 +382,50 @@ class CheckpointRef:
     thread_id: str
     id: str
     run_id: str | None
+
+
+@dataclass
+class Assistant:
+    """One version of a graph's settings, under an id by which runs ask for them."""
+
+    id: str
+    version: int
+    owner: str
+    graph: str
+    name: str
+    metadata: dict[str, Any]
+    definition: dict[str, Any]
+    """Its `config`, `context` and `description`."""
+    created_at: float
+    updated_at: float
+    key_id: str | None = None
+    """The key that encrypts its metadata and its definition."""
+
+
+@dataclass
+class Cron:
+    """A request for a run, which is made again at each time of a schedule."""
+
+    id: str
+    owner: str
+    graph: str
+    """Its assistant's when it was written. The servers of that graph fire it."""
+    assistant_id: str
+    thread_id: str | None
+    """With none, each run gets a new thread."""
+    schedule: str
+    timezone: str | None
+    end_time: float | None
+    enabled: bool
+    keeps_threads: bool
+    metadata: dict[str, Any]
+    payload: dict[str, Any]
+    """The rest of the request, as it was sent."""
+    caller: Caller
+    """Who last wrote that request. Its runs execute as them."""
+    headers: dict[str, str] | None
+    created_at: float
+    updated_at: float
+    due_at: float | None = None
+    """Its next time. It has none while it is disabled, or after its last."""
+    key_id: str | None = None

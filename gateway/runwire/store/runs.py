@@ -29,6 +29,20 @@ from runwire_protocol import RunStatus
 ALL = selecting(runs, Run)
 BODY_SIZE = func.length(run_bodies.c.request) + func.coalesce(func.length(run_bodies.c.snapshot), 0)
 _UNFINISHED = runs.c.ended_at.is_(None)
+_HAS_JOINED = runs.c.due_at.is_(None) | runs.c.behind_key.is_not(None)
+IN_QUEUE = _UNFINISHED & _HAS_JOINED
+DELAYED = runs.c.due_at.is_not(None) & runs.c.behind_key.is_(None) & _UNFINISHED
+POSITION = (
+    func.coalesce(runs.c.behind_key, runs.c.key),
+    func.coalesce(runs.c.due_at, 0),
+    runs.c.key,
+)
+"""As `Run.position`."""
+_TURNS = ALL.where(
+    runs.c.thread_id == bindparam("thread_id"), _HAS_JOINED, ~runs.c.aside, ~runs.c.deleted
+)
+_LAST_TURN = _TURNS.order_by(*(each.desc() for each in POSITION)).limit(1)
+_DELAYED = ALL.where(runs.c.thread_id == bindparam("thread_id"), DELAYED).order_by(runs.c.key)
 _ONE = ALL.where(runs.c.id == bindparam("id"))
 _LOCK = _ONE.with_for_update()
 _AMONG = ALL.where(runs.c.id == any_(bindparam("ids", type_=postgresql.ARRAY(Text))))
@@ -41,7 +55,7 @@ _SOME_CHANGED = ALL.where(
     | (runs.c.owner == any_(bindparam("owners", type_=postgresql.ARRAY(Text))))
     | (bindparam("guarded", type_=Boolean) & runs.c.asked & _HAS_GUARD),
 )
-_WAITING = ALL.where(runs.c.thread_id == bindparam("thread_id"), _UNFINISHED).order_by(runs.c.key)
+_WAITING = ALL.where(runs.c.thread_id == bindparam("thread_id"), IN_QUEUE).order_by(runs.c.key)
 _LOCK_QUEUE = _WAITING.with_for_update()
 _LOCK_FRONT = _WAITING.with_for_update().limit(2)
 _SAVE = update(runs).where(runs.c.key == bindparam("which"))
@@ -110,7 +124,7 @@ def save_request(sql: Connection, run: Run, request: Request) -> None:
 
 
 def queue(sql: Connection, thread_id: str, *, lock: bool = False) -> list[Run]:
-    """A thread's unfinished runs, oldest first."""
+    """A thread's unfinished runs, oldest first, less those that are still delayed."""
     rows = sql.execute(_LOCK_QUEUE if lock else _WAITING, {"thread_id": thread_id})
     return [Run(*row) for row in rows]
 
@@ -120,10 +134,30 @@ def lock_front(sql: Connection, thread_id: str) -> list[Run]:
     return [Run(*row) for row in sql.execute(_LOCK_FRONT, {"thread_id": thread_id})]
 
 
-def next_in_thread(sql: Connection, thread_id: str, after: int) -> Run | None:
-    """The first of a thread's runs with a key above `after`."""
-    query = ALL.where(runs.c.thread_id == thread_id, runs.c.key > after, ~runs.c.deleted)
-    row = sql.execute(query.order_by(runs.c.key).limit(1)).first()
+def delayed(sql: Connection, thread_id: str, *, lock: bool = False) -> list[Run]:
+    query = _DELAYED.with_for_update() if lock else _DELAYED
+    return [Run(*row) for row in sql.execute(query, {"thread_id": thread_id})]
+
+
+def has_delayed(sql: Connection, thread_id: str) -> bool:
+    return sql.execute(_DELAYED.limit(1), {"thread_id": thread_id}).first() is not None
+
+
+def newest_key(sql: Connection, thread_id: str) -> int:
+    query = select(func.max(runs.c.key)).where(runs.c.thread_id == thread_id)
+    return int(sql.execute(query).scalar_one())
+
+
+def next_in_thread(sql: Connection, thread_id: str, after: Run | None) -> Run | None:
+    """The run of the thread's own graph that joined its queue next, or first."""
+    query = _TURNS.where(tuple_(*POSITION) > after.position) if after else _TURNS
+    row = sql.execute(query.order_by(*POSITION).limit(1), {"thread_id": thread_id}).first()
+    return Run(*row) if row else None
+
+
+def last_in_thread(sql: Connection, thread_id: str) -> Run | None:
+    """The last of those."""
+    row = sql.execute(_LAST_TURN, {"thread_id": thread_id}).first()
     return Run(*row) if row else None
 
 

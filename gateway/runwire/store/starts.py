@@ -75,7 +75,8 @@ _MAY_START = """
 _CONTINUE = """
     UPDATE runwire_threads AS thread SET
         graph = {row}graph, title = {row}title, contributors = {row}contributors,
-        head_run_id = {row}head_run_id, updated_at = {row}updated_at
+        head_run_id = {row}head_run_id, updated_at = {row}updated_at,
+        assistant_id = {row}assistant_id
     {source}
     WHERE thread.id = {row}id AND thread.owner = {row}owner AND thread.deleted_at IS NULL
         AND thread.updated_at = {new}read_at AND coalesce(thread.head_run_id, '') = {new}read_head

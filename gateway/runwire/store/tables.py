@@ -107,8 +107,10 @@ threads = Table(
     Column("contributors", Json),
     Column("key_id", Text),
     Column("has_uploads", Boolean, nullable=False, server_default=false()),
+    Column("assistant_id", Text),
     Index("runwire_threads_by_owner", "owner", "updated_at", "id"),
     Index("runwire_threads_by_use", "updated_at", "id"),
+    _partial("runwire_threads_by_assistant", "assistant_id", where="assistant_id IS NOT NULL"),
     _partial("runwire_threads_deleted", "deleted_at", where="deleted_at IS NOT NULL"),
 )
 
@@ -152,11 +154,19 @@ runs = Table(
     Column("deleted", Boolean, nullable=False),
     Column("key_id", Text),
     Column("has_next", Boolean, nullable=False, server_default=true()),
+    Column("due_at", Double),
+    Column("behind_key", BigInteger),
+    Column("aside", Boolean, nullable=False, server_default=false()),
     Index("runwire_runs_by_id", "id", unique=True),
     Index("runwire_runs_by_parent", "thread_id", "parent_run_id"),
     Index("runwire_runs_by_owner", "owner", "key"),
     Index("runwire_runs_by_change", "updated_at"),
     _partial("runwire_runs_in_queue", "thread_id", "key", where="ended_at IS NULL"),
+    _partial(
+        "runwire_runs_delayed",
+        "due_at",
+        where="due_at IS NOT NULL AND behind_key IS NULL AND ended_at IS NULL",
+    ),
     _partial("runwire_runs_unfinished", "owner", where="ended_at IS NULL"),
 )
 
@@ -336,3 +346,67 @@ tickets = Table(
 
 # When a server first had a `checkpointer.ttl`. Servers that start at once may each add a row.
 thread_ttl = Table("runwire_thread_ttl", metadata, Column("since", Double, nullable=False))
+
+
+def _of_assistants(name: str, *, by_version: bool) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("id", _Id, primary_key=True),
+        Column("version", Integer, nullable=False, primary_key=by_version, autoincrement=False),
+        Column("owner", Text, nullable=False),
+        Column("graph", _Id, nullable=False),
+        Column("name", _Id, nullable=False),
+        # For searches, since the databases ignore the case of ASCII letters only.
+        Column("folded_name", Text, nullable=False),
+        Column("metadata", Private(in_its_place="{}"), nullable=False),
+        Column("definition", Private(in_its_place="{}"), nullable=False),
+        Column("created_at", Double, nullable=False),
+        Column("updated_at", Double, nullable=False),
+        Column("key_id", Text),
+    )
+
+
+assistants = _of_assistants("runwire_assistants", by_version=False)
+assistant_versions = _of_assistants("runwire_assistant_versions", by_version=True)
+Index("runwire_assistants_by_owner", assistants.c.owner)
+
+crons = Table(
+    "runwire_crons",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("owner", Text, nullable=False),
+    Column("graph", Text, nullable=False),
+    Column("assistant_id", Text, nullable=False),
+    Column("thread_id", Text),
+    Column("schedule", Text, nullable=False),
+    Column("timezone", Text),
+    Column("end_time", Double),
+    Column("enabled", Boolean, nullable=False),
+    Column("keeps_threads", Boolean, nullable=False),
+    Column("due_at", Double),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("key_id", Text),
+    Column("metadata", Private(in_its_place="{}"), nullable=False),
+    Column("payload", Private(in_its_place="{}"), nullable=False),
+    Column("caller", Private(in_its_place="{}"), nullable=False),
+    Column("headers", Private(in_its_place="{}")),
+    Index("runwire_crons_by_owner", "owner"),
+    Index("runwire_crons_by_assistant", "assistant_id"),
+    Index("runwire_crons_by_thread", "thread_id"),
+    Index("runwire_crons_by_time", "due_at"),
+)
+
+# The runs of crons whose threads are deleted once they have ended.
+cron_threads = Table("runwire_cron_threads", metadata, Column("run_id", Text, primary_key=True))
+
+# As `thread_labels`, for assistants and crons. `kind` is the name of the record's table.
+record_labels = Table(
+    "runwire_record_labels",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("label", Text, primary_key=True),
+    Column("record_id", _Id, primary_key=True),
+    Index("runwire_record_labels_by_record", "record_id"),
+)

@@ -27,6 +27,7 @@ def thread_config(graph: str, thread_id: str, request: Request | None) -> Runnab
     names = {"thread_id": thread_id, "graph_id": graph, "assistant_id": assistant_id(graph)}
     if request is None:
         return {"configurable": names, "metadata": dict(names)}
+    names["assistant_id"] = request.get("assistant_id", names["assistant_id"])
     user = as_user(request["caller"])
     # Graphs written before `context` existed look for the same values here.
     configurable = without_reserved({**(request["context"] or {}), **request.get("headers", {})})
