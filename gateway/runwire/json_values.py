@@ -13,6 +13,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from copy import deepcopy
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -44,6 +45,9 @@ _EXACT_TYPES = (
 )
 _MANY_VALUES = 200
 
+ABRIDGE: ContextVar[Callable[[Any], Any] | None] = ContextVar("abridge", default=None)
+"""Takes out of a value what must never be written: the bytes of the uploads that a graph has."""
+
 
 def jsonable(value: object) -> Any:
     """Return `value` as plain JSON data that any client can parse. This never raises."""
@@ -57,6 +61,8 @@ def exact(value: object) -> Any:
 
 def for_log(value: object) -> bytes:
     """Encode an event's data. Parsed as usual, it is `jsonable(value)`."""
+    if abridge := ABRIDGE.get():
+        value = abridge(value)
     try:
         return orjson.dumps(value, option=_ONLY_PLAIN)
     except orjson.JSONEncodeError:  # A large integer or a lone surrogate, most likely.
@@ -85,6 +91,8 @@ def _as_escaped(large: int) -> orjson.Fragment | str:
 
 def _plain(value: object, large: Callable[[int], object]) -> Any:
     """`_convert` takes microseconds for each value, and orjson for each kilobyte of text."""
+    if abridge := ABRIDGE.get():
+        value = abridge(value)
     if _has_many_values(value):
         with suppress(orjson.JSONEncodeError):
             return _through_orjson(value, large)

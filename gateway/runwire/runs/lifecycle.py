@@ -91,7 +91,9 @@ def claim(
     if is_retry:
         tool_executions.hand_to_retry(transaction.sql, run)
     executions = tool_executions.of_run(transaction.sql, run) if earlier or is_retry else []
-    return ClaimedLeg(run, leg, request, found, earlier, thread.metadata, executions)
+    return ClaimedLeg(
+        run, leg, request, found, earlier, thread.metadata, executions, thread.has_uploads
+    )
 
 
 def _follow_head(transaction: Transaction, run: Run, thread: Thread) -> None:

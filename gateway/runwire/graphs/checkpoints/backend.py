@@ -10,7 +10,7 @@ from langgraph.store.memory import InMemoryStore
 from runwire.graphs import serializers
 from runwire.graphs.checkpoints.moving.stock_tables import StockTables
 from runwire.graphs.checkpoints.own.saver import Saver
-from runwire.store.database import Check
+from runwire.store.database import Check, Database
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Persistence:
     """By graph, `saver` with that graph's own serializer. The catalog fills this."""
     stock_tables: StockTables | None = None
     """Where threads are moved from, if the checkpointer is Runwire's own."""
+    database: Database | None = None
+    """Runwire's own, which has the uploads that checkpoints name."""
 
     @property
     def own(self) -> bool:

@@ -11,8 +11,8 @@ Left alone, LangGraph would resume this run from 5. If the config named 3, it wo
 time travel, and run the finished tasks of that step again. So `BranchSaver` answers a request for
 the latest checkpoint with 3, and moves the head on with each checkpoint that the run writes.
 
-It also presents a person's stored updates as LangGraph's own writes, and lets a leg wait while the
-database is away.
+It also presents a person's stored updates as LangGraph's own writes, stores uploads as references,
+and lets a leg wait while the database is away.
 """
 
 import asyncio
@@ -45,6 +45,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 from langgraph.types import Overwrite
 
+from runwire.graphs.attachments.loaded import Attachments
 from runwire.graphs.checkpoints import Persistence, subgraph_memory
 from runwire.graphs.checkpoints.blobs import is_scalar, with_blobs
 from runwire.graphs.checkpoints.headers import MARK
@@ -106,7 +107,12 @@ class BranchSaver(BaseCheckpointSaver[Any]):
     """Wraps the real saver. `single` names the channels that take only one write in a step."""
 
     def __init__(
-        self, persistence: Persistence, graph: str, branch_head: BranchHead, single: Collection[str]
+        self,
+        persistence: Persistence,
+        graph: str,
+        branch_head: BranchHead,
+        single: Collection[str],
+        attachments: Attachments,
     ) -> None:
         super().__init__(serde=persistence.saver.serde)
         self.namespaces = {""}
@@ -117,7 +123,8 @@ class BranchSaver(BaseCheckpointSaver[Any]):
             at_start_up = cipher_of(persistence.graph_savers.get(graph))
             self._saver = self._saver.for_one_job(graph, branch_head.carrier(), at_start_up)
         self._encrypts = not self._own and cipher_of(persistence.saver) is not None
-        self._transient = persistence.transient
+        self._transient = (*persistence.transient, Unavailable)
+        self._attachments = attachments
         self._branch_head = branch_head
         self._single = single
         self._attempts = TaskAttempts()
@@ -142,9 +149,15 @@ class BranchSaver(BaseCheckpointSaver[Any]):
             return None
         await give_way()
         writes = self._attempts.latest(saved.pending_writes or [])
-        saved = saved._replace(pending_writes=self._with_updates(writes))
+        saved = await self.whole(saved._replace(pending_writes=self._with_updates(writes)))
         self._branch_head.loaded(saved)
         return saved
+
+    async def whole(self, value: _T) -> _T:
+        """A value for the graph, with the bytes of the uploads that it names."""
+        if not self._attachments.are_open:
+            return value
+        return await self._retrying(lambda: self._attachments.whole(value))
 
     async def outlines(self, graph: Any, thread_id: str, ids: Sequence[str]) -> dict[str, Outline]:
         """Those that can be had without reading state."""
@@ -174,7 +187,8 @@ class BranchSaver(BaseCheckpointSaver[Any]):
             # Nothing records a subgraph's checkpoint, so its events must be stored before it is.
             await self._branch_head.commit()
         await self._branch_head.before_write()
-        stored = await self._retrying(lambda: self._put(address, checkpoint, marked, new_versions))
+        abridged = self._attachments.abridged(checkpoint)
+        stored = await self._retrying(lambda: self._put(address, abridged, marked, new_versions))
         if not nested:
             await self._branch_head.advance(checkpoint, metadata)
         elif self._own:
@@ -189,6 +203,7 @@ class BranchSaver(BaseCheckpointSaver[Any]):
             writes = [write for write in writes if write[0] in _CONTROL]
         await give_way()
         await self._branch_head.before_write()
+        writes = self._attachments.abridged(writes)
         stored_id = self._attempts.stored_id(task_id)
         await self._retrying(lambda: self._saver.aput_writes(config, writes, stored_id, task_path))
 
@@ -204,14 +219,15 @@ class BranchSaver(BaseCheckpointSaver[Any]):
             return [saved async for saved in self._saver.alist(config, **query)]
 
         for saved in await self._retrying(every):
-            yield saved
+            yield await self.whole(saved)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return await self._retrying(
+        history = await self._retrying(
             lambda: self._saver.aget_delta_channel_history(config=config, channels=channels)
         )
+        return await self.whole(history)
 
     # A sync node that invokes a subgraph reaches these from its own thread.
 

@@ -105,7 +105,7 @@ async def open_storage(
             await database.write(moves.begin_again)
         persistence = replace(persistence, checks=checks)
         place = _place_of_checkpoints(settings, storage, persistence.saver is saver)
-        persistence = replace(persistence, place=place)
+        persistence = replace(persistence, place=place, database=database)
         yield database, replace(persistence, indexed=bool(storage.embedder or storage.store))
 
 

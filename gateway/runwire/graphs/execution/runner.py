@@ -18,6 +18,8 @@ from runwire.graphs import messages
 from runwire.graphs.approvals import approval_cards
 from runwire.graphs.approvals.caught_questions import CaughtQuestions
 from runwire.graphs.approvals.questions import Questions
+from runwire.graphs.attachments.loaded import Abridging, Attachments
+from runwire.graphs.checkpoints.branch_saver import BranchSaver
 from runwire.graphs.checkpoints.leased_head import LeasedHead, Log
 from runwire.graphs.events.from_threads import FromThreads
 from runwire.graphs.events.redactions import Redactions
@@ -72,6 +74,7 @@ class ClaimedLeg:
     earlier: Snapshot | None
     thread_metadata: Mapping[str, Any]
     executions: Sequence[ToolExecution]
+    has_uploads: bool
 
 
 class LegRunner:
@@ -103,7 +106,9 @@ class LegRunner:
         self.translator = Translator(
             log.append, served.policy, self._observed, claimed.earlier, cards, self.redactions
         )
-        serde = served.persistence.saver.serde
+        uploads_in = served.persistence.database if claimed.has_uploads else None
+        self.attachments = Attachments(uploads_in, claimed.run.thread_id)
+        serde = Abridging(served.persistence.saver.serde, self.attachments)
         self.executions = Executions(claimed.executions, cards, self.questions, serde)
         self.questions.has_result_for = self.executions.has_result_for
         self.usage = UsageMeter(claimed.run.usage, self._usage_changed)
@@ -148,7 +153,7 @@ class LegRunner:
                 await self._recover_executions(graph)
                 if self.begun:
                     return await self._continue(graph)
-                given = inputs.revived(self._claimed.request["input"])
+                given = inputs.revived(await _whole(graph, self._claimed.request["input"]))
                 config = self._config
                 if given is None:  # Time travel: only a named checkpoint has its step run afresh.
                     where = config["configurable"] | {"checkpoint_id": self.branch_head.head}
@@ -182,7 +187,7 @@ class LegRunner:
         checkpoints = await current_checkpoints(graph, self._config)
         self.executions.close()
         repair = Repair(graph, self._config, checkpoints, self.translator, self._open_calls())
-        await repair.run(messages.messages(self._claimed.request.get("input")))
+        await repair.run(messages.messages(await _whole(graph, self._claimed.request.get("input"))))
 
     async def _check_policy(self, graph: Graph) -> None:
         missing = await self._served.missing_from(graph)
@@ -226,7 +231,9 @@ class LegRunner:
 
     def _open(self) -> AbstractAsyncContextManager[Graph]:
         context = self._claimed.request["context"]
-        return self._served.open(self._config, self.branch_head, "threads.create_run", context)
+        return self._served.open(
+            self._config, self.branch_head, self.attachments, "threads.create_run", context
+        )
 
     async def _continue(self, graph: Graph) -> Outcome:
         """Look at the checkpoint before executing anything: it may hold a question, or the end."""
@@ -256,6 +263,8 @@ class LegRunner:
         await close_orphaned_calls(
             graph, checkpoints, self._answered, self.translator.tools, self.executions
         )
+        for approval in self._answered:
+            approval.answer = await _whole(graph, approval.answer)
         # LangGraph is given no answers. `approvals/questions.py` hands each out when it is due.
         return await self._execute(graph, None, self._config)
 
@@ -376,6 +385,11 @@ class LegRunner:
             approval_cards.show_waiting_calls(approval, asked, self.translator.tools)
         self.translator.pause()
         return Paused(approvals)
+
+
+async def _whole(graph: Graph, value: Any) -> Any:
+    assert isinstance(graph.checkpointer, BranchSaver)
+    return await graph.checkpointer.whole(value)
 
 
 def _overtaken(

@@ -18,6 +18,7 @@ from langgraph_sdk.runtime import AccessContext
 from runwire.access.identity import LocalUser
 from runwire.access.visibility import Exposure
 from runwire.errors import StartupError
+from runwire.graphs.attachments.loaded import Attachments
 from runwire.graphs.backports import apply_backports
 from runwire.graphs.checkpoints import Persistence
 from runwire.graphs.checkpoints.branch_saver import BranchHead, BranchSaver
@@ -74,6 +75,7 @@ class Served:
         self,
         config: RunnableConfig,
         branch_head: BranchHead,
+        attachments: Attachments,
         purpose: AccessContext,
         context: Mapping[str, Any] | None = None,
     ) -> AsyncIterator[Graph]:
@@ -91,7 +93,7 @@ class Served:
                 k for k, c in graph.channels.items() if type(c) in (LastValue, EphemeralValue)
             ]
             graph.checkpointer = BranchSaver(
-                self._persistence_for(graph), self.name, branch_head, single
+                self._persistence_for(graph), self.name, branch_head, single, attachments
             )
             if self.persistence.replaces(graph.store):
                 graph.store = self.persistence.store

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, cast
 
 import structlog
@@ -17,6 +18,7 @@ from pydantic import BaseModel, ValidationError
 
 from runwire.access.visibility import View
 from runwire.graphs import messages
+from runwire.graphs.attachments.loaded import Attachments
 from runwire.graphs.checkpoints.branch_saver import BranchHead, BranchSaver
 from runwire.graphs.checkpoints.own.outlines import Outline
 from runwire.graphs.checkpoints.task_attempts import UPDATE_TASK
@@ -31,6 +33,7 @@ from runwire.graphs.state.tool_call_order import check_pairing, paired
 from runwire.graphs.state.update import Editor
 from runwire.json_values import exact, jsonable
 from runwire.long_work import give_way
+from runwire.store import threads
 from runwire.store.rows import Approval, Request
 from runwire_protocol import Refusal, results
 
@@ -111,10 +114,12 @@ class ThreadState:
         editor = self._editor(checkpoint)
         await editor.keep_progress()
         if values:
+            assert isinstance(self.graph.checkpointer, BranchSaver)
             state = await editor.read()
             await _try(checkpoint.graph, state.values, values, field)
             await give_way()
-            values = cast(Mapping[str, Any], inputs.revived(values))
+            whole = await self.graph.checkpointer.whole(values)
+            values = cast(Mapping[str, Any], inputs.revived(whole))
             check_pairing(checkpoint.graph, state, values, field, as_node)
             values = paired(checkpoint.graph, state, values)
         await give_way()
@@ -194,8 +199,19 @@ async def thread_state(
 ) -> AsyncIterator[ThreadState]:
     config = thread_config(served.name, thread_id, request)
     branch_head = BranchHead(checkpoint_id)
-    async with served.open(config, branch_head, purpose) as graph:
-        yield ThreadState(graph, config, branch_head)
+    attachments = await _attachments(served, thread_id, purpose)
+    with attachments.kept_out_of_json():
+        async with served.open(config, branch_head, attachments, purpose) as graph:
+            yield ThreadState(graph, config, branch_head)
+
+
+async def _attachments(served: Served, thread_id: str, purpose: AccessContext) -> Attachments:
+    """A change runs the graph's routing, which may look at them. A read needs only references."""
+    database = served.persistence.database
+    if database is None or purpose != "threads.update":
+        return Attachments()
+    thread = await database.read(partial(threads.get, thread_id=thread_id))
+    return Attachments(database if thread and thread.has_uploads else None, thread_id)
 
 
 async def store_update(
