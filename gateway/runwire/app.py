@@ -53,6 +53,7 @@ from runwire.transports import (
     http,
     sse_multiplexed,
     sse_single_run,
+    uploads,
     websocket,
 )
 from runwire.transports.connection import CONNECTIONS, Connections
@@ -102,7 +103,7 @@ def build_app(
         api = langgraph_api.mounted(api, site.http)
     own = [
         route
-        for each in (websocket, sse_multiplexed, sse_single_run, chat, http)
+        for each in (websocket, sse_multiplexed, sse_single_run, chat, http, uploads)
         for route in each.routes
     ]
     routes = Routes(health.routes, traced(own), console.routes, traced(api), langgraph_api.token_of)

@@ -25,6 +25,7 @@ from runwire.commands.repeats import digest_of, once
 from runwire.commands.sharing import amended, record_contributor
 from runwire.commands.start_point import Placement, in_place_of, turn_of
 from runwire.commands.updates import show_update
+from runwire.commands.uploads import attach
 from runwire.graphs.loading import inputs
 from runwire.long_work import give_way
 from runwire.runs import lifecycle, queues
@@ -119,6 +120,8 @@ async def create_run(
         request.pop("trace", None)  # That of the run which this one does again.
         if trace:
             request["trace"] = trace
+        if "input" in request:
+            request["input"] = attach(server, user, transaction, thread, request["input"])
         record_contributor(thread, user)
         is_first = all(ahead.ended_at is not None for ahead in queue)
         for ahead in queue:

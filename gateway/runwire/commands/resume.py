@@ -13,6 +13,7 @@ from runwire.commands.run_options import Options, with_options
 from runwire.commands.sharing import record_contributor, taken_over
 from runwire.commands.start_point import read_head
 from runwire.commands.updates import checked_update, show_update
+from runwire.commands.uploads import attach
 from runwire.graphs.state.thread_state import thread_state
 from runwire.json_values import digest
 from runwire.runs import answers, lifecycle
@@ -97,7 +98,7 @@ async def resume(
         for approval in fresh:
             if trace:
                 sent[approval.id]["trace"] = trace
-            _record_answer(transaction, run, approval, sent[approval.id], user)
+            _record_answer(server, transaction, run, approval, sent[approval.id], user)
         if fresh:
             update_request(transaction, run, fresh)
             lifecycle.proceed(transaction, run)
@@ -149,13 +150,19 @@ def _expired() -> Refusal:
 
 
 def _record_answer(
-    transaction: Transaction, run: Run, approval: Approval, answer: Answer, user: User
+    server: Server,
+    transaction: Transaction,
+    run: Run,
+    approval: Approval,
+    answer: Answer,
+    user: User,
 ) -> None:
     """Check the answer, log the decision, and leave the answer for the run's next leg."""
     value = answer["value"]
     since = transaction.thread_of(run).created_at
     in_thread = partial(approvals.of_thread, transaction.sql, run.thread_id, since)
     verdicts = answers.check(answers.with_known_schemas(approval, in_thread), value)
+    value = attach(server, user, transaction, transaction.thread_of(run), value)
     more = {"verdicts": verdicts} if verdicts else {}
     lifecycle.decide(transaction, run, approval, "answered", **more, value=value, by=user.identity)
     answer["after"] = run.seq

@@ -7,6 +7,7 @@ from runwire.access import input_rules, permissions
 from runwire.access.identity import ProjectUser, User
 from runwire.commands.context import Server
 from runwire.commands.start_point import read_head
+from runwire.commands.uploads import attach_ahead
 from runwire.graphs.loading import inputs
 from runwire.graphs.state.pending import current_checkpoints
 from runwire.graphs.state.thread_state import thread_state
@@ -44,7 +45,7 @@ async def checked_update(
     inputs.require_permitted(served, user, normalised)
     if not input_rules.may_choose_message_ids(user, served.policy):
         await _require_new_ids(server, user, thread, normalised or {})
-    return normalised
+    return await attach_ahead(server, user, thread.id, normalised)
 
 
 async def _require_new_ids(

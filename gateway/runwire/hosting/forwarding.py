@@ -56,7 +56,8 @@ async def forward(
                 headers.append((b"content-encoding", b"identity"))
             await send({"type": "http.response.start", "status": reply.status, "headers": headers})
             # What is not a stream goes as one message, which middleware may rely on.
-            is_stream = b"content-length" not in dict(reply.headers)
+            names = dict(reply.headers)
+            is_stream = b"content-length" not in names or b"accept-ranges" in names
             whole = bytearray()
             while piece := await reply.read():
                 if is_stream:

@@ -16,10 +16,11 @@ from runwire.graphs.checkpoints.moving.erasing import erase
 from runwire.runs.journal import Journal
 from runwire.runs.lost_keys import drop_unreadable
 from runwire.runs.transaction import Transaction
-from runwire.store import approvals, checkpoints, crons, log, runs, threads
+from runwire.store import approvals, checkpoints, crons, log, runs, threads, uploads
 from runwire.store.batches import Batch, in_batches
 from runwire.store.database import Database, Unavailable
 from runwire.store.rows import Thread
+from runwire.uploads.erasing import erase_lapsed
 
 _APPROVALS_AT_ONCE = 20
 
@@ -40,6 +41,8 @@ async def finish(
     erasing = _Erasing(thread_id, deque(run_keys))
     await in_batches(partial(journal.change, erasing.some, flush=False))
     database.erased()
+    if erasing.had_uploads:
+        await erase_lapsed(database)
     try:
         if persistence.own or await ownership.may_delete(database, persistence, thread_id):
             await persistence.saver.adelete_thread(thread_id)
@@ -61,6 +64,7 @@ class _Erasing:
     thread_id: str
     run_keys: deque[int]
     approval_key: int = 0
+    had_uploads: bool = False
 
     def some(self, transaction: Transaction) -> bool:
         """Return whether more is left."""
@@ -73,6 +77,9 @@ class _Erasing:
             return True
         if self._approvals(transaction, thread) or self._runs(transaction, thread):
             return True
+        if thread.has_uploads:
+            uploads.release(transaction.sql, thread.id)
+            self.had_uploads = True
         thread.metadata = {}  # Last, because it says which watches hear of the runs.
         return False
 

@@ -21,6 +21,7 @@ from runwire.settings import Settings
 from runwire.store import approvals, log, runs, threads, tickets
 from runwire.store.batches import in_batches
 from runwire.store.database import Database, Unavailable
+from runwire.uploads import erasing
 
 logger = structlog.get_logger()
 
@@ -54,11 +55,14 @@ class Maintenance:
         jobs = (self._find_legs, self._expire_approvals, self._finish_deletions, self._delete_old)
         async with asyncio.TaskGroup() as tasks:
             for job in jobs:
-                tasks.create_task(self._repeat(job))
+                tasks.create_task(self._repeat(job, self.settings.poll_interval))
+            erase_uploads = partial(erasing.erase_lapsed, self.database)
+            seconds = min(erasing.SECONDS_BETWEEN_LOOKS, self.settings.upload_ttl)
+            tasks.create_task(self._repeat(erase_uploads, seconds))
 
-    async def _repeat(self, job: Callable[[], Awaitable[None]]) -> None:
+    async def _repeat(self, job: Callable[[], Awaitable[None]], seconds: float) -> None:
         while True:
-            await asyncio.sleep(self.settings.poll_interval)
+            await asyncio.sleep(seconds)
             try:
                 with suppress(Unavailable):
                     await job()

@@ -17,6 +17,7 @@ from runwire.transports.requests import (
     SERVER,
     SIGNED_IN,
     VOUCHED,
+    is_for_files,
     read_body_early,
 )
 from runwire_protocol import Refusal
@@ -107,7 +108,7 @@ def _as_starlette(request: web.Request, replaced: dict[str, str]) -> Request:
 
     async def receive() -> Message:
         body = b""
-        if request.method != hdrs.METH_GET:
+        if request.method != hdrs.METH_GET and not is_for_files(request):
             body = await read_body_early(request)
         return {"type": "http.request", "body": body}
 

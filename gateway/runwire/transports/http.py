@@ -65,7 +65,7 @@ async def _history(request: web.Request) -> web.Response:
 async def _ticket(request: web.Request) -> web.Response:
     user = await caller(request)
     wanted = commands.TicketRequest.parse(await body_object(request, user))
-    return reply(await credentials.issue_ticket(request.app[SERVER], user, wanted.run_id))
+    return reply(await credentials.issue_ticket(request.app[SERVER], user, wanted))
 
 
 @routes.get("/schema.json")

@@ -15,6 +15,7 @@ from aiohttp.typedefs import Handler
 from runwire.graphs.loading.manifest import CorsConfig
 from runwire.settings import Settings
 from runwire.transports.origins import Origins, is_loopback, url_of
+from runwire.transports.requests import is_for_files
 from runwire_protocol import Refusal
 
 log = structlog.get_logger()
@@ -55,7 +56,7 @@ def install(
         is_page = for_project or request.match_info.route.resource in console
         if is_page and _follows_link(request):
             return await handler(request)
-        if for_project and _is_embedded(request):
+        if (for_project or is_for_files(request)) and _is_embedded(request):
             return await handler(_as_embedded(request, authenticated))
         request = from_allowed_origin(request)
         if not for_project:
@@ -89,8 +90,12 @@ def from_allowed_origin(request: web.Request) -> web.Request:
 
 
 def require_json(request: web.Request) -> None:
-    """A page can send a form or plain text anywhere, but JSON only after a preflight."""
-    if request.body_exists and request.content_type != "application/json":
+    """A page can send a form or plain text anywhere, but JSON only after a preflight.
+
+    An upload has only its `Origin` checked. It does nothing until some JSON names it.
+    """
+    is_other_body = request.body_exists and request.content_type != "application/json"
+    if is_other_body and not is_for_files(request):
         raise Refusal("invalid", "Content-Type: a body must be application/json.")
 
 

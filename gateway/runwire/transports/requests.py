@@ -44,6 +44,19 @@ class TooLarge(Refusal):
         super().__init__("invalid", f"The body is larger than {limit} bytes.")
 
 
+_FOR_FILES: set[Handler] = set()
+
+
+def for_files(handler: Handler) -> Handler:
+    """Marks a route that takes or gives a file, where all others have JSON."""
+    _FOR_FILES.add(handler)
+    return handler
+
+
+def is_for_files(request: web.Request) -> bool:
+    return request.match_info.handler in _FOR_FILES
+
+
 async def read_body(request: web.Request, user: User | None) -> bytes:
     if EARLY_BODY in request:
         return request[EARLY_BODY]

@@ -48,19 +48,19 @@ def for_eventsource(handler: Callable[[web.Request], Awaitable[web.StreamRespons
     return patient
 
 
-async def holder(request: web.Request) -> Ticket | None:
+async def holder(request: web.Request, upload_id: str | None = None) -> Ticket | None:
     """The ticket in the URL, if the server has auth and there is one."""
     server = request.app[SERVER]
     if server.auth is None or "ticket" not in request.query:
         return None
-    ticket = await credentials.redeem_ticket(server, request.query["ticket"])
+    ticket = await credentials.redeem_ticket(server, request.query["ticket"], upload_id)
     server.quotas.spend(ticket.user, request.protocol)
     return ticket
 
 
-async def reader(request: web.Request) -> User:
+async def reader(request: web.Request, upload_id: str | None = None) -> User:
     """The caller of a route that only reads, by ticket or by header."""
-    ticket = await holder(request)
+    ticket = await holder(request, upload_id)
     return ticket.user if ticket else await caller(request)
 
 
