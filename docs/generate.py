@@ -26,6 +26,7 @@ _HEADINGS = {
     "host": "Serving",
     "database": "Storage and servers",
     "jwt_secret": "Auth",
+    "webhook_url": "Webhooks",
     "heartbeat": "Time-outs and limits",
     "auth": "Your own code",
 }

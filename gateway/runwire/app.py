@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import Any
 
 import structlog
@@ -24,11 +25,13 @@ from runwire.graphs.checkpoints.moving.start_up import move_checkpoints
 from runwire.graphs.encryption import open_keys, require_keys
 from runwire.graphs.loading.catalog import Catalog
 from runwire.graphs.loading.factories import GraphSource, source_of
+from runwire.graphs.loading.manifest import WebhooksConfig
 from runwire.graphs.storage import Storage
 from runwire.hosting.routes import Routes
 from runwire.hosting.sdk_clients import replace_sdk_functions
 from runwire.hosting.serving import Hosting
 from runwire.hosting.site import Site
+from runwire.langgraph_api import callbacks
 from runwire.monitoring import logs
 from runwire.monitoring.metrics import Metrics
 from runwire.monitoring.readiness import Readiness
@@ -60,6 +63,10 @@ from runwire.transports.connection import CONNECTIONS, Connections
 from runwire.transports.line_limit import HANDLER_ARGS
 from runwire.transports.requests import SERVER, errors
 from runwire.transports.traced import traced
+from runwire.webhooks.queue import Queue
+from runwire.webhooks.receivers import Receivers
+from runwire.webhooks.sender import Sender
+from runwire.webhooks.sightings import Sightings
 from runwire_protocol import Refusal, commands
 
 log = structlog.get_logger()
@@ -95,6 +102,11 @@ def build_app(
 ) -> web.Application:
     """`create_app`, with what a project's `langgraph.json` adds."""
     sources = _sources(graphs)
+    receivers = Receivers.of(
+        settings,
+        (site and site.webhooks) or WebhooksConfig(),
+        disabled=site is not None and site.http.disable_webhooks,
+    )
     callers = ProjectAuth(auth) if isinstance(auth, Auth) else auth
     app = web.Application(middlewares=[errors], handler_args=HANDLER_ARGS)
     app[CONNECTIONS] = Connections()
@@ -113,7 +125,7 @@ def build_app(
     async def lifetime(_: web.Application) -> AsyncIterator[None]:
         async with _outage_as_startup_error(), AsyncExitStack() as stack:
             stack.push_async_callback(lambda: tracer().flush())
-            opening = _open_server(sources, callers, settings, storage)
+            opening = _open_server(sources, callers, settings, receivers, storage)
             server, scheduler = await stack.enter_async_context(opening)
             app[SERVER] = server
             app[_SCHEDULER] = scheduler
@@ -124,6 +136,8 @@ def build_app(
             start_tracing()
             await require_keys(server.database, server.catalog)
             await move_checkpoints(server.database, server.persistence)
+            if receivers.names:
+                await stack.enter_async_context(_running(_sender(server).run()))
             if settings.role != "web":
                 await stack.enter_async_context(_running(scheduler.run()))
             log.info(
@@ -171,11 +185,24 @@ def _sources(graphs: Mapping[str, object]) -> dict[str, GraphSource]:
     return {name: source_of(graph, f"the graph {name!r}") for name, graph in graphs.items()}
 
 
+def _sender(server: Server) -> Sender:
+    describe = partial(callbacks.describe, server)
+    return Sender(
+        server.database,
+        server.webhooks,
+        server.sightings,
+        describe,
+        server.settings,
+        server.metrics,
+    )
+
+
 @asynccontextmanager
 async def _open_server(
     sources: Mapping[str, GraphSource],
     auth: Authenticate | ProjectAuth | None,
     settings: Settings,
+    receivers: Receivers,
     storage: Storage,
 ) -> AsyncIterator[tuple[Server, Scheduler]]:
     logs.default()
@@ -197,7 +224,8 @@ async def _open_server(
             readiness.watch(part, check)
         hub = Hub()
         bus = Bus(database, hub, settings.poll_interval)
-        journal = Journal(database, hub, bus, metrics)
+        webhooks = Queue(receivers, settings.webhook_wait)
+        journal = Journal(database, hub, bus, metrics, webhooks if receivers.names else None)
         quotas = Quotas(settings)
         scheduler = Scheduler(catalog, journal, settings, metrics, quotas, fair=auth is not None)
         starter = Starter(database, journal, scheduler)
@@ -230,6 +258,8 @@ async def _open_server(
             metrics,
             receipts,
             readiness,
+            webhooks,
+            Sightings(webhooks, settings.webhook_wait),
         )
         yield server, scheduler
 

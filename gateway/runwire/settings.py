@@ -76,6 +76,21 @@ class Settings(BaseSettings):
     allowed_origins: _List = []
     """Origins whose pages may call the server, beside its own. `*` is all, and needs auth."""
 
+    webhook_url: SecretStr | None = None
+    """Where [webhooks](webhooks.md) about approvals and runs' endings are sent."""
+    webhook_secret: SecretStr | None = None
+    """What signs them: `whsec_`, and 24 to 64 random bytes in base64."""
+    webhook_hosts: _List = []
+    """The hosts that a run's own `webhook` may name, each as `[http://][*.]host[:port]`."""
+    webhook_wait: float = Field(default=1, ge=0, le=60)
+    """Seconds that a webhook is held at most, to learn whether its event reaches the owner."""
+    webhook_timeout: float = Field(default=15, gt=0, le=600)
+    """Seconds that one attempt may take. Past them, it has failed."""
+    webhook_retention: float = Field(default=24 * 3600, gt=0, allow_inf_nan=False)
+    """Seconds for which a webhook is retried. Past them, it is given up."""
+    max_queued_webhooks: PositiveInt = 100_000
+    """Undelivered webhooks on all servers. Past it, the oldest are given up."""
+
     heartbeat: PositiveFloat = 15
     """Seconds of silence before a `ping`. Keep it below any proxy's read time-out."""
     auth_timeout: PositiveFloat = 10

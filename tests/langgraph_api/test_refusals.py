@@ -87,7 +87,6 @@ async def test_what_is_not_supported_gets_501_with_its_name(sdk, thread):
         "DELETE /assistants/agent": lambda: sdk.assistants.delete("agent"),
         "/copy": lambda: sdk.threads.copy(thread),
         "ttl": lambda: sdk.threads.create(ttl=5),
-        "webhook": lambda: sdk.runs.create(thread, **RUN, webhook="/hook"),
         "after_seconds": lambda: sdk.runs.create(thread, **RUN, after_seconds=5),
         "command.goto": lambda: sdk.runs.create(thread, "agent", command=both),
     }.items():

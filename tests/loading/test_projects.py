@@ -157,10 +157,16 @@ def test_an_env_objects_values_become_text_as_typed_and_null_is_unset(folder):
 
 def test_whatever_has_no_effect_is_reported(folder):
     graph = {"path": "agent.py:graph", "config": {}}
-    keys = {"$schema": "x", "ui": {}, "webhooks": {}, "env": ".env", "dependencies": ["./lib"]}
+    keys = {
+        "$schema": "x",
+        "ui": {},
+        "webhooks": {"retries": 3},
+        "env": ".env",
+        "dependencies": ["./lib"],
+    }
     write(folder, manifest(graph, **keys))
     notices = read_project("langgraph.json").notices
-    named = ['"ui"', '"webhooks"', '"graphs.agent.config"', '"./lib"', ".env"]
+    named = ['"ui"', '"webhooks.retries"', '"graphs.agent.config"', '"./lib"', ".env"]
     assert [name in notice for name, notice in zip(named, notices, strict=True)] == [True] * 5
 
 

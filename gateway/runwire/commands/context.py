@@ -21,6 +21,8 @@ from runwire.settings import Settings
 from runwire.store import runs
 from runwire.store.database import Database
 from runwire.store.rows import Approval, Run, Thread
+from runwire.webhooks.queue import Queue
+from runwire.webhooks.sightings import Sightings
 from runwire_protocol import Refusal
 
 
@@ -40,6 +42,8 @@ class Server:
     metrics: Metrics
     receipts: Receipts
     readiness: Readiness
+    webhooks: Queue
+    sightings: Sightings
     draining: bool = False
     configurable_headers: HeaderPatterns | None = None
 

@@ -33,7 +33,9 @@ from runwire.runs.draft import NeedsTransaction
 from runwire.runs.transaction import Transaction
 from runwire.store import checkpoints
 from runwire.store.rows import CheckpointRef, Request, Run, Thread
+from runwire.store.webhooks import Callback
 from runwire.tracing.tracer import tracer
+from runwire.webhooks.queue import call_back
 from runwire_protocol import Refusal, RunStatus, commands, events
 from runwire_protocol.results import Started
 from runwire_protocol.snapshot import MessageItem
@@ -81,6 +83,8 @@ class Plan:
     """A change of state that is already in those checkpoints. Its messages are shown."""
     executes: bool = True
     """If not, the run only marks a branch, and is completed at once."""
+    callback: Callback | None = None
+    """The run's own `webhook`."""
 
 
 async def create_run(
@@ -128,6 +132,8 @@ async def create_run(
             ahead.has_next = True
         lifecycle.admit(transaction, thread, run, request, first=is_first)
         _record_preparation(transaction, run, ready)
+        if ready.callback:
+            call_back(transaction.sql, run, ready.callback)
         if not ready.executes:
             _complete_at_once(transaction, run, ready)
         return Started(run_id=run.id, thread_id=run.thread_id)

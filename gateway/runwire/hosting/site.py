@@ -1,7 +1,7 @@
 """What a `langgraph.json` says of the server's HTTP side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 from starlette.applications import Starlette
@@ -10,7 +10,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from runwire.errors import StartupError
 from runwire.graphs.loading.imports import load_attribute
-from runwire.graphs.loading.manifest import CorsConfig, HttpConfig
+from runwire.graphs.loading.manifest import CorsConfig, HttpConfig, WebhooksConfig
 from runwire.graphs.loading.project import Project, project_with
 
 
@@ -19,17 +19,20 @@ class Site:
     http: HttpConfig
     app: Starlette | None = None
     cors: Sequence[CorsConfig] = ()
+    webhooks: WebhooksConfig | None = None
 
 
 def load_site(projects: Sequence[Project]) -> Site | None:
     """Import the `http.app`, if there is one. Without a `langgraph.json`, there is no site."""
     if not any(project.has_manifest for project in projects):
         return None
+    calling = project_with("webhooks", projects)
+    webhooks = calling.webhooks if calling else None
     project = project_with("http", projects)
     if project is None or project.http is None:
-        return Site(HttpConfig())
+        return Site(HttpConfig(), webhooks=webhooks)
     app = load_attribute(project.http.app, project) if project.http.app else None
-    return site_of(project.http, app)
+    return replace(site_of(project.http, app), webhooks=webhooks)
 
 
 def site_of(http: HttpConfig, app: object) -> Site:

@@ -284,7 +284,7 @@ class Configured(Body):
 
 
 class NewRun(Configured):
-    unsupported = ("webhook", "after_seconds", "feedback_keys", "langsmith_tracer")
+    unsupported = ("after_seconds", "feedback_keys", "langsmith_tracer")
     inert = ("stream_resumable", "strict_resume", "durability", "checkpoint_during", "raise_error")
 
     assistant_id: Name
@@ -302,6 +302,7 @@ class NewRun(Configured):
     if_not_exists: Literal["create", "reject"] = "reject"
     on_disconnect: Literal["cancel", "continue"] = "continue"
     on_completion: Literal["delete", "keep"] = "delete"
+    webhook: Annotated[str, Field(max_length=2048)] | None = None
 
     @property
     def starts_at(self) -> str | None:

@@ -11,6 +11,7 @@
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Connection
@@ -20,11 +21,12 @@ from runwire.commands.context import Server
 from runwire.commands.create_run import create_run
 from runwire.commands.delete_thread import delete_thread
 from runwire.commands.start_point import StartPoint, read_head
-from runwire.langgraph_api import api_runs, models, resume, run_plans, threads
+from runwire.langgraph_api import api_runs, callbacks, models, resume, run_plans, threads
 from runwire.langgraph_api.api_runs import ApiRun
 from runwire.langgraph_api.assistants import served_as
 from runwire.langgraph_api.ignored_fields import Ignored, sift_context, sift_input, sift_results
 from runwire.langgraph_api.models import Unsupported
+from runwire.store.webhooks import Callback
 from runwire_protocol import Refusal, commands
 
 _RAW_MODES = {
@@ -49,6 +51,7 @@ async def launch(
         raise Unsupported("checkpoint.checkpoint_ns")
     if body.command.answers and body.command.goto:
         raise Unsupported("command.goto together with command.resume")
+    callback = callbacks.asked_for(server, body)
     needs_own_thread = thread_id is None
     if thread_id is None or body.if_not_exists == "create":
         thread = await threads.create_thread(
@@ -58,7 +61,9 @@ async def launch(
     else:
         await server.require_usable_id(thread_id)
     try:
-        return await _launch_in_thread(server, user, thread_id, graph, body, ignored, arrived)
+        return await _launch_in_thread(
+            server, user, thread_id, graph, body, callback, ignored, arrived
+        )
     except Refusal:
         if needs_own_thread:
             await discard(server, user, thread_id)
@@ -68,6 +73,7 @@ async def launch(
 async def discard(server: Server, user: User, thread_id: str) -> None:
     """Delete the thread that was made for a run that named none."""
     with suppress(Refusal):
+        await callbacks.keep_bodies(server, thread_id)
         await delete_thread(server, user, commands.DeleteThread(thread_id=thread_id))
 
 
@@ -77,11 +83,17 @@ async def _launch_in_thread(
     thread_id: str,
     graph: str,
     body: models.NewRun,
+    callback: Callback | None,
     ignored: Ignored,
     arrived: float,
 ) -> ApiRun:
     def read(sql: Connection) -> tuple[StartPoint, ApiRun | None]:
         return read_head(sql, user, thread_id, body.starts_at), api_runs.current(sql, thread_id)
+
+    async def calling_back(continued: ApiRun) -> ApiRun:
+        if callback:
+            await callbacks.add(server, continued, callback)
+        return continued
 
     head, current = await server.database.read(read)
     served = server.graph_of(head.thread, graph)
@@ -98,11 +110,13 @@ async def _launch_in_thread(
         _require_its_breakpoints(current, body)
     if command.answers:
         bare = resume.Bare(body.starts_at, arrived)
-        return await resume.answer(
+        answered = await resume.answer(
             server, user, thread_id, command.resume, command.update, body.options, bare
         )
+        return await calling_back(answered)
     if current and continues_waiting_run and command.update:
-        return await resume.edit_and_go_on(server, user, current, command.update, body.options)
+        edited = await resume.edit_and_go_on(server, user, current, command.update, body.options)
+        return await calling_back(edited)
 
     if current:
         given = await sift_results(served, head, given, ignored, waiting=is_waiting)
@@ -118,9 +132,9 @@ async def _launch_in_thread(
     else:
         continued = current and await resume.go_on(server, user, head, current, body.options)
         if continued:
-            return continued
+            return await calling_back(continued)
         plan = await run_plans.plan_no_input(server, user, call)
-    started = await create_run(server, user, start, plan)
+    started = await create_run(server, user, start, replace(plan, callback=callback))
     return await api_runs.find(server, user, thread_id, started["run_id"])
 
 

@@ -39,6 +39,15 @@ class Metrics:
             "Times that a subscription left the live stream to catch up from the log.",
             registry=registry,
         )
+        self.webhooks = Counter(
+            "runwire_webhooks",
+            "Webhooks that this server delivered or gave up, and its attempts that failed.",
+            ["outcome"],
+            registry=registry,
+        )
+        self.webhooks_queued = Gauge(
+            "runwire_webhooks_queued", "Undelivered webhooks, on all servers.", registry=registry
+        )
         self.first_token = Histogram(
             "runwire_first_token_seconds",
             "From a run's creation to its first token.",

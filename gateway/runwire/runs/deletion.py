@@ -16,7 +16,7 @@ from runwire.graphs.checkpoints.moving.erasing import erase
 from runwire.runs.journal import Journal
 from runwire.runs.lost_keys import drop_unreadable
 from runwire.runs.transaction import Transaction
-from runwire.store import approvals, checkpoints, crons, log, runs, threads, uploads
+from runwire.store import approvals, checkpoints, crons, log, runs, threads, uploads, webhooks
 from runwire.store.batches import Batch, in_batches
 from runwire.store.database import Database, Unavailable
 from runwire.store.rows import Thread
@@ -40,6 +40,7 @@ async def finish(
     run_keys = await database.read(partial(runs.keys_to_erase, thread_id=thread_id))
     erasing = _Erasing(thread_id, deque(run_keys))
     await in_batches(partial(journal.change, erasing.some, flush=False))
+    await in_batches(partial(database.write, partial(webhooks.erase_some, thread_id=thread_id)))
     database.erased()
     if erasing.had_uploads:
         await erase_lapsed(database)

@@ -54,6 +54,7 @@ from runwire.store.bulk import LARGE_BYTES
 from runwire.store.database import RETRY_SECONDS, Database, Unavailable
 from runwire.store.notifications import notify
 from runwire.store.rows import Chunk, Run, ToolExecution
+from runwire.webhooks.queue import Queue
 from runwire_protocol import fold
 
 logger = structlog.get_logger()
@@ -68,12 +69,20 @@ class _Due(NamedTuple):
 
 
 class Journal:
-    def __init__(self, database: Database, hub: Hub, bus: Bus, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        database: Database,
+        hub: Hub,
+        bus: Bus,
+        metrics: Metrics,
+        webhooks: Queue | None = None,
+    ) -> None:
         self.server_id = hub.server_id
         self._database = database
         self._hub = hub
         self._bus = bus
         self._metrics = metrics
+        self._webhooks = webhooks
         self._scheduled: dict[EventBuffer, None] = {}
         self._endings: list[_Due] = []
         self._storing_large = asyncio.Lock()
@@ -92,6 +101,10 @@ class Journal:
             transaction = Transaction(sql, self._database.keyring)
             result = apply(transaction)
             transaction.write()
+            if self._webhooks:
+                transaction.queued_webhooks = self._webhooks.add(
+                    sql, transaction.logged, transaction.now
+                )
             notify(sql, self._bus.notifications((), transaction.notices))
             return transaction, result
 
@@ -132,13 +145,17 @@ class Journal:
         batch.completed_at = now
         batch.number_after(young.chunks[-1].last_seq)
         batch.snapshot = orjson.dumps(fold(log.parsed([*young.chunks, *batch.chunks])))
+        seq = batch.chunks[-1].last_seq
+        ended = replace(run, status="completed", ended_at=now, updated_at=now, seq=seq, lease=None)
+        if self._webhooks:
+            batch.webhooks = self._webhooks.rows(ended, [("done", ending)], now)
         stored = asyncio.Queue[bool]()
         self._endings.append(_Due(batch, stored.put_nowait))
         self._due.set()
         if not await stored.get():
             return False
-        seq = batch.chunks[-1].last_seq
-        ended = replace(run, status="completed", ended_at=now, updated_at=now, seq=seq, lease=None)
+        if self._webhooks and batch.webhooks:
+            self._webhooks.changed.set()
         self._metrics.runs_ended.labels("completed").inc()
         await self._announce(ended)
         return True
@@ -244,6 +261,8 @@ class Journal:
             self._bus.announce(notice)
         for status in transaction.ended:
             self._metrics.runs_ended.labels(status).inc()
+        if self._webhooks and transaction.queued_webhooks:
+            self._webhooks.changed.set()
 
     async def _commit(self, group: Sequence[_Due]) -> None:
         began = time.perf_counter()

@@ -33,6 +33,7 @@ class Transaction:
         self.chunks: dict[str, list[Chunk]] = {}
         self.notices: list[Notice] = []
         self.ended: list[RunStatus] = []
+        self.queued_webhooks = False
         self.keyring = keyring
         self.cancel_first: tuple[list[Run], Cancelled] | None = None
         """Runs that are too many to cancel here, and why they must be. See `queues.py`."""
@@ -150,6 +151,10 @@ class Transaction:
         run.ended_at = self.now
         self.ended.append(run.status)
         self.log(run, event, {**data, "at": self.at})
+
+    @property
+    def logged(self) -> list[tuple[Run, list[Event]]]:
+        return [(self._runs[run_id], events) for run_id, events in self._events.items()]
 
     def touch(self, run: Run) -> None:
         """Have watches and schedulers hear of this run."""

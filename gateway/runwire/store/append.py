@@ -15,7 +15,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from runwire.store import checkpoints, log, states, tool_executions
+from runwire.store import checkpoints, log, states, tool_executions, webhooks
 from runwire.store.bulk import Insert, Row, as_json, json_in, sqlite_connection
 from runwire.store.keyring import Keyring, keyring_of
 from runwire.store.notifications import NOTIFY, Notification
@@ -45,6 +45,7 @@ class Batch:
     completed_at: float | None = None
     """If set, the batch ends its run. It is then refused if another run waits for that."""
     snapshot: bytes | None = None
+    webhooks: list[Row] = field(default_factory=list)
 
     def follows(self, stored: Run) -> bool:
         """Whether it is the next that the run, as it is stored, can take."""
@@ -100,6 +101,7 @@ _INSERTS: dict[str, Insert] = {
     "states": states.ADD_STATES,
     "writes": states.ADD_WRITES,
     "executions": tool_executions.SAVE,
+    "webhooks": webhooks.ADD,
 }
 
 
@@ -129,6 +131,7 @@ def _row(batch: Batch, keyring: Keyring) -> dict[str, Any]:
             {"thread_id": run.thread_id, "id": each, "run_id": run.id}
             for each in batch.checkpoint_ids
         ],
+        "webhooks": batch.webhooks,
     }
     if batch.state:
         inserted["parts"] = batch.state.parts

@@ -106,7 +106,7 @@ class Run:
     key_id: str | None = None
     """The key that encrypts what is written of it."""
     has_next: bool = False
-    """Whether a run may be queued behind it, which must then be given a leg when it ends."""
+    """Whether its ending may have more to do: give a leg to a run behind it, or call back."""
     due_at: float | None = None
     """When it may begin, if it was delayed. Only then does it join its thread's queue."""
     behind_key: int | None = None

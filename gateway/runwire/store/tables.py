@@ -326,6 +326,32 @@ thread_uploads = Table(
     Index("runwire_thread_uploads_by_upload", "upload_id"),
 )
 
+# `webhooks.py` says what these columns are.
+webhooks = Table(
+    "runwire_webhooks",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("receiver", Text, nullable=False),
+    Column("run_id", Text, nullable=False),
+    Column("queued_at", Double),
+    Column("due_at", Double),
+    Column("attempts", Integer, nullable=False, server_default="0"),
+    Column("facts", Json),
+    # Only the back end's have these.
+    Column("owner", Text),
+    Column("seq", BigInteger),
+    Column("watched_over", Text),
+    # Only callbacks have these.
+    Column("thread_id", Text),
+    Column("callback", Private),
+    Column("kept_body", Private),
+    Column("key_id", Text),
+    Index("runwire_webhooks_due", "receiver", "due_at"),
+    Index("runwire_webhooks_by_age", "queued_at"),
+    Index("runwire_webhooks_by_run", "run_id"),
+    _partial("runwire_webhooks_by_thread", "thread_id", where="thread_id IS NOT NULL"),
+)
+
 keys = Table(
     "runwire_keys",
     metadata,

@@ -1,6 +1,7 @@
 """`/chat` and `/resume`: a whole turn in one request."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,7 +21,8 @@ from runwire.commands.start import start
 from runwire.commands.start_point import read_head
 from runwire.delivery.waiting import until
 from runwire.store import approvals, runs
-from runwire.store.rows import Approval
+from runwire.store.rows import Approval, Run
+from runwire.store.webhooks import Sighting
 from runwire.transports import sse, sse_single_run
 from runwire.transports.callers import caller
 from runwire.transports.connection import CONNECTIONS
@@ -148,14 +150,28 @@ async def _outcome(request: web.Request, user: User, run_id: str, after: int) ->
         return await sse_single_run.stream(request, user, run, after, until_pause=True)
     with server.quotas.connection(user):
         while True:
-            await _pause_or_end(request, run_id)
+            settled = await _pause_or_end(request, run_id)
             # Another client may have answered in between.
             outcome = await _describe(server, user, run_id)
-            if outcome:
-                return reply(outcome)
+            if outcome and settled:
+                return await _seen_by(request, user, settled, reply(outcome))
 
 
-async def _pause_or_end(request: web.Request, run_id: str) -> None:
+async def _seen_by(
+    request: web.Request, user: User, run: Run, response: web.Response
+) -> web.Response:
+    """A caller who gets the reply that they waited for is watching the run."""
+    server = request.app[SERVER]
+    if server.webhooks.receivers.back_end:
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            await response.write_eof()
+            sighting = Sighting(run.id, run.seq, user.identity, "http")
+            server.sightings.note_once_acknowledged([sighting], request.transport)
+    return response
+
+
+async def _pause_or_end(request: web.Request, run_id: str) -> Run | None:
     settled = asyncio.create_task(until(request.app[SERVER].source, run_id, {"waiting", *ENDED}))
     closing = asyncio.create_task(request.app[CONNECTIONS].closing.wait())
     try:
@@ -165,7 +181,7 @@ async def _pause_or_end(request: web.Request, run_id: str) -> None:
         closing.cancel()
     if settled not in done:
         raise Refusal("unavailable", f"This server is shutting down. The run {run_id} goes on.")
-    settled.result()
+    return settled.result()
 
 
 async def _describe(server: Server, user: User, run_id: str) -> dict[str, Any] | None:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from secrets import token_bytes
 from typing import Any
 
 from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
@@ -12,6 +13,7 @@ from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
 from runwire.commands import dispatch
 from runwire.commands.order import Claim, Place
 from runwire.json_text import command_id_in
+from runwire.store.webhooks import Sighting
 from runwire.tracing.tracer import tracer
 from runwire.transports.connection import RECONNECT, Connection
 from runwire.transports.requests import admit_frame, read_json
@@ -24,6 +26,7 @@ _PATIENCE = 5
 """Seconds that a large command may wait for its turn. No other is read meanwhile."""
 _MAX_READ_WHILE_FULL = 1000
 """A cancel gets past a large reply on a slow link, but a peer that reads nothing is held up."""
+_MAX_PINGS = 1000
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,13 @@ class Socket(ABC):
         settings = connection.server.settings
         self.connection = connection
         self.unanswered = Unanswered(connection.outbox, settings)
+        self._pings: list[tuple[bytes, list[Sighting]]] = []
+        """Those that await their pongs, oldest first, each with what was written before it."""
         self.response = web.WebSocketResponse(
             protocols=protocols,
             # A close is confirmed only when the commands before it have taken effect.
             autoclose=False,
+            autoping=False,  # Which would hide the pongs.
             # Deflate costs an idle socket 100 KiB, and every event its encoding again.
             compress=False,
             decode_text=False,  # It is measured and parsed as bytes.
@@ -94,7 +100,7 @@ class Socket(ABC):
     async def _write(self) -> None:
         connection = self.connection
         try:
-            await connection.pump(self.send)
+            await connection.pump(self.send, self._ping)
         except Exception as error:
             dispatch.as_refusal(error)  # Which logs it.
         connection.close(WSCloseCode.INTERNAL_ERROR)
@@ -106,11 +112,31 @@ class Socket(ABC):
         async for message in self.response:
             if message.type is WSMsgType.ERROR or connection.close_code is not None:
                 return
-            await self._receive(message)
+            if message.type is WSMsgType.PING:
+                await self.response.pong(message.data)
+            elif message.type is WSMsgType.PONG:
+                self._confirm(message.data)
+            else:
+                await self._receive(message)
             read_while_full = read_while_full + 1 if connection.outbox.full else 0
             if read_while_full >= _MAX_READ_WHILE_FULL:
                 await connection.outbox.room()
             await self.unanswered.room()
+
+    async def _ping(self, sightings: list[Sighting]) -> None:
+        payload = token_bytes(8)
+        self._pings.append((payload, sightings))
+        del self._pings[:-_MAX_PINGS]
+        await self.response.ping(payload)
+
+    def _confirm(self, pong: bytes) -> None:
+        """A peer may answer only the last of several pings."""
+        payloads = [payload for payload, _ in self._pings]
+        if pong in payloads:
+            answered = payloads.index(pong) + 1
+            for _, sightings in self._pings[:answered]:
+                self.connection.server.sightings.note(sightings)
+            del self._pings[:answered]
 
     async def _receive(self, message: WSMessage) -> None:
         connection = self.connection

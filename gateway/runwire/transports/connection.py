@@ -13,7 +13,9 @@ from runwire.commands.dispatch import as_refusal
 from runwire.commands.subscribe import Following
 from runwire.delivery.outbox import Outbox
 from runwire.json_values import timestamp
+from runwire.store.webhooks import Over, Sighting
 from runwire.transports.requests import SERVER
+from runwire.webhooks.sightings import sightings_in
 from runwire_protocol import PROTOCOL_VERSION, Refusal, results
 
 # Close codes, named for what the client should do.
@@ -69,6 +71,8 @@ class Connection:
         self._held = ExitStack()
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._written = 0
+        self.tells_of_watching = self.server.webhooks.receivers.back_end is not None
+        self._over: Over = "websocket" if kind == "websocket" else "http"
 
     def __enter__(self) -> Self:
         self._gauge.inc()
@@ -160,13 +164,31 @@ class Connection:
             self.outbox.close()
             self._after("close", _CLOSE_SECONDS, self._abort)
 
-    async def pump(self, write: Callable[[bytes], Awaitable[None]]) -> None:
-        """Hand encoded envelopes to `write` until the outbox is closed or the peer is gone."""
+    async def pump(
+        self,
+        write: Callable[[bytes], Awaitable[None]],
+        confirm: Callable[[list[Sighting]], Awaitable[None]] | None = None,
+    ) -> None:
+        """Hand encoded envelopes to `write` until the outbox is closed or the peer is gone.
+
+        `confirm` finds out whether the peer got those of which a webhook tells. Else TCP is asked.
+        """
+        confirm = confirm or self._confirm_by_tcp
         with suppress(ConnectionError):
             while lines := await self.outbox.take():
                 self._written += len(lines)
                 with self.server.receipts.sending(self.user, lines):
                     await write(lines)
+                if sightings := self._sightings_in(lines):
+                    await confirm(sightings)
+
+    def _sightings_in(self, lines: bytes) -> list[Sighting]:
+        if self.user is None or not self.tells_of_watching:
+            return []
+        return sightings_in(lines, self.user.identity, self._over)
+
+    async def _confirm_by_tcp(self, sightings: list[Sighting]) -> None:
+        self.server.sightings.note_once_acknowledged(sightings, self._transport)
 
     def write_now(self, data: bytes) -> bool:
         """Write to the peer directly, unless it has yet to take something earlier.

@@ -21,6 +21,7 @@ from runwire.transports.callers import authenticate, bearer_token
 from runwire.transports.command_loop import CommandId, Socket, Work
 from runwire.transports.connection import RECONNECT, Connection
 from runwire.transports.requests import SERVER
+from runwire.webhooks.sightings import has_sightings
 from runwire_protocol import Refusal, commands, results
 
 routes = web.RouteTableDef()
@@ -138,6 +139,8 @@ class _Socket(Socket):
         await self.response.send_frame(frame(lines), WSMsgType.TEXT)
 
     def send_now(self, lines: bytes) -> bool:
+        if self.connection.tells_of_watching and has_sightings(lines):
+            return False
         data = _on_the_wire(lines)
         return data is not None and not self.response.closed and self.connection.write_now(data)
 

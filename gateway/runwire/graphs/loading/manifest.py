@@ -79,7 +79,7 @@ class HeaderPatterns(_Section):
 
 class HttpConfig(_Section):
     # Runwire has none of these to disable.
-    passed_over = frozenset({"disable_mcp", "disable_a2a", "disable_ui", "disable_webhooks"})
+    passed_over = frozenset({"disable_mcp", "disable_a2a", "disable_ui"})
 
     app: _Reference | None = None
     cors: CorsConfig | None = None
@@ -89,6 +89,7 @@ class HttpConfig(_Section):
     disable_runs: bool = False
     disable_store: bool = False
     disable_meta: bool = False
+    disable_webhooks: bool = False
     enable_custom_route_auth: bool = False
     middleware_order: Literal["auth_first", "middleware_first"] | None = None
     configurable_headers: HeaderPatterns | None = None
@@ -169,6 +170,21 @@ class CheckpointerConfig(_Section):
             yield "uri"
 
 
+class WebhookUrls(_Section):
+    passed_over = frozenset({"disable_loopback"})  # A webhook needs a host, and that a listing.
+
+    allowed_domains: list[str] = []
+    allowed_ports: list[Annotated[int, Field(ge=1, le=65535)]] = []
+    require_https: bool | None = None
+    max_url_length: PositiveInt | None = None
+
+
+class WebhooksConfig(_Section):
+    url: WebhookUrls = Field(default_factory=WebhookUrls)
+    headers: dict[str, str] = Field({}, repr=False)
+    env_prefix: str = "LG_WEBHOOK_"
+
+
 class SourceConfig(_Section):
     passed_over = frozenset({"kind", "package"})
 
@@ -201,6 +217,7 @@ class Manifest(_Section):
     http: HttpConfig | None = None
     store: StoreConfig | None = None
     checkpointer: CheckpointerConfig | None = None
+    webhooks: WebhooksConfig | None = None
 
     @field_validator("graphs", mode="before")
     @classmethod

@@ -16,7 +16,13 @@ from dotenv.parser import parse_stream
 from pydantic import JsonValue, ValidationError
 
 from runwire.errors import StartupError
-from runwire.graphs.loading.manifest import CheckpointerConfig, HttpConfig, Manifest, StoreConfig
+from runwire.graphs.loading.manifest import (
+    CheckpointerConfig,
+    HttpConfig,
+    Manifest,
+    StoreConfig,
+    WebhooksConfig,
+)
 
 MANIFEST = "langgraph.json"
 
@@ -47,11 +53,12 @@ class Project:
     http: HttpConfig | None = None
     store: StoreConfig | None = None
     checkpointer: CheckpointerConfig | None = None
+    webhooks: WebhooksConfig | None = None
     has_manifest: bool = False
 
 
 def project_with(
-    key: Literal["auth", "http", "store", "checkpointer"], projects: Sequence[Project]
+    key: Literal["auth", "http", "store", "checkpointer", "webhooks"], projects: Sequence[Project]
 ) -> Project | None:
     """The project that sets a key which rules the whole server. Raises StartupError if two do."""
     setting = [project for project in projects if getattr(project, key) is not None]
@@ -151,6 +158,7 @@ def _read_manifest(path: Path) -> Project:
         has_manifest=True,
         store=manifest.store,
         checkpointer=manifest.checkpointer,
+        webhooks=manifest.webhooks,
     )
 
 

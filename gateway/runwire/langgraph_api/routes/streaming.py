@@ -11,13 +11,15 @@ from runwire.access.identity import User
 from runwire.commands.dispatch import as_refusal
 from runwire.delivery.outbox import Outbox
 from runwire.langgraph_api.routes.routing import Call
+from runwire.langgraph_api.streams.reading import FED_OUTBOX
 from runwire.transports import sse
 from runwire.transports.connection import RECONNECT, Connection
 from runwire.transports.requests import hang_up
 from runwire_protocol import Refusal
 
 _HANG_UP_SECONDS = 0.05
-# An outbox holds one item to a line, and its own: a ping, or a warning that the token expires.
+# An outbox holds one item to a line, and its own: a ping, a warning that the token expires, or
+# a note of how far a run has been read.
 _BREAK = b"\r"
 _ITS_OWN = b'{"event":"'
 
@@ -35,7 +37,8 @@ def items(lines: bytes) -> list[bytes]:
 
 
 async def feed(outbox: Outbox, source: AsyncGenerator[bytes, None]) -> None:
-    """Fill an outbox no faster than it is emptied."""
+    """Fill an outbox no faster than it is emptied. Give it a task of its own."""
+    FED_OUTBOX.set(outbox)
     async with aclosing(source):
         async for item in source:
             outbox.put(item)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import aclosing
+from contextvars import ContextVar
 from typing import Any
 
 from sqlalchemy import Connection
@@ -22,8 +23,12 @@ from runwire.langgraph_api.streams.steps import Steps
 from runwire.runs.large_events import Joiner
 from runwire.store import approvals, log, runs, snapshots
 from runwire.store.rows import Approval, Run
+from runwire.webhooks.sightings import say_translated
 from runwire_protocol import Refusal
 from runwire_protocol.lifecycle import ENDINGS
+
+FED_OUTBOX: ContextVar[Outbox] = ContextVar("fed_outbox")
+"""That of the connection for which the task in hand reads parts."""
 
 
 async def read_parts(
@@ -34,6 +39,7 @@ async def read_parts(
     outputs = Outputs(server.catalog.get_or_stand_in(api_run.run.graph).schema.output_keys)
     # A later leg begins at the first `running` after its opener's decision.
     decided = api_run.opener is None
+    outbox = FED_OUTBOX.get(None) if server.webhooks.receivers.back_end else None
     async with aclosing(_envelopes(server, user, api_run)) as envelopes:
         async for envelope in envelopes:
             name = envelope["event"]
@@ -60,6 +66,9 @@ async def read_parts(
                     yield returned
                 if shown := outputs.narrow(part):
                     yield shown
+            follows_decision = status == "running" and api_run.opener is not None
+            if outbox and (pauses or follows_decision or name in ENDINGS):
+                say_translated(outbox, api_run.run.id, seq)
             if name == "snapshot" or pauses:
                 return
 
