@@ -12,7 +12,7 @@ So what is attached is a `_Current`, which stands for the span before it once it
 
 import asyncio
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -55,6 +55,15 @@ def _still_open(span: Span | _Current) -> Span | _Current:
     return span
 
 
+class _Place(NamedTuple):
+    span: Span
+    task: str | None
+
+
+def _task_of(run: Mapping[str, Any]) -> str | None:
+    return (run.get("metadata") or {}).get("langgraph_checkpoint_ns")
+
+
 class GraphSpans(BaseCallbackHandler):
     """For one leg. It reads no callback's inputs or outputs, except for counts of tokens."""
 
@@ -64,8 +73,8 @@ class GraphSpans(BaseCallbackHandler):
         self._tracer = tracer
         self._leg = leg
         self._open: dict[UUID, _Current] = {}
-        self._around: dict[UUID | None, Span] = {}
-        """For each of LangChain's runs, its own span or else that of its nearest ancestor."""
+        self._around: dict[UUID | None, _Place] = {}
+        """For each of LangChain's runs, its own place or else that of its nearest ancestor."""
 
     def close(self) -> None:
         """A tool that is cancelled has no last callback, and a sync node may still be running."""
@@ -75,13 +84,14 @@ class GraphSpans(BaseCallbackHandler):
     def on_chain_start(self, *_: Any, **run: Any) -> None:
         metadata = run.get("metadata") or {}
         node = metadata.get("langgraph_node", START)
-        # The runnables inside a node inherit its metadata, but not this tag.
-        is_node = any(tag.startswith("graph:step:") for tag in run.get("tags") or ())
-        if is_node and node != START:
+        ancestor = self._ancestor(run)
+        # The runnables inside a node inherit its metadata, but begin no task.
+        begins_task = _task_of(run) != ancestor.task
+        if begins_task and node != START:
             step = metadata.get("langgraph_step")
             self._begin(run, f"node {node}", {"runwire.node": node, "runwire.step": step})
         else:
-            self._around[run["run_id"]] = self._ancestor(run)
+            self._around[run["run_id"]] = ancestor
 
     def on_chat_model_start(self, *_: Any, **run: Any) -> None:
         self._begin_model(run, "chat")
@@ -135,15 +145,15 @@ class GraphSpans(BaseCallbackHandler):
         # calls of one batch share theirs.
         is_runwires = isinstance(before, _Current) or before is self._leg
         made_by_graph = not is_runwires and before.is_recording()
-        parent = cast(Span, before) if made_by_graph else self._ancestor(run)
+        parent = cast(Span, before) if made_by_graph else self._ancestor(run).span
         known = {key: value for key, value in attributes.items() if value is not None}
         span = self._tracer.start_span(name, trace.set_span_in_context(parent), kind, known)
-        self._around[run["run_id"]] = span
+        self._around[run["run_id"]] = _Place(span, _task_of(run))
         current = self._open[run["run_id"]] = _Current(span, before)
         context.attach(trace.set_span_in_context(cast(Span, current)))
 
-    def _ancestor(self, run: Mapping[str, Any]) -> Span:
-        return self._around.get(run.get("parent_run_id"), self._leg)
+    def _ancestor(self, run: Mapping[str, Any]) -> _Place:
+        return self._around.get(run.get("parent_run_id")) or _Place(self._leg, None)
 
     def _end_with(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         if current := self._open.get(run_id):
