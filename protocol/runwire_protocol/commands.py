@@ -1,5 +1,6 @@
 """Everything that a client can say: each command's `data`, its name and its result."""
 
+from datetime import date
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
@@ -39,6 +40,11 @@ def _printable(text: str) -> str:
     return text
 
 
+def _in_the_calendar(day: str) -> str:
+    date.fromisoformat(day)
+    return day
+
+
 Name = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
 RunId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$", max_length=64)]
 Seq = Annotated[int, Field(ge=0, le=2**53)]
@@ -48,6 +54,12 @@ Content = Annotated[
     Annotated[str, FILLS_COMMAND] | Annotated[list[Object], FEW_ITEMS], Field(min_length=1)
 ]
 Breakpoints = Names | Literal["*"]
+Day = Annotated[
+    str,
+    Field(pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}$", max_length=10),
+    AfterValidator(_in_the_calendar),
+]
+UsageKey = Literal["user", "day", "graph", "model"]
 IfBusy = Literal["reject", "enqueue", "interrupt", "rollback"]
 
 
@@ -273,6 +285,27 @@ class ListGraphs(_Listing):
     result = results.GraphPage
 
 
+class GetUsage(_Listing):
+    """Sum the caller's tokens, or for an observer everyone's. Days are in UTC, and both count."""
+
+    name = "get_usage"
+    result = results.UsagePage
+
+    user: Name | None = None
+    graph: Name | None = None
+    model: Name | None = None
+    since: Day | None = None
+    until: Day | None = None
+    group_by: Annotated[list[UsageKey], FEW_ITEMS] = ["user", "day", "graph", "model"]
+    limit: PageSize = 1000
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.since and self.until and self.since > self.until:
+            raise ValueError("`since` is after `until`")
+        return self
+
+
 class GetHistory(Command):
     """Read a thread's checkpoints. `before` is the last id of the previous page, in any order."""
 
@@ -355,7 +388,7 @@ COMMANDS: dict[str, type[Command]] = {
     for command in (
         *(Auth, Ping, Subscribe, Unsubscribe, Watch, Unwatch),
         *(Start, Cancel, Resume, Retry, Fork, Replay, UpdateState, DeleteThread),
-        *(GetRun, GetThread, GetHistory, GetState),
+        *(GetRun, GetThread, GetHistory, GetState, GetUsage),
         *(ListRuns, ListThreads, ListApprovals, ListGraphs),
     )
 }

@@ -28,12 +28,14 @@ class Usage(TypedDict):
     """Tokens, as the model's provider counted them.
 
     `cached_tokens` are those of the input tokens that were read from the provider's cache.
+    `reasoning_tokens` are those of the output tokens that the model spent on thinking.
     """
 
     input_tokens: int
     output_tokens: int
     total_tokens: int
     cached_tokens: NotRequired[int]
+    reasoning_tokens: NotRequired[int]
 
 
 class RunUsage(Usage):

@@ -204,6 +204,31 @@ class GraphPage(TypedDict):
     cursor: NotRequired[str]
 
 
+class UsageSum(TypedDict):
+    """The tokens of one group. Of the first four keys, it has those that `group_by` names.
+
+    `model` is null for models that gave no name.
+    """
+
+    user: NotRequired[str]
+    day: NotRequired[str]
+    graph: NotRequired[str]
+    model: NotRequired[str | None]
+    input_tokens: int
+    output_tokens: int
+    total_tokens: int
+    cached_tokens: int
+    reasoning_tokens: int
+
+
+class UsagePage(TypedDict):
+    """Sums, in the order of user, day, graph and model. `max_daily_tokens` is each user's limit."""
+
+    items: list[UsageSum]
+    cursor: NotRequired[str]
+    max_daily_tokens: NotRequired[int]
+
+
 class LastMessage(TypedDict):
     """The last message at a checkpoint that the caller may see."""
 

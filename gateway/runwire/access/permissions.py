@@ -111,6 +111,21 @@ def require_metrics(user: User) -> None:
     require(user, METRICS, "Reading metrics")
 
 
+def whose_usage(user: User, asked_for: str | None) -> str | None:
+    """The identity whose usage the caller is given, or None for everyone's."""
+    if asked_for == user.identity or (asked_for is None and not user.has(OBSERVE)):
+        return user.identity
+    require(user, OBSERVE, "Reading another user's usage")
+    observes_every_thread = reach(user).holds("", ())
+    if not observes_every_thread:
+        raise Refusal(
+            "forbidden",
+            "You may observe only some threads, and usage is not kept by thread. "
+            "For your own usage, give your identity as `user`.",
+        )
+    return asked_for
+
+
 def holds(user: User, guard: str) -> bool:
     """Whether the caller has every scope of a guard, which lists them with spaces between."""
     return all(map(user.has, guard.split()))

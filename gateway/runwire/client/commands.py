@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, cast
 
 from runwire.client.credential import Credential, TokenSource
@@ -19,9 +19,11 @@ from runwire_protocol.commands import (
     Content,
     GetHistory,
     GetThread,
+    GetUsage,
     IfBusy,
     ListApprovals,
     ListRuns,
+    UsageKey,
 )
 from runwire_protocol.events import RawMode
 
@@ -214,6 +216,22 @@ class Client:
         """Read the graph's state at the head, or at a checkpoint."""
         where = {"thread_id": thread_id, "checkpoint_id": checkpoint_id}
         return await self._call(results.State, "get_state", **where, subgraphs=subgraphs)
+
+    async def get_usage(
+        self,
+        *,
+        user: str | None = None,
+        graph: str | None = None,
+        model: str | None = None,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        group_by: Sequence[UsageKey] | None = None,
+        **page: Unpack[_Page],
+    ) -> results.UsagePage:
+        """Sum your tokens or, as an observer, everyone's. Days are in UTC, and both count."""
+        filters = {"user": user, "graph": graph, "model": model, "since": since, "until": until}
+        data = _given(**filters, group_by=group_by, **page)
+        return cast(results.UsagePage, await read_pages(self._connection, GetUsage, data))
 
     async def list_runs(
         self,

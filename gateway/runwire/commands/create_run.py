@@ -7,7 +7,7 @@ their plans. A fork, for example, is a turn's own request again, in that turn's 
     await create_run(server, user, command, plan)
 
 All that must hold under the thread's lock is checked here: who owns the thread, whether it is busy,
-and how many runs its owner has.
+how many runs its owner has, and how many tokens the caller has spent.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -26,6 +26,7 @@ from runwire.commands.sharing import amended, record_contributor
 from runwire.commands.start_point import Placement, in_place_of, turn_of
 from runwire.commands.updates import show_update
 from runwire.commands.uploads import attach
+from runwire.commands.usage import require_tokens_left
 from runwire.graphs.loading import inputs
 from runwire.long_work import give_way
 from runwire.runs import lifecycle, queues
@@ -115,6 +116,8 @@ async def create_run(
         queue = _runs_ahead(transaction, thread, ready)
         placement = _make_way(transaction, user, thread, queue, ready)
         _require_under_limit(server, user, transaction, thread)
+        if ready.executes:
+            require_tokens_left(server, user, transaction)
 
         run = _new_run(transaction, thread, run_id, digest, placement)
         run.due_at = transaction.now + ready.delay if ready.delay else None

@@ -16,6 +16,7 @@ from runwire.commands.lists import list_approvals, list_graphs, list_runs, list_
 from runwire.commands.resume import resume
 from runwire.commands.start import start
 from runwire.commands.update_state import update_state
+from runwire.commands.usage import get_usage
 from runwire.tracing.tracer import tracer
 from runwire_protocol import Refusal, commands, results
 
@@ -40,6 +41,7 @@ _HANDLERS: Mapping[type[commands.Command], Callable[[Server, User, Any], Awaitab
     commands.GetThread: get_thread,
     commands.GetHistory: history.get_history,
     commands.GetState: history.get_state,
+    commands.GetUsage: get_usage,
     commands.ListRuns: list_runs,
     commands.ListThreads: list_threads,
     commands.ListApprovals: list_approvals,

@@ -31,7 +31,7 @@ async def _any_other(server: Server, user: User, command: commands.Command) -> U
     match command:
         case commands.ListRuns() | commands.ListApprovals():
             return await for_search(server, user, limit=command.limit, thread_id=command.thread_id)
-        case commands.ListThreads():
+        case commands.ListThreads() | commands.GetUsage():
             return await for_search(server, user, limit=command.limit)
         case commands.Watch():
             return await for_search(server, user, thread_id=command.thread_id)

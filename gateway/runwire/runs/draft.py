@@ -18,6 +18,7 @@ from runwire.store.bulk import LARGE_BYTES
 from runwire.store.keyring import Keyring
 from runwire.store.rows import Leg, Request, Run, Thread
 from runwire.store.starts import IdleThread, Start
+from runwire.store.usage.sums import Allowance
 
 
 class NeedsTransaction(Exception):
@@ -37,6 +38,7 @@ class Draft(Transaction):
         self._thread_id = thread_id
         self._found = found
         self._max_unfinished: int | None = None
+        self._allowance: Allowance | None = None
         self._request: Request | None = None
         self.leg: Leg | None = None
 
@@ -84,6 +86,10 @@ class Draft(Transaction):
         self._max_unfinished = max_unfinished
         return True
 
+    def is_within(self, allowance: Allowance) -> bool:
+        self._allowance = allowance
+        return True
+
     def add_run(self, run: Run, request: Request) -> bool:
         run.key_id = self.keyring.ids_by_graph.get(run.graph)
         run.digest = self.keyring.keyed(run.key_id, run.digest)
@@ -115,4 +121,12 @@ class Draft(Transaction):
         self._encode_events()
         self.notices.append(Notice(run, (), thread.metadata))
         request: Any = self._request
-        return Start(thread, as_read, run, request, self.chunks[run.id], self._max_unfinished)
+        return Start(
+            thread,
+            as_read,
+            run,
+            request,
+            self.chunks[run.id],
+            self._max_unfinished,
+            self._allowance,
+        )

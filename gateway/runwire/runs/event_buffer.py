@@ -10,12 +10,15 @@ from runwire.graphs.execution.outcomes import Failed
 from runwire.graphs.progress import Progress
 from runwire.json_values import for_log
 from runwire.runs.large_events import Splitter
+from runwire.runs.ledger import Ledger
 from runwire.runs.transaction import Transaction
 from runwire.settings import MIB, Settings
 from runwire.store import log
 from runwire.store.append import Batch
+from runwire.store.bulk import Row
 from runwire.store.rows import Run, ToolExecution
 from runwire.store.states import NewRows
+from runwire.store.usage.charges import Spent
 from runwire_protocol.events import RunUsage
 
 _T = TypeVar("_T")
@@ -34,6 +37,8 @@ class LeaseLost(Exception):
 
 
 class Committer(Protocol):
+    ledger: Ledger
+
     def schedule(self, buffer: "EventBuffer", *, now: bool) -> None: ...
 
     async def change(self, apply: Callable[[Transaction], _T], *, flush: bool = True) -> _T: ...
@@ -70,6 +75,7 @@ class EventBuffer:
         self._storing_state = False
         self._executions: list[ToolExecution] = []
         self._usage: bytes | None = None
+        self._spent: list[Spent] = []
         self._token: Mapping[str, Any] | None = None
         self._pieces: list[str] = []
         self._chars = 0
@@ -121,10 +127,14 @@ class EventBuffer:
         if self._state or self._storing_state:
             await self.commit(flush=False)
 
-    def count(self, usage: RunUsage | None) -> None:
-        if usage and self._is_writable():
+    def count(self, usage: RunUsage | None, spent: list[Spent]) -> None:
+        """`usage` is the run's so far. What was `spent` counts even if the leg is over."""
+        self._spent += spent
+        if self._is_writable():
             self._usage = for_log(usage)
             self._schedule()
+        else:
+            self._journal.ledger.store(self._take_charges())
 
     def record(self, execution: ToolExecution) -> None:
         self._executions.append(copy(execution))
@@ -212,6 +222,8 @@ class EventBuffer:
         )
         batch.executions = self._executions
         batch.usage = self._usage
+        if self._spent:
+            batch.charges = self._take_charges()
         self._events = []
         self._checkpoint_ids = []
         self._storing_state = bool(self._state)
@@ -224,6 +236,10 @@ class EventBuffer:
         self._scheduled = False
         self.in_flight = True
         return batch
+
+    def _take_charges(self) -> list[Row]:
+        spent, self._spent = self._spent, []
+        return self._journal.ledger.charges_for(spent)
 
     def close(self) -> Batch:
         """Hand over the last batch. A `commit` that waits now, or comes later, raises."""

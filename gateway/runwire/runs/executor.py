@@ -30,6 +30,7 @@ from runwire.store import checkpoints, states, tool_executions
 from runwire.store.append import Batch
 from runwire.store.database import RETRY_SECONDS, Unavailable
 from runwire.store.rows import CheckpointRef, Run, ToolExecution
+from runwire.store.usage import charges
 from runwire.tracing.tracer import tracer
 
 log = structlog.get_logger()
@@ -195,6 +196,13 @@ class Executor:
             why = {"exc_info": cause} if cause else {"reason": str(outcome)}
             log.error("run_failed", code=outcome.code, trace_id=trace_id, **why)
         last = await self._journal.close(self.buffer)
+        try:
+            await self._store_ending(last, outcome, trace_id)
+        except BaseException:
+            self._journal.ledger.store(last.charges)
+            raise
+
+    async def _store_ending(self, last: Batch, outcome: Outcome, trace_id: str) -> None:
         if isinstance(outcome, Finished) and await self._complete_in_a_group(last, outcome):
             self._report("completed")
             return
@@ -227,6 +235,7 @@ class Executor:
         saved = [CheckpointRef(run.thread_id, each, run.id) for each in last.checkpoint_ids]
         checkpoints.add(transaction.sql, saved)
         states.add(transaction.sql, last.state)
+        charges.ADD(transaction.sql, last.charges)
         run.checkpoint_id = self.runner.branch_head.head
         run.usage = self.runner.usage.total() or run.usage
         if self.runner.executions.any_stored:

@@ -47,6 +47,7 @@ from runwire.monitoring.metrics import Metrics
 from runwire.runs.draft import Draft
 from runwire.runs.event_buffer import EventBuffer, LeaseLost
 from runwire.runs.gathering import Gathering
+from runwire.runs.ledger import Ledger
 from runwire.runs.transaction import Transaction
 from runwire.store import append, log, runs, starts, tool_executions
 from runwire.store.append import Batch
@@ -78,6 +79,7 @@ class Journal:
         webhooks: Queue | None = None,
     ) -> None:
         self.server_id = hub.server_id
+        self.ledger = Ledger(database)
         self._database = database
         self._hub = hub
         self._bus = bus
@@ -221,6 +223,7 @@ class Journal:
     async def run(self) -> None:
         """Commit the scheduled buffers, one group after another, until cancelled."""
         async with asyncio.TaskGroup() as apart:
+            apart.create_task(self.ledger.run())
             while True:
                 await self._due.wait()
                 group = self._next_group()
@@ -278,6 +281,7 @@ class Journal:
             buffer.seq = batch.after + len(batch.events)
         else:
             buffer.lease_lost = True
+            self.ledger.store(batch.charges)
         buffer.stored()
         if buffer in self._scheduled and self._timer is None:  # It was passed over meanwhile.
             self._due.set()

@@ -12,6 +12,7 @@ from runwire.store import approvals, legs, log, runs, threads
 from runwire.store.keyring import Keyring
 from runwire.store.log import Event
 from runwire.store.rows import Approval, Chunk, Leg, Request, Run, Thread
+from runwire.store.usage import sums
 from runwire_protocol import TRANSITIONS, RunStatus
 from runwire_protocol.events import Cancelled
 from runwire_protocol.lifecycle import ENDINGS
@@ -108,6 +109,9 @@ class Transaction:
 
     def has_room(self, owner: str, max_unfinished: int) -> bool:
         return runs.count_unfinished(self.sql, owner) < max_unfinished
+
+    def is_within(self, allowance: sums.Allowance) -> bool:
+        return sums.is_within(self.sql, allowance)
 
     def add_thread(self, thread: Thread) -> bool:
         added = threads.add(self.sql, thread)

@@ -21,6 +21,7 @@ from runwire.store.keyring import Keyring, keyring_of
 from runwire.store.notifications import NOTIFY, Notification
 from runwire.store.rows import Chunk, Run, ToolExecution
 from runwire.store.states import NewRows
+from runwire.store.usage import charges
 
 _STATEMENT_BYTES = 10**9
 """PostgreSQL hangs up on a message of 1 GiB, which would pass for an outage."""
@@ -39,6 +40,7 @@ class Batch:
     executions: Sequence[ToolExecution] = ()
     usage: bytes | None = None
     """The run's usage so far, encoded, if that has changed."""
+    charges: Sequence[Row] = ()
     after: int = 0
     """The `seq` that the run is expected to have."""
     chunks: list[Chunk] = field(default_factory=list)
@@ -101,6 +103,7 @@ _INSERTS: dict[str, Insert] = {
     "states": states.ADD_STATES,
     "writes": states.ADD_WRITES,
     "executions": tool_executions.SAVE,
+    "charges": charges.ADD,
     "webhooks": webhooks.ADD,
 }
 
@@ -137,6 +140,8 @@ def _row(batch: Batch, keyring: Keyring) -> dict[str, Any]:
         inserted["parts"] = batch.state.parts
         inserted["states"] = [*batch.state.states.values()]
         inserted["writes"] = [*batch.state.writes.values()]
+    if batch.charges:
+        inserted["charges"] = [*batch.charges]
     if batch.executions and not batch.completed_at:
         inserted["executions"] = tool_executions.rows(keyring, run, batch.executions)
     return {

@@ -6,7 +6,7 @@ from typing import Any
 
 BATCH_ROWS = 200
 _BYTES = 1 << 20
-_PAUSE_SECONDS = 0.002
+PAUSE_SECONDS = 0.002
 """A token takes several passes of the loop, so yielding for only one would not let it through."""
 
 
@@ -39,4 +39,4 @@ class Batch:
 async def in_batches(do_some: Callable[[], Awaitable[bool]]) -> None:
     """Call it until it says that no more is left, and let live runs go on in between."""
     while await do_some():  # noqa: ASYNC110
-        await asyncio.sleep(_PAUSE_SECONDS)
+        await asyncio.sleep(PAUSE_SECONDS)

@@ -1,12 +1,13 @@
 """Storing many new runs in one commit, each on a thread that is new or has nothing under way.
 
 Their rows were worked out beforehand, from the thread as it was read. So a start is stored only if
-its thread is still just that, its run's id is free, and its owner is below their limit.
+its thread is still just that, its run's id is free, and its users are below their limits.
 """
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import orjson
@@ -19,6 +20,7 @@ from runwire.store.notifications import NOTIFY, Notification
 from runwire.store.rows import Chunk, Request, Run, Thread, selecting
 from runwire.store.tables import legs as legs_table
 from runwire.store.tables import run_bodies, runs, threads
+from runwire.store.usage import sums
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Start:
     request: Request
     chunks: list[Chunk]
     max_unfinished: int | None
+    allowance: sums.Allowance | None
 
 
 class Busy(Exception):
@@ -112,7 +115,8 @@ def store(
         "seconds": lease_seconds,
         "notifications": as_json(notifications),
     }
-    return {run_id: key for run_id, key, _ in sql.exec_driver_sql(_ON_POSTGRES, given).all()}
+    statement = _on_postgres(has_allowances=any(row["allowance"] for row in rows))
+    return {run_id: key for run_id, key, _ in sql.exec_driver_sql(statement, given).all()}
 
 
 def _row(start: Start, keyring: Keyring) -> dict[str, Any]:
@@ -124,6 +128,7 @@ def _row(start: Start, keyring: Keyring) -> dict[str, Any]:
         "thread_id": run.thread_id,
         "owner": run.owner,
         "room": start.max_unfinished,
+        "allowance": start.allowance,
         "read_at": as_read and as_read.updated_at,
         "read_head": as_read and (as_read.head_run_id or ""),
         "threads": [stored_form(keyring, threads, start.thread)],
@@ -144,6 +149,8 @@ def _on_sqlite(sql: Connection, rows: Sequence[Row], lease_seconds: float) -> di
     keys = {}
     for row in rows:
         may_start, now = execute(_MAY_START_ON_SQLITE, row).fetchone()
+        if may_start and row["allowance"]:
+            may_start = sums.is_within(sql, row["allowance"])
         [thread], [run] = row["threads"], row["runs"]
         taking = _ADD_THREAD.on_sqlite if row["read_at"] is None else _CONTINUE_ON_SQLITE
         if may_start and execute(taking, {**row, **thread}).rowcount:
@@ -157,34 +164,42 @@ def _on_sqlite(sql: Connection, rows: Sequence[Row], lease_seconds: float) -> di
 
 _EXPIRY = f"{legs.CLOCKS['postgresql']} + %(seconds)s"
 _SOURCE = "FROM new, json_populate_recordset(NULL::runwire_threads, new.threads) AS given"
-_ON_POSTGRES = f"""
-    WITH new AS (
-        SELECT * FROM json_to_recordset({json_in("starts")}) AS new (
-            run_id text, thread_id text, owner text, room int8, read_at float8, read_head text,
-            threads json, labels json, runs json, bodies json, legs json, chunks json
-        ) WHERE {_MAY_START.format(new="new.")}
-        ORDER BY thread_id -- So that two servers take their locks in the same order.
-    ), begun AS (
-        {_ADD_THREAD.on_postgres("threads", "(SELECT * FROM new WHERE read_at IS NULL) AS new")}
-        RETURNING id
-    ), continued AS (
-        {_CONTINUE.format(row="given.", new="new.", source=_SOURCE)}
-            AND thread.id = ANY(ARRAY(
-                SELECT id FROM runwire_threads
-                WHERE id = ANY(ARRAY(SELECT thread_id FROM new WHERE read_at IS NOT NULL))
-                FOR UPDATE SKIP LOCKED
-            ))
-        RETURNING thread.id
-    ), taken AS (
-        SELECT * FROM new WHERE thread_id IN (TABLE begun UNION ALL TABLE continued)
-    ), run AS (
-        {_ADD_RUN.on_postgres("runs", "taken")} RETURNING id, key
-    ), keyed AS (
-        SELECT * FROM taken JOIN run ON run.id = taken.run_id
-    ),
-    label AS ({labels.ADD.on_postgres("labels", "taken")}),
-    body AS ({_ADD_BODY.on_postgres("bodies", "keyed", run_key="key")}),
-    leg AS ({_ADD_LEG.on_postgres("legs", "keyed", run_key="key", expires_at=_EXPIRY)}),
-    chunk AS ({log.ADD_CHUNKS.on_postgres("chunks", "keyed", run_key="key")})
-    SELECT id, key, ({NOTIFY}) FROM run
-"""
+_SPENT = sums.SPENT_IN_A_DAY.format(identity="allowance->>'identity'", day="allowance->>'day'")
+_IS_WITHIN = f"(allowance IS NULL OR (allowance->>'tokens')::int8 > {_SPENT})"
+
+
+@cache
+def _on_postgres(*, has_allowances: bool) -> str:
+    """A subquery costs PostgreSQL some time even if no row needs it."""
+    return f"""
+        WITH new AS (
+            SELECT * FROM json_to_recordset({json_in("starts")}) AS new (
+                run_id text, thread_id text, owner text, room int8, read_at float8, read_head text,
+                threads json, labels json, runs json, bodies json, legs json, chunks json,
+                allowance json
+            ) WHERE {_MAY_START.format(new="new.")} AND {_IS_WITHIN if has_allowances else "true"}
+            ORDER BY thread_id -- So that two servers take their locks in the same order.
+        ), begun AS (
+            {_ADD_THREAD.on_postgres("threads", "(SELECT * FROM new WHERE read_at IS NULL) AS new")}
+            RETURNING id
+        ), continued AS (
+            {_CONTINUE.format(row="given.", new="new.", source=_SOURCE)}
+                AND thread.id = ANY(ARRAY(
+                    SELECT id FROM runwire_threads
+                    WHERE id = ANY(ARRAY(SELECT thread_id FROM new WHERE read_at IS NOT NULL))
+                    FOR UPDATE SKIP LOCKED
+                ))
+            RETURNING thread.id
+        ), taken AS (
+            SELECT * FROM new WHERE thread_id IN (TABLE begun UNION ALL TABLE continued)
+        ), run AS (
+            {_ADD_RUN.on_postgres("runs", "taken")} RETURNING id, key
+        ), keyed AS (
+            SELECT * FROM taken JOIN run ON run.id = taken.run_id
+        ),
+        label AS ({labels.ADD.on_postgres("labels", "taken")}),
+        body AS ({_ADD_BODY.on_postgres("bodies", "keyed", run_key="key")}),
+        leg AS ({_ADD_LEG.on_postgres("legs", "keyed", run_key="key", expires_at=_EXPIRY)}),
+        chunk AS ({log.ADD_CHUNKS.on_postgres("chunks", "keyed", run_key="key")})
+        SELECT id, key, ({NOTIFY}) FROM run
+    """

@@ -370,6 +370,35 @@ tickets = Table(
     Index("runwire_tickets_by_expiry", "expires_at"),
 )
 
+_USAGE_HEADING = ("identity", "day", "graph", "model")
+USAGE_COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "total_tokens",
+    "cached_tokens",
+    "reasoning_tokens",
+)
+
+# `usage/charges.py` says how these two work together.
+charges = Table(
+    "runwire_charges",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    *(Column(name, _Id, nullable=False) for name in _USAGE_HEADING),
+    *(Column(name, BigInteger, nullable=False) for name in USAGE_COUNTS),
+    Column("summed_at", Double),
+    _partial("runwire_charges_to_sum", "identity", "day", where="summed_at IS NULL"),
+    _partial("runwire_charges_summed", "summed_at", where="summed_at IS NOT NULL"),
+)
+
+usage = Table(
+    "runwire_usage",
+    metadata,
+    *(Column(name, _Id, primary_key=True) for name in _USAGE_HEADING),
+    *(Column(name, BigInteger, nullable=False) for name in USAGE_COUNTS),
+    sqlite_with_rowid=False,
+)
+
 # When a server first had a `checkpointer.ttl`. Servers that start at once may each add a row.
 thread_ttl = Table("runwire_thread_ttl", metadata, Column("since", Double, nullable=False))
 

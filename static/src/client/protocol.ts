@@ -243,12 +243,14 @@ export interface Message {
  * Tokens, as the model's provider counted them.
  *
  * `cached_tokens` are those of the input tokens that were read from the provider's cache.
+ * `reasoning_tokens` are those of the output tokens that the model spent on thinking.
  */
 export interface Usage {
   input_tokens: number;
   output_tokens: number;
   total_tokens: number;
   cached_tokens?: number;
+  reasoning_tokens?: number;
 }
 /**
  * Remove an item: the graph did not keep it, or its step is being run again.
@@ -360,6 +362,7 @@ export interface RunUsage {
   output_tokens: number;
   total_tokens: number;
   cached_tokens?: number;
+  reasoning_tokens?: number;
   models?: {
     [k: string]: Usage;
   };
@@ -655,6 +658,7 @@ export interface Commands {
   get_thread: GetThread;
   get_history: GetHistory;
   get_state: GetState;
+  get_usage: GetUsage;
   list_runs: ListRuns;
   list_threads: ListThreads;
   list_approvals: ListApprovals;
@@ -849,6 +853,22 @@ export interface GetState {
   subgraphs?: boolean;
 }
 /**
+ * Sum the caller's tokens, or for an observer everyone's. Days are in UTC, and both count.
+ */
+export interface GetUsage {
+  limit?: number;
+  cursor?: string | null;
+  user?: string | null;
+  graph?: string | null;
+  model?: string | null;
+  since?: string | null;
+  until?: string | null;
+  /**
+   * @maxItems 1000
+   */
+  group_by?: ("user" | "day" | "graph" | "model")[];
+}
+/**
  * List the runs that the caller may see.
  */
 export interface ListRuns {
@@ -904,6 +924,7 @@ export interface Results {
   get_thread: Transcript;
   get_history: History;
   get_state: State;
+  get_usage: UsagePage;
   list_runs: RunPage;
   list_threads: ThreadPage;
   list_approvals: ApprovalPage;
@@ -1036,6 +1057,30 @@ export interface StateTask {
   node: string;
   interrupts: unknown[];
   state?: State;
+}
+/**
+ * Sums, in the order of user, day, graph and model. `max_daily_tokens` is each user's limit.
+ */
+export interface UsagePage {
+  items: UsageSum[];
+  cursor?: string;
+  max_daily_tokens?: number;
+}
+/**
+ * The tokens of one group. Of the first four keys, it has those that `group_by` names.
+ *
+ * `model` is null for models that gave no name.
+ */
+export interface UsageSum {
+  user?: string;
+  day?: string;
+  graph?: string;
+  model?: string | null;
+  input_tokens: number;
+  output_tokens: number;
+  total_tokens: number;
+  cached_tokens: number;
+  reasoning_tokens: number;
 }
 /**
  * Runs, newest first.

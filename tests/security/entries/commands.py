@@ -10,6 +10,7 @@ from tests.security.callers import (
 )
 from tests.security.entries.entry import Entry, require_listed
 from tests.security.marked_agent import APPROVE, IN_STATE, PRIVATE_STATE, RAW_MODES
+from tests.security.target_threads import OWNER
 
 NOTES = {"notes": "edited"}
 BUSY = ("reject", "enqueue", "interrupt", "rollback")
@@ -144,6 +145,14 @@ ENTRIES = [
         reveals=IN_STATE,
     ),
     Entry("get_state", asks("get_state", "thread_id"), STATE_READERS, reveals=IN_STATE),
+    Entry("get_usage", asks("get_usage"), SIGNED_IN),
+    Entry(
+        "get_usage",
+        asks("get_usage", user=OWNER),
+        READERS,
+        variant="of the owner",
+        refusals=dict.fromkeys(SIGNED_IN - READERS, "forbidden"),
+    ),
     Entry("list_runs", lists("list_runs"), READERS, "ask"),
     Entry("list_runs", lists("list_runs", "thread_id"), READERS, "refund", "of a guarded thread"),
     Entry("list_threads", lists("list_threads"), READERS, "refund"),

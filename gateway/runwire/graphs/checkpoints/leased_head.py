@@ -12,6 +12,7 @@ from runwire.graphs.checkpoints.branch_saver import BranchHead
 from runwire.graphs.checkpoints.own.saver import Carrier
 from runwire.graphs.progress import Progress
 from runwire.store.rows import ToolExecution
+from runwire.store.usage.charges import Spent
 from runwire_protocol.events import RunUsage
 
 logger = structlog.get_logger()
@@ -28,7 +29,7 @@ class Log(Carrier, Protocol):
 
     def checkpoint(self, checkpoint_id: str) -> None: ...
 
-    def count(self, usage: RunUsage | None) -> None: ...
+    def count(self, usage: RunUsage | None, spent: list[Spent]) -> None: ...
 
     def record(self, execution: ToolExecution) -> None: ...
 

@@ -78,13 +78,15 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
         if self._unseen:
             self._unseen.saw_tool(name)
 
-    def _check(self, *args: Any, **kwargs: Any) -> None:
+    def _check(self) -> None:
         if self.stopped:
             # Not an `Exception`, so that neither LangChain nor a retry loop swallows it.
             raise asyncio.CancelledError
         self._progress.made = True
 
-    on_llm_start = _check
+    def on_llm_start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
+        self._check()
+        self._usage.begin(run_id, (kwargs.get("metadata") or {}).get("ls_model_name"))
 
     def on_custom_event(self, *args: Any, **kwargs: Any) -> None:
         self._progress.made = True
@@ -139,7 +141,7 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
         first = next((each[0] for each in response.generations if each), None)
         message = getattr(first, "message", None)
         reply = message if isinstance(message, AIMessage) else None
-        self._usage.end(run_id, reply)
+        self._usage.end(run_id, reply, response.llm_output or {})
         call = self._calls.pop(run_id, None)
         if call:
             call.result = reply
@@ -148,7 +150,7 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
                 self._require_fit(self._unseen.before_call, each["name"])
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        self._usage.end(run_id, None)
+        self._usage.end(run_id, None, {})
         self._calls.pop(run_id, None)
         self.model_errors.append(error)
 

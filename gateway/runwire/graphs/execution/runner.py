@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -58,6 +57,7 @@ from runwire.graphs.tools.recorder import ToolRecorder
 from runwire.graphs.usage import UsageMeter
 from runwire.long_work import give_way
 from runwire.store.rows import Approval, Leg, Request, Run, ToolExecution
+from runwire.store.usage.charges import Spent
 from runwire_protocol import Snapshot
 
 _UNSURE = "An action may or may not have been carried out."
@@ -111,7 +111,8 @@ class LegRunner:
         serde = Abridging(served.persistence.saver.serde, self.attachments)
         self.executions = Executions(claimed.executions, cards, self.questions, serde)
         self.questions.has_result_for = self.executions.has_result_for
-        self.usage = UsageMeter(claimed.run.usage, self._usage_changed)
+        caller = claimed.request["caller"]["identity"]
+        self.usage = UsageMeter(caller, claimed.run.graph, claimed.run.usage, self._usage_changed)
         guards = Guards(served.policy, claimed.approvals, self.questions, cards)
         self._tools = ToolRecorder(self.executions, cards, self.questions, guards, log)
         self._callbacks = LegCallbacks(
@@ -201,9 +202,9 @@ class LegRunner:
         self.translator.checkpointed(checkpoint)
         self.executions.checkpointed(checkpoint["id"])
 
-    def _usage_changed(self) -> None:
+    def _usage_changed(self, spent: list[Spent]) -> None:
         with suppress(RuntimeError):  # A sync node's thread may outlive the loop.
-            self._loop.call_soon_threadsafe(partial(self._log.count, self.usage.total()))
+            self._loop.call_soon_threadsafe(lambda: self._log.count(self.usage.total(), spent))
 
     def _open_calls(self) -> OpenCalls:
         return OpenCalls(

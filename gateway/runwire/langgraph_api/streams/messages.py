@@ -147,6 +147,8 @@ def _ending(data: Mapping[str, Any]) -> dict[str, Any]:
     usage = dict(data.get("usage", {}))
     if "cached_tokens" in usage:
         usage["input_token_details"] = {"cache_read": usage.pop("cached_tokens")}
+    if "reasoning_tokens" in usage:
+        usage["output_token_details"] = {"reasoning": usage.pop("reasoning_tokens")}
     reason = {"finish_reason": data["finish_reason"]} if "finish_reason" in data else {}
     return {"usage_metadata": usage or None, "response_metadata": reason}
 
