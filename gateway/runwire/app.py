@@ -52,6 +52,7 @@ from runwire.tracing.tracer import tracer
 from runwire.transports import (
     chat,
     console,
+    descriptions,
     health,
     http,
     sse_multiplexed,
@@ -118,7 +119,8 @@ def build_app(
         for each in (websocket, sse_multiplexed, sse_single_run, chat, http, uploads)
         for route in each.routes
     ]
-    routes = Routes(health.routes, traced(own), console.routes, traced(api), langgraph_api.token_of)
+    pages = [*console.routes, *descriptions.routes]
+    routes = Routes(health.routes, traced(own), pages, traced(api), langgraph_api.token_of)
     hosting = Hosting(app, site, routes, settings)
     hosting.install(authenticated=auth is not None)
 

@@ -13,7 +13,7 @@ from runwire.commands.context import Server
 from runwire.json_values import timestamp
 from runwire.store import tickets
 from runwire.store.rows import Caller
-from runwire_protocol import Refusal
+from runwire_protocol import Refusal, replies
 from runwire_protocol.commands import TicketRequest
 
 _TICKET_SECONDS = 3600
@@ -45,7 +45,7 @@ def _has_expired(user: User) -> bool:
     return user.expires_at is not None and user.expires_at <= time.time()
 
 
-async def issue_ticket(server: Server, user: User, wanted: TicketRequest) -> dict[str, str]:
+async def issue_ticket(server: Server, user: User, wanted: TicketRequest) -> replies.Ticket:
     ticket = secrets.token_urlsafe(32)
     expires_at = min(time.time() + _TICKET_SECONDS, user.expires_at or float("inf"))
     claims = {**as_caller(user), "run_id": wanted.run_id, "upload_id": wanted.upload_id}

@@ -18,7 +18,8 @@ _Table = Iterable[web.AbstractRouteDef]
 class Routes:
     probes: _Table
     transports: _Table
-    console: _Table
+    pages: _Table
+    """The console, and the documents that describe the transports."""
     api: list[web.RouteDef]
     api_token: Callable[[web.Request], str | None]
     """Finds the token in a request to the API, which has more places for one."""
@@ -31,7 +32,7 @@ class Routes:
 
     def on_web(self, site: Site | None) -> list[web.RouteDef]:
         transports = _definitions(self.transports)
-        console = _definitions(self.console)
+        pages = _definitions(self.pages)
         if site and (site.http.disable_runs or site.http.disable_threads):
             log.warning(
                 "own_routes_disabled",
@@ -39,14 +40,14 @@ class Routes:
                 "be a way round http.disable_runs and http.disable_threads.",
             )
             transports = []
-            console = []
+            pages = []
         own = self.on_worker(site) + transports
         if site is None or site.app is None:
-            return own + console + self.api
-        # `/` and `/assets` are where a project's page usually is.
+            return own + pages + self.api
+        # A project usually has its own `/`, `/assets` and `/openapi.json`.
         apart = [
             web.route(route.method, RUNWIRE + route.path, route.handler, **route.kwargs)
-            for route in own + console
+            for route in own + pages
         ]
         return own + apart + self.api
 

@@ -1,6 +1,7 @@
 """`/chat` and `/resume`: a whole turn in one request."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -27,7 +28,7 @@ from runwire.transports import sse, sse_single_run
 from runwire.transports.callers import caller
 from runwire.transports.connection import CONNECTIONS
 from runwire.transports.requests import ARRIVED, SERVER, body_object, reply
-from runwire_protocol import ENDED, Refusal, commands
+from runwire_protocol import ENDED, Refusal, commands, replies
 
 routes = web.RouteTableDef()
 
@@ -87,7 +88,7 @@ async def _resume(request: web.Request) -> web.StreamResponse:
     run_id = (await resume(server, user, command, once=given.approval_id is None))["run_id"]
     run = await server.database.read(partial(runs.get, run_id=run_id))
     if run and not permissions.can_read(user, run):
-        return reply({"status": run.status})
+        return reply(replies.Reviewed(status=run.status))
     approval = await server.database.read(partial(approvals.get, approval_id=approval_id))
     after = approval.answer.get("after", 0) if approval and approval.answer else 0
     return await _outcome(request, user, run_id, after)
@@ -184,29 +185,29 @@ async def _pause_or_end(request: web.Request, run_id: str) -> Run | None:
     return settled.result()
 
 
-async def _describe(server: Server, user: User, run_id: str) -> dict[str, Any] | None:
+async def _describe(server: Server, user: User, run_id: str) -> Mapping[str, Any] | None:
     run = await get_run(server, user, commands.GetRun(run_id=run_id))
-    ids = {"thread_id": run["thread_id"], "run_id": run_id}
+    ids = replies.OfRun(thread_id=run["thread_id"], run_id=run_id)
     match run["status"]:
         case "waiting":
             undecided = [approval for approval in run["approvals"] if "decision" not in approval]
             first = undecided[0]
-            return {
-                "status": "interrupted",
+            return replies.TurnInterrupted(
+                status="interrupted",
                 **ids,
-                "approval_id": first["approval_id"],
-                "interrupt": first.get("value"),
-                "next": first["next"],
-                "approvals": undecided,
-            }
+                approval_id=first["approval_id"],
+                interrupt=first.get("value"),
+                next=first["next"],
+                approvals=undecided,
+            )
         case "completed":
             count = await count_messages(server, user, run_id)
-            ours = {"status": "done", **ids, "reply": run["answer"], "message_count": count}
-            return _as_keys(run.get("output")) | ours
+            ours = replies.TurnDone(status="done", **ids, reply=run["answer"], message_count=count)
+            return {**_as_keys(run.get("output")), **ours}
         case "failed":
-            return {"status": "failed", **ids, "error": run["error"]}
+            return replies.TurnFailed(status="failed", **ids, error=run["error"])
         case "cancelled":
-            return {"status": "cancelled", **ids, "cancelled": run["cancelled"]}
+            return replies.TurnCancelled(status="cancelled", **ids, cancelled=run["cancelled"])
     return None
 
 

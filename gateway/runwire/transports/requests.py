@@ -1,5 +1,6 @@
 """What every route does with a request: find the server, read the client's JSON, and answer."""
 
+import inspect
 import time
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -54,7 +55,7 @@ def for_files(handler: Handler) -> Handler:
 
 
 def is_for_files(request: web.Request) -> bool:
-    return request.match_info.handler in _FOR_FILES
+    return inspect.unwrap(request.match_info.handler) in _FOR_FILES
 
 
 async def read_body(request: web.Request, user: User | None) -> bytes:

@@ -107,7 +107,10 @@ ENTRIES = [
     *(Entry(f"GET {path}", gets(path), EVERYONE) for path in ("/", "/health", "/ready")),
     Entry("GET /eventsource.html", gets("/eventsource.html"), EVERYONE),
     Entry("GET /assets/{name}", asks_for_a_missing_asset, EVERYONE),
-    Entry("GET /schema.json", gets("/schema.json"), EVERYONE),
+    *(
+        Entry(f"GET {path}", gets(path), EVERYONE)
+        for path in ("/schema.json", "/asyncapi.json", "/openapi.json")
+    ),
     Entry(
         "GET /metrics", gets("/metrics"), MONITORS, refusals=dict.fromkeys(SIGNED_IN, "forbidden")
     ),

@@ -1,0 +1,21 @@
+"""The AsyncAPI and OpenAPI documents. Each is built when it is first asked for, off the loop."""
+
+import asyncio
+
+from aiohttp import web
+
+from runwire.transports.requests import reply
+from runwire_protocol.descriptions.asyncapi import asyncapi
+from runwire_protocol.descriptions.openapi import openapi
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/asyncapi.json")
+async def _asyncapi(request: web.Request) -> web.Response:
+    return reply(await asyncio.to_thread(asyncapi))
+
+
+@routes.get("/openapi.json")
+async def _openapi(request: web.Request) -> web.Response:
+    return reply(await asyncio.to_thread(openapi))
