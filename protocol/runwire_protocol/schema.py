@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from runwire_protocol.commands import COMMANDS
 from runwire_protocol.envelopes import PROTOCOL_VERSION, LoggedEvent, UnloggedEvent
 from runwire_protocol.lifecycle import TRANSITIONS
+from runwire_protocol.uploads import Upload
 
 _Schema = dict[str, Any]
 
@@ -27,6 +28,7 @@ def json_schema() -> _Schema:
     unlogged = [get_args(envelope) for envelope in get_args(UnloggedEvent)]
     types = [data for _, data in logged + unlogged]
     types += [kind for command in COMMANDS.values() for kind in (command, command.result)]
+    types.append(Upload)
     schemas, shared = TypeAdapter.json_schemas(
         [(kind, "validation", TypeAdapter(kind)) for kind in dict.fromkeys(types)]
     )

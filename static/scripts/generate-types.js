@@ -19,7 +19,7 @@ function simplify(key, value) {
 }
 
 const schema = JSON.parse(readFileSync(SOURCE, "utf8"), simplify);
-const roots = ["LoggedEvent", "UnloggedEvent", "Commands", "Results"];
+const roots = ["LoggedEvent", "UnloggedEvent", "Commands", "Results", "Upload"];
 const types = await compile(
   { anyOf: roots.map((name) => ({ $ref: `#/$defs/${name}` })), $defs: schema.$defs },
   "Protocol",

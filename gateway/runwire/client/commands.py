@@ -1,5 +1,6 @@
 """The client: a method for each command."""
 
+import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from datetime import date, datetime
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, cast
 
 from runwire.client.credential import Credential, TokenSource
+from runwire.client.files import Files
 from runwire.client.paging import read_pages
 from runwire.client.routing import Router
 from runwire.client.run import Run
@@ -16,7 +18,6 @@ from runwire.client.watch import Watch, WatchedSet
 from runwire_protocol import RunStatus, Snapshot, results
 from runwire_protocol.commands import (
     Breakpoints,
-    Content,
     GetHistory,
     GetThread,
     GetUsage,
@@ -26,8 +27,10 @@ from runwire_protocol.commands import (
     UsageKey,
 )
 from runwire_protocol.events import RawMode
+from runwire_protocol.uploads import Upload
 
 _Result = TypeVar("_Result")
+_Message = str | Sequence[Mapping[str, Any]]
 
 
 class _Page(TypedDict, total=False):
@@ -57,6 +60,7 @@ class Client:
         self._credential = Credential(token)
         self._router = Router(socket_url(url), self._credential, on_connection, traceparent)
         self._connection = self._router.connection
+        self._files = Files(socket_url(url), self._credential)
 
     async def __aenter__(self) -> Self:
         """Connect. Raise `ConnectionError` if no server is there, `Refusal` for a bad token."""
@@ -69,7 +73,7 @@ class Client:
 
     async def start(
         self,
-        message: Content | None = None,
+        message: _Message | None = None,
         *,
         graph: str | None = None,
         thread_id: str | None = None,
@@ -105,7 +109,7 @@ class Client:
         return await self._begin("retry", run_id, from_run_id=from_run_id)
 
     async def fork(
-        self, from_run_id: str, message: Content | None = None, *, run_id: str | None = None
+        self, from_run_id: str, message: _Message | None = None, *, run_id: str | None = None
     ) -> Run:
         """Run a turn again as a sibling, with the same message or an edited one."""
         return await self._begin("fork", run_id, from_run_id=from_run_id, message=message)
@@ -269,6 +273,28 @@ class Client:
     async def list_graphs(self, **page: Unpack[_Page]) -> results.GraphPage:
         """List the served graphs."""
         return await self._call(results.GraphPage, "list_graphs", **page)
+
+    async def upload(
+        self,
+        file: bytes | str | os.PathLike[str],
+        *,
+        mime_type: str | None = None,
+        filename: str | None = None,
+        graph: str | None = None,
+    ) -> Upload:
+        """Store some bytes, or the file at a path, and return a content block that names it.
+
+        It is tried once: `ConnectionError` means that it should be sent again.
+        """
+        return await self._files.upload(file, mime_type, _given(filename=filename, graph=graph))
+
+    async def download(self, upload_id: str) -> bytes:
+        """Read an upload."""
+        return await self._files.download(upload_id)
+
+    async def upload_url(self, upload_id: str) -> str:
+        """Return an address that opens this upload alone, with no token, for up to an hour."""
+        return await self._files.url(upload_id)
 
     async def auth(self, token: str) -> results.Authenticated:
         """Go on with another token of the same identity, in place of the one given at first."""

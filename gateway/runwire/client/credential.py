@@ -23,7 +23,7 @@ class Credential:
     async def for_new_socket(self) -> str | None:
         """Return the token to connect with."""
         self.expiring.clear()
-        self._in_use = await self._supply()
+        self._in_use = await self.supply()
         return self._in_use
 
     async def keep_fresh(self, authenticate: Callable[[str], Awaitable[object]]) -> None:
@@ -32,7 +32,7 @@ class Credential:
         for pause in backoff():
             await self.expiring.wait()
             try:
-                token = await self._supply()
+                token = await self.supply()
                 # A source that caches may have a new one by the next look.
                 if token and token != self._in_use:
                     self.expiring.clear()
@@ -43,7 +43,8 @@ class Credential:
                 self.expiring.set()
             await asyncio.sleep(pause)
 
-    async def _supply(self) -> str | None:
+    async def supply(self) -> str | None:
+        """Return the token as it is now."""
         supplied = self.source() if callable(self.source) else self.source
         token = await supplied if inspect.isawaitable(supplied) else supplied
         # One that was read from a file ends in a newline, which no header can hold.

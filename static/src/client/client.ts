@@ -1,8 +1,9 @@
 import { Connection, type ConnectionState } from "./connection.js";
+import { type FileBody, Files, type UploadOptions } from "./files.js";
 import { type Envelope, isReply } from "./link.js";
 import { type ClientOptions, newId } from "./options.js";
 import { Outbox } from "./outbox.js";
-import type { Commands, Results, RunSummary, Watch } from "./protocol.js";
+import type { Commands, Results, RunSummary, Upload, Watch } from "./protocol.js";
 import type { RunAction, RunState } from "./reducer.js";
 import { type RunLog, Runs } from "./runs.js";
 import { Cell, type Store } from "./store.js";
@@ -23,6 +24,7 @@ const WAKING = ["online", "offline", "visibilitychange", "pageshow"];
 export class Client {
   readonly connection: Store<ConnectionState>;
   readonly #connection: Connection;
+  readonly #files: Files;
   readonly #newId: () => string;
   readonly #runs = new Runs(() => this.#syncSoon());
   readonly #watches = new Watches(() => this.#syncSoon());
@@ -42,6 +44,7 @@ export class Client {
       closed: (reason) => this.#outbox.closed(reason),
       received: (envelopes) => this.#dispatch(envelopes),
     });
+    this.#files = new Files(options);
     this.connection = this.#connection.state;
     for (const event of WAKING) globalThis.addEventListener?.(event, this.wake);
   }
@@ -82,6 +85,20 @@ export class Client {
       this.#watches.add(filter, (state) => store.set(state)),
     );
     return store;
+  }
+
+  /** Stores a file, and resolves to a content block that names it. It is tried once. */
+  upload(file: FileBody, options: UploadOptions = {}): Promise<Upload> {
+    return this.#files.upload(file, options);
+  }
+
+  download(uploadId: string): Promise<Blob> {
+    return this.#files.download(uploadId);
+  }
+
+  /** An address for an `<img>` or a player. It opens this upload alone, for up to an hour. */
+  uploadUrl(uploadId: string): Promise<string> {
+    return this.#files.url(uploadId);
   }
 
   /** Checks the connection now. Call it when an app returns to the foreground, or has a new token. */

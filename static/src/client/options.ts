@@ -22,7 +22,7 @@ export interface ClientOptions {
   WebSocket?: (new (url: string) => SocketLike) | null;
   /** By default, the global one. `null` turns the fallback off. */
   EventSource?: (new (url: string) => EventSourceLike) | null;
-  /** Sends commands when the client has fallen back to SSE. By default, the global one. */
+  /** Sends uploads, and commands when the client has fallen back to SSE. By default, the global one. */
   fetch?: typeof fetch;
   /** Makes run ids, which must be unguessable. By default, from `crypto.getRandomValues`. */
   newId?: () => string;

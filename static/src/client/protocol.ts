@@ -1,6 +1,6 @@
 // Generated from protocol/schema.json by `npm run generate`. Do not edit.
 
-export type Protocol = LoggedEvent | UnloggedEvent | Commands | Results;
+export type Protocol = LoggedEvent | UnloggedEvent | Commands | Results | Upload;
 export type LoggedEvent =
   | {
       event: "created";
@@ -1160,4 +1160,14 @@ export interface GraphSummary {
   output_schema: {
     [k: string]: unknown;
   };
+}
+/**
+ * A stored file. As it stands, it is a content block for a message.
+ */
+export interface Upload {
+  type: "image" | "audio" | "file";
+  upload_id: string;
+  mime_type: string;
+  size: number;
+  filename?: string;
 }

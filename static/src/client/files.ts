@@ -1,0 +1,63 @@
+import type { ClientOptions } from "./options.js";
+import type { Nack, Upload } from "./protocol.js";
+import { nack, Refusal } from "./refusal.js";
+
+export interface UploadOptions {
+  /** By default, a `File`'s own. */
+  filename?: string;
+  /** By default, a `Blob`'s own, or else the server tells it from the name. */
+  mime_type?: string;
+  /** The graph whose key encrypts it, where graphs have different ciphers. */
+  graph?: string;
+  signal?: AbortSignal;
+}
+
+export type FileBody = Blob | ArrayBuffer | Uint8Array<ArrayBuffer>;
+
+/** Uploads, which go over plain HTTP and so hold up nothing on the connection. */
+export class Files {
+  readonly #options: ClientOptions;
+  readonly #url: string;
+
+  constructor(options: ClientOptions) {
+    this.#options = options;
+    this.#url = options.url.replace(/\/+$/, "");
+  }
+
+  async upload(body: FileBody, options: UploadOptions): Promise<Upload> {
+    const { filename = (body as File).name, mime_type, graph, signal = null } = options;
+    const query = Object.entries({ filename, graph })
+      .flatMap(([name, value]) => (value ? `${name}=${encodeURIComponent(value)}` : []))
+      .join("&");
+    const init = { method: "POST", body, signal };
+    return (await this.#ask(`/uploads?${query}`, init, mime_type)).json();
+  }
+
+  async download(uploadId: string): Promise<Blob> {
+    return (await this.#ask(path(uploadId), {})).blob();
+  }
+
+  async url(upload_id: string): Promise<string> {
+    const init = { method: "POST", body: JSON.stringify({ upload_id }) };
+    const { ticket } = await (await this.#ask("/tickets", init, "application/json")).json();
+    return `${this.#url}${path(upload_id)}?ticket=${ticket}`;
+  }
+
+  async #ask(route: string, init: RequestInit, type?: string): Promise<Response> {
+    const { token, fetch = globalThis.fetch } = this.#options;
+    const bearer = typeof token === "function" ? await token() : token;
+    const headers: Record<string, string> = {};
+    if (bearer) headers.Authorization = `Bearer ${bearer}`;
+    if (type) headers["Content-Type"] = type;
+    const response = await fetch(this.#url + route, { ...init, headers });
+    if (response.ok) return response;
+    // A proxy has its own errors.
+    const refused: { error?: Nack } | undefined = await response.json().catch(() => undefined);
+    const code = response.status < 500 ? "invalid" : "unavailable";
+    throw new Refusal(refused?.error ?? nack(code, `The status is ${response.status}.`));
+  }
+}
+
+function path(uploadId: string): string {
+  return `/uploads/${encodeURIComponent(uploadId)}`;
+}
