@@ -37,7 +37,7 @@ hypothesis_settings.load_profile("seeded")
 
 def pytest_configure():
     """Keep the developer's own database, keys and tracing out of the tests."""
-    theirs = ("RUNWIRE_", "OPENAI_", "LANGSMITH_", "LANGCHAIN_", "LANGGRAPH_AES_KEY")
+    theirs = ("RUNWIRE_", "OPENAI_", "LANGSMITH_", "LANGCHAIN_", "LANGGRAPH_AES_KEY", "OTEL_")
     for name in list(os.environ):
         if name in ("PORT", "DATABASE_URL") or (
             name.startswith(theirs) and not name.startswith("RUNWIRE_TESTS_")

@@ -11,6 +11,7 @@ from tests.browser.conftest import open_console, static  # noqa: F401
 from tests.langgraph_api.agent import Agent, two_questions
 from tests.security.tokens import SECRET, mint
 from tests.support.browser import browser, open_page  # noqa: F401
+from tests.support.packages import installed_in
 
 HERE = Path(__file__).parent
 
@@ -64,14 +65,7 @@ async def thread(sdk):
 @pytest.fixture(scope="session")
 def packages(npm_lock):
     """The folder in which the locked JavaScript clients are installed."""
-    if not shutil.which("npm"):
-        pytest.skip("the JavaScript clients are installed with npm, and none is on PATH")
-    installed = HERE / "node_modules" / ".package-lock.json"
-    locked_at = (HERE / "package-lock.json").stat().st_mtime
-    with npm_lock:
-        if not installed.exists() or installed.stat().st_mtime < locked_at:
-            subprocess.run(["npm", "ci", "--ignore-scripts", "--no-audit"], cwd=HERE, check=True)
-    return HERE
+    return installed_in(HERE, npm_lock)
 
 
 @pytest.fixture(scope="session")

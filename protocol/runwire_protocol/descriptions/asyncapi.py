@@ -19,7 +19,7 @@ _ABOUT = """\
 A client sends commands, and the server sends frames, each an array of envelopes. A command gets \
 one `ack` or `nack` with its `id`, and an operation's `x-result` is the `data` of that `ack`.
 
-A run's events have a `seq`. After a lost connection, subscribe with the last one that you applied. \
+A run's events have a `seq`. After a lost connection, subscribe with the last one applied. \
 Ignore events and fields that you don't know. `openapi.json` has the streams' queries and headers.\
 """
 _NAMED_EVENTS = [*event_names(LoggedEvent), "snapshot", "nack", "reauth"]
