@@ -32,6 +32,7 @@ from runwire.hosting.sdk_clients import replace_sdk_functions
 from runwire.hosting.serving import Hosting
 from runwire.hosting.site import Site
 from runwire.langgraph_api import callbacks
+from runwire.langgraph_api.crons.runs import prepare as prepare_cron
 from runwire.monitoring import logs
 from runwire.monitoring.metrics import Metrics
 from runwire.monitoring.readiness import Readiness
@@ -43,6 +44,7 @@ from runwire.runs.maintenance import Maintenance
 from runwire.runs.scheduler import Scheduler
 from runwire.runs.starter import Starter
 from runwire.runs.thread_expiry import ThreadExpiry, lifetime_of
+from runwire.schedules.timer import Timer
 from runwire.settings import Settings
 from runwire.store.addresses import shown
 from runwire.store.database import Unavailable
@@ -138,6 +140,8 @@ def build_app(
             start_tracing()
             await require_keys(server.database, server.catalog)
             await move_checkpoints(server.database, server.persistence)
+            timer = Timer(server, prepare_cron, callbacks.keep_bodies)
+            await stack.enter_async_context(_running(timer.run()))
             if receivers.names:
                 await stack.enter_async_context(_running(_sender(server).run()))
             if settings.role != "web":

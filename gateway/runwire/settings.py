@@ -119,6 +119,10 @@ class Settings(BaseSettings):
     """Unfinished runs on all servers, per authenticated identity. Past it, `limit_exceeded`."""
     max_daily_tokens: int | None = Field(default=None, gt=0, le=2**53)
     """Tokens that each user may spend in a day, in UTC. Then a new run gets `limit_exceeded`."""
+    max_crons: PositiveInt = 100
+    """Crons for each authenticated identity. Past it, `limit_exceeded`."""
+    max_assistants: PositiveInt = 1000
+    """Assistants that each authenticated identity has written. Past it, `limit_exceeded`."""
     max_legs: PositiveInt = 500
     """Legs executing on one server. The rest queue."""
     max_legs_per_identity: PositiveInt = 100

@@ -33,6 +33,7 @@ class Rule:
 
 
 NOTHING = Rule(NO_THREAD, NO_THREAD)
+EVERYTHING = Rule(EVERY_THREAD, EVERY_THREAD)
 
 
 def owners_only(identity: str) -> Rule:

@@ -19,7 +19,7 @@ from uuid import UUID, uuid4
 import structlog
 
 from runwire.access import permissions
-from runwire.access.filters import Rule, owners_only, read_filter
+from runwire.access.filters import EVERYTHING, Rule, owners_only, read_filter
 from runwire.access.grants import Edits, Grant
 from runwire.access.identity import LocalUser, ProjectUser, User
 from runwire.commands.context import Server
@@ -39,7 +39,10 @@ class ProposedRun:
     """A run, or an answer, as a `create_run` handler is told of it."""
 
     graph: str | None = None
+    assistant_id: str | None = None
+    """If it is not the graph's own."""
     run_id: str | None = None
+    after_seconds: float = 0
     input: Any = None
     command: dict[str, Any] | None = None
     context: dict[str, Any] = field(default_factory=dict)
@@ -62,11 +65,11 @@ async def for_thread(
     if server.handlers is None or isinstance(user, LocalUser):
         return user
     asker = _asker(user)
-    reading = await _rule(server, asker, "read", {"thread_id": _as_id(thread_id)})
+    reading = await _rule(server, asker, "read", {"thread_id": as_id(thread_id)})
     acting = None
     if action != "read":
         value = {} if value is None else value
-        value["thread_id"] = _as_id(thread_id)
+        value["thread_id"] = as_id(thread_id)
         acting = await _rule(server, asker, action, value)
     thread = await _find(server, thread_id)
     if thread is None:
@@ -82,11 +85,11 @@ async def for_new_thread(
         return user
     asker = _asker(user)
     thread_id = thread_id or str(uuid4())
-    value = {"thread_id": _as_id(thread_id), "metadata": deepcopy(metadata), "if_exists": if_exists}
+    value = {"thread_id": as_id(thread_id), "metadata": deepcopy(metadata), "if_exists": if_exists}
     creating = await _rule(server, asker, "create", value)
     thread = await _find(server, thread_id)
     if thread is not None:
-        reading = await _rule(server, asker, "read", {"thread_id": _as_id(thread_id)})
+        reading = await _rule(server, asker, "read", {"thread_id": as_id(thread_id)})
         return replace(asker, grant=_grant(asker, thread, reading, creating))
     stamped = exact(value.get("metadata") or {})
     require_indexable(stamped)
@@ -109,7 +112,7 @@ async def for_run(
     # A claim may be a client, which has no copy. `exact` copies large JSON far sooner.
     copies = {id(each): exact(each) for each in (proposed.input, proposed.command)}
     value = deepcopy(before, {id(asker): asker, **copies})
-    reading = await _rule(server, asker, "read", {"thread_id": _as_id(thread_id)})
+    reading = await _rule(server, asker, "read", {"thread_id": as_id(thread_id)})
     acting = await _rule(server, asker, "create_run", value)
     if value["kwargs"].get("command") != proposed.command:
         raise NotImplementedError("An auth handler changed a run's `command`. It can only refuse.")
@@ -138,7 +141,7 @@ async def for_search(server: Server, user: User, **value: Any) -> User:
     asker = _asker(user)
     value = {"metadata": {}, "values": {}, "status": None, "limit": 0, "offset": 0, **value}
     if value.get("thread_id"):
-        value["thread_id"] = _as_id(value["thread_id"])
+        value["thread_id"] = as_id(value["thread_id"])
     edited = deepcopy(value)
     verdict = await server.handlers.ask(asker, "threads", "search", edited)
     if verdict == {}:  # With no filter, it may have narrowed the search itself.
@@ -160,8 +163,22 @@ async def assistants_rule(
     """What the project says of assistants, or None if it says nothing."""
     if server.handlers is None or isinstance(user, LocalUser):
         return None
-    verdict = await server.handlers.ask(_asker(user), "assistants", action, deepcopy(value))
+    verdict = await server.handlers.ask(_asker(user), "assistants", action, value)
     return None if verdict is None else read_filter(verdict, user.identity)
+
+
+async def record_rule(
+    server: Server, user: User, resource: str, action: str, value: dict[str, Any]
+) -> Rule:
+    """The written assistants, or the crons, open to this action. A handler may change `value`."""
+    if server.handlers is None or isinstance(user, LocalUser):
+        return default_rule(user)
+    return _as_rule(user, await server.handlers.ask(_asker(user), resource, action, value))
+
+
+def default_rule(user: User) -> Rule:
+    """That for assistants and crons where no handler applies."""
+    return EVERYTHING if isinstance(user, LocalUser) else owners_only(user.identity)
 
 
 async def rules_the_store(server: Server, user: User, action: str, value: dict[str, Any]) -> bool:
@@ -221,7 +238,7 @@ def _grant(user: User, thread: Thread, reading: Rule, acting: Rule | None) -> Gr
     return Grant(thread.id, thread.owner, reads, acts, in_scope)
 
 
-def _as_id(text: str) -> UUID | str:
+def as_id(text: str) -> UUID | str:
     """Handlers expect a UUID. Runwire's ids may be any text, and differ by their spelling."""
     try:
         return UUID(text) if str(UUID(text)) == text else text
@@ -240,15 +257,15 @@ def _run_value(
     }
     config = {"configurable": proposed.context | caller, "metadata": dict(proposed.metadata)}
     return {
-        "thread_id": _as_id(thread_id),
-        "assistant_id": graph and UUID(assistant_id(graph)),
-        "run_id": _as_id(proposed.run_id) if proposed.run_id else uuid4(),
+        "thread_id": as_id(thread_id),
+        "assistant_id": graph and UUID(proposed.assistant_id or assistant_id(graph)),
+        "run_id": as_id(proposed.run_id) if proposed.run_id else uuid4(),
         "status": "pending",
         "metadata": proposed.metadata,
         "prevent_insert_if_inflight": proposed.if_busy == "reject",
         "multitask_strategy": proposed.if_busy,
         "if_not_exists": "create" if proposed.may_create_thread else "reject",
-        "after_seconds": 0,
+        "after_seconds": proposed.after_seconds,
         "kwargs": {
             "input": proposed.input,
             "command": proposed.command,

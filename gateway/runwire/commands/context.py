@@ -1,6 +1,7 @@
 """What a command has to work with."""
 
-from dataclasses import dataclass
+import asyncio
+from dataclasses import dataclass, field
 from functools import partial
 
 from runwire.access import permissions
@@ -45,6 +46,8 @@ class Server:
     webhooks: Queue
     sightings: Sightings
     draining: bool = False
+    rescheduled: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set it once a delayed run or a cron is stored, so that the timer looks again."""
     configurable_headers: HeaderPatterns | None = None
 
     @property

@@ -2,7 +2,7 @@
 
 `routes` speaks HTTP. `run_requests` decides what a request for a run means: a new run, with a plan
 from `run_plans`, or a waiting one that goes on, in `resume`. `streams` turns the log back into what
-the clients expect. Nothing here is stored or executed.
+the clients expect. Nothing here is executed.
 """
 
 from runwire.langgraph_api.routes import routes

@@ -8,6 +8,7 @@ and named in the log and in the response: `Runwire-Ignored: input.tools`.
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -72,16 +73,22 @@ def sift_context(served: Served, user: User, body: _Body, ignored: Ignored) -> _
     return body.without_context(unknown)
 
 
+def sift_keys(served: Served, given: Any, ignored: Ignored) -> Any:
+    """The input less the keys that the graph does not take."""
+    taken = served.schema.input_keys
+    if not isinstance(given, dict) or taken is None or "__root__" in taken:
+        return given
+    ignored.names += [f"input.{key}" for key in given if key not in taken]
+    return {key: value for key, value in given.items() if key in taken}
+
+
 async def sift_input(
     served: Served, user: User, head: StartPoint, at: str | None, given: Any, ignored: Ignored
 ) -> tuple[Any, list[dict[str, Any]]]:
     """The input less unknown keys and echoes, and any stored history to put before it."""
     if not isinstance(given, dict):
         return given, []
-    taken = served.schema.input_keys
-    if taken is not None and "__root__" not in taken:
-        ignored.names += [f"input.{key}" for key in given if key not in taken]
-        given = {key: value for key, value in given.items() if key in taken}
+    given = sift_keys(served, given, ignored)
     if permissions.may_write(user, served.policy):  # A message replaces the one with its id.
         return given, []
     stored: Mapping[str, Any] = {}
@@ -110,6 +117,28 @@ async def sift_input(
     while messages.unanswered_calls(history):
         history.pop()
     return given, [inputs.stored(message) for message in history]
+
+
+async def sift_for_other_graph(
+    server: Server, served: Served, user: User, head: StartPoint, given: Any, ignored: Ignored
+) -> tuple[Any, list[dict[str, Any]]]:
+    """As `sift_input`, for a graph that is handed some of another's conversation, by their ids.
+
+    A guarded graph is not, since the other's model could be made to say anything.
+    """
+    given = sift_keys(served, given, ignored)
+    written = given.get("messages") if isinstance(given, dict) else None
+    is_checked_as_sent = permissions.may_write(user, served.policy) or served.policy.required_scopes
+    if is_checked_as_sent or not isinstance(written, list) or head.checkpoint_id is None:
+        return given, []
+    own = server.catalog.get(head.thread.graph)
+    async with thread_state(own, head.thread.id, head.checkpoint_id, head.request) as state:
+        by_id = {each.id: each for each in messages.messages(await _values(state, None)) if each.id}
+    named = (
+        message and by_id.get(message.id or "") for message in map(messages.as_message, written)
+    )
+    history = [inputs.stored(each) for each in takewhile(bool, named) if each]
+    return {**given, "messages": written[len(history) :]}, history
 
 
 async def sift_results(

@@ -12,6 +12,7 @@ from runwire_protocol import Refusal
 from runwire_protocol.commands import Breakpoints, Command, IfBusy, Name, Names, PageSize, Seq
 from runwire_protocol.limits import (
     FEW_ITEMS,
+    MAX_DELAY_SECONDS,
     MAX_KEY_CHARS,
     Context,
     Input,
@@ -82,6 +83,8 @@ class Body(Command):
     """Options that are answered with 501."""
     inert: ClassVar[tuple[str, ...]] = ()
     """Options that ask for no more than Runwire always does."""
+    nullable: ClassVar[tuple[str, ...]] = ("resume", "response")
+    """Fields for which null is a value of its own."""
 
     @classmethod
     def read(cls, given: Object, *, strict: bool = True) -> Self:
@@ -100,7 +103,7 @@ class Body(Command):
             key: value
             for key, value in given.items()
             if key not in cls.unsupported and key not in cls.inert
-            if value is not None or key in ("resume", "response")
+            if value is not None or key in cls.nullable
         }
 
 
@@ -110,6 +113,8 @@ class Path(Body):
     thread_id: Name | None = None
     run_id: Name | None = None
     assistant_id: Name | None = None
+    cron_id: Name | None = None
+    namespace: Label | None = None
     checkpoint_id: Name | None = None
 
 
@@ -123,19 +128,9 @@ class _Checkpoint(Body):
 Checkpoint = Annotated[_Checkpoint, BeforeValidator(_located)]
 
 
-class _Page(Body):
+class Page(Body):
     limit: PageSize = 10
     offset: Annotated[int, Field(ge=0, le=2**31)] = 0
-
-
-class AssistantSearch(_Page):
-    inert = ("select",)
-
-    graph_id: Label | None = None
-    called: Label = Field(default="", alias="name")
-    metadata: Metadata = Field(default_factory=dict)
-    sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] = "created_at"
-    sort_order: Order = "asc"
 
 
 class Drawing(Body):
@@ -156,7 +151,7 @@ class ThreadPatch(Body):
     metadata: Metadata = Field(default_factory=dict)
 
 
-class ThreadSearch(_Page):
+class ThreadSearch(Page):
     unsupported = ("extract",)
 
     metadata: Metadata = Field(default_factory=dict)
@@ -254,44 +249,62 @@ class Configured(Body):
     metadata: Metadata = Field(default_factory=dict)
 
     _left_out: Collection[str] = PrivateAttr(default=())
+    _assistant_id: str | None = PrivateAttr(default=None)
+    _defaults: "Configured | None" = PrivateAttr(default=None)
 
     def without_context(self, keys: Collection[str]) -> Self:
         copy = self.model_copy()
         copy._left_out = frozenset({*self._left_out, *keys})
         return copy
 
+    def over(self, assistant_id: str, defaults: "Configured") -> Self:
+        """This request, with a written assistant's values for the keys that it lacks."""
+        copy = self.model_copy()
+        copy._assistant_id = assistant_id
+        copy._defaults = defaults
+        return copy
+
+    @property
+    def written_assistant_id(self) -> str | None:
+        return self._assistant_id
+
     @property
     def whole_context(self) -> Object:
         """A graph finds these both in its context and in `configurable`."""
+        defaults = self._defaults.whole_context if self._defaults else {}
         configured = {**(self.config.model_extra or {}), **self.config.configurable}
         # Clients echo the thread's id there, and a calling graph all of its own workings.
-        whole = without_reserved(configured) | self.context
+        whole = defaults | without_reserved(configured) | self.context
         return {key: value for key, value in whole.items() if key not in self._left_out}
 
     @property
     def whole_metadata(self) -> Object:
-        return self.config.metadata | self.metadata
+        defaults = self._defaults.whole_metadata if self._defaults else {}
+        return defaults | self.config.metadata | self.metadata
+
+    @property
+    def settings(self) -> RunConfig:
+        return (self._defaults.settings if self._defaults else RunConfig()) | self.config.settings
 
     @property
     def options(self) -> Options:
-        """The same, for a run that is continued."""
-        options = cast(Options, self.config.settings)
-        if context := self.whole_context:
+        """The same, for a run that is continued. It already has what its assistant gave it."""
+        own = self.model_copy()
+        own._defaults = None
+        options = cast(Options, own.settings)
+        if context := own.whole_context:
             options["context"] = context
-        if metadata := without_reserved(self.whole_metadata):
+        if metadata := without_reserved(own.whole_metadata):
             options["metadata"] = metadata
         return options
 
 
-class NewRun(Configured):
-    unsupported = ("after_seconds", "feedback_keys", "langsmith_tracer")
+class NewTurn(Configured):
+    """What a request for a run shares with one for a cron."""
+
     inert = ("stream_resumable", "strict_resume", "durability", "checkpoint_during", "raise_error")
 
-    assistant_id: Name
     input: Input = None
-    command: Steering = Steering()
-    checkpoint: Checkpoint = _Checkpoint()
-    checkpoint_id: Name | None = None
     stream_mode: Modes = Field(default_factory=list)
     stream_subgraphs: bool = False
     interrupt_before: Breakpoints | None = None
@@ -299,10 +312,20 @@ class NewRun(Configured):
     multitask_strategy: IfBusy = Field(
         "enqueue", validation_alias=AliasChoices("multitask_strategy", "multitaskStrategy")
     )
+    webhook: Annotated[str, Field(max_length=2048)] | None = None
+
+
+class NewRun(NewTurn):
+    unsupported = ("feedback_keys", "langsmith_tracer")
+
+    assistant_id: Name
+    command: Steering = Steering()
+    checkpoint: Checkpoint = _Checkpoint()
+    checkpoint_id: Name | None = None
     if_not_exists: Literal["create", "reject"] = "reject"
     on_disconnect: Literal["cancel", "continue"] = "continue"
     on_completion: Literal["delete", "keep"] = "delete"
-    webhook: Annotated[str, Field(max_length=2048)] | None = None
+    after_seconds: Annotated[float, Field(ge=0, le=MAX_DELAY_SECONDS)] = 0
 
     @property
     def starts_at(self) -> str | None:
@@ -312,7 +335,7 @@ class NewRun(Configured):
         return self.checkpoint.checkpoint_id or self.checkpoint_id or configured.checkpoint_id
 
 
-class RunList(_Page):
+class RunList(Page):
     inert = ("select",)
 
     status: Literal["pending", "running", "error", "success", "timeout", "interrupted"] | None = (

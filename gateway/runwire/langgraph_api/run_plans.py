@@ -36,7 +36,7 @@ from runwire.store.rows import Approval, Request, Run, RunConfig, Thread
 from runwire_protocol import ENDED, Refusal, RunStatus, commands
 
 _END = "__end__"
-_NOT_EXECUTING: frozenset[RunStatus] = frozenset({"waiting", "cancelling"})
+NOT_EXECUTING: frozenset[RunStatus] = frozenset({"waiting", "cancelling"})
 """To this API's clients such a run is over, so it is superseded. `start` finds its thread busy."""
 
 
@@ -47,6 +47,8 @@ class Invocation:
     """The graph and the run's options. Only `plan_input` reads its input."""
     checkpoint_id: str | None = None
     config: RunConfig = field(default_factory=RunConfig)
+    assistant_id: str | None = None
+    """If it is not the graph's own."""
 
 
 async def plan_input(
@@ -73,6 +75,18 @@ async def plan_input(
     if history:
         request["input"]["messages"][:0] = history
     return _plan(call, point, served, request, placement)
+
+
+async def request_for_later(
+    served: Served, user: User, call: Invocation, history: Sequence[dict[str, Any]] = ()
+) -> Request:
+    """As in `plan_input`. What the thread will hold by then is not known, so no id is kept free."""
+    given = await inputs.normalised(call.start.input, "input")
+    inputs.require_within_limits(served, given, "input")
+    request = with_input(_request(served, user, call), served, user, given)
+    if history:
+        request["input"]["messages"][:0] = history
+    return request
 
 
 async def _place_input(point: StartPoint, state: ThreadState) -> Placement:
@@ -169,7 +183,7 @@ async def _stop_unfinished_runs(server: Server, user: User, call: Invocation) ->
     def stop(transaction: Transaction) -> list[Run]:
         thread = permissions.own(user, transaction.thread(call.thread_id), "thread")
         queue = transaction.queue(thread)
-        require_room(queue, _NOT_EXECUTING, call.start.if_busy)
+        require_room(queue, NOT_EXECUTING, call.start.if_busy)
         supersede(transaction, user, queue)
         return queue
 
@@ -191,10 +205,16 @@ async def _prepare(
 ) -> tuple[StartPoint, Served, Request]:
     point = await _find_start_point(server, user, call)
     served = server.graph_of(point.thread, call.start.graph)
+    return point, served, _request(served, user, call)
+
+
+def _request(served: Served, user: User, call: Invocation) -> Request:
     request = request_for(served, user, call.start)
     request["state_from_checkpoints"] = True
+    if call.assistant_id:
+        request["assistant_id"] = call.assistant_id
     input_rules.check_tags(user, call.config.get("tags", ()))
-    return point, served, {**request, **call.config}
+    return {**request, **call.config}
 
 
 async def _find_start_point(server: Server, user: User, call: Invocation) -> StartPoint:
@@ -225,8 +245,9 @@ def _plan(
         request,
         placement,
         graph=served.name,
-        supersedes=_NOT_EXECUTING,
+        supersedes=NOT_EXECUTING,
         if_busy=call.start.if_busy,
+        delayed_runs_count=True,
         recheck=require_same_head if is_fixed_to_head else None,
     )
 

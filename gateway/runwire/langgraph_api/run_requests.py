@@ -5,26 +5,33 @@
 | `command.resume` | Answer an approval |
 | `command.update` alone, while a run waits | Edit the state, and let that run go on |
 | Any other `command.update`, or `command.goto` | A new run of the nodes named |
-| `input` | A new turn |
+| `input` | A new turn, which `after_seconds` may put off |
 | Nothing, at the head, and the last run paused or failed | Let it go on, or retry it |
 | Nothing, otherwise | A new run of what is due at the checkpoint |
 """
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection
 
 from runwire.access.identity import User
 from runwire.commands.context import Server
-from runwire.commands.create_run import create_run
+from runwire.commands.create_run import Plan, create_run
 from runwire.commands.delete_thread import delete_thread
 from runwire.commands.start_point import StartPoint, read_head
 from runwire.langgraph_api import api_runs, callbacks, models, resume, run_plans, threads
 from runwire.langgraph_api.api_runs import ApiRun
 from runwire.langgraph_api.assistants import served_as
-from runwire.langgraph_api.ignored_fields import Ignored, sift_context, sift_input, sift_results
+from runwire.langgraph_api.ignored_fields import (
+    Ignored,
+    sift_context,
+    sift_for_other_graph,
+    sift_input,
+    sift_results,
+)
 from runwire.langgraph_api.models import Unsupported
 from runwire.store.webhooks import Callback
 from runwire_protocol import Refusal, commands
@@ -61,6 +68,8 @@ async def launch(
     else:
         await server.require_usable_id(thread_id)
     try:
+        if body.after_seconds:
+            return await _launch_later(server, user, thread_id, graph, body, callback, ignored)
         return await _launch_in_thread(
             server, user, thread_id, graph, body, callback, ignored, arrived
         )
@@ -122,8 +131,7 @@ async def _launch_in_thread(
         given = await sift_results(served, head, given, ignored, waiting=is_waiting)
     checkpoint_id = None if at_head else body.starts_at
     given, history = await sift_input(served, user, head, checkpoint_id, given, ignored)
-    start = _start(graph, body, given)
-    call = run_plans.Invocation(thread_id, start, checkpoint_id, body.config.settings)
+    call = replace(invocation(thread_id, graph, body, given), checkpoint_id=checkpoint_id)
     if command.goto or command.update:
         targets = [(target.node, target.input) for target in command.goto]
         plan = await run_plans.plan_goto(server, user, call, targets, command.update)
@@ -134,7 +142,44 @@ async def _launch_in_thread(
         if continued:
             return await calling_back(continued)
         plan = await run_plans.plan_no_input(server, user, call)
-    started = await create_run(server, user, start, replace(plan, callback=callback))
+    started = await create_run(server, user, call.start, replace(plan, callback=callback))
+    return await api_runs.find(server, user, thread_id, started["run_id"])
+
+
+async def _launch_later(
+    server: Server,
+    user: User,
+    thread_id: str,
+    graph: str,
+    body: models.NewRun,
+    callback: Callback | None,
+    ignored: Ignored,
+) -> ApiRun:
+    head = await server.database.read(partial(read_head, user=user, thread_id=thread_id))
+    given = _input_of(body, ignored)
+    if given is None or body.starts_at not in (None, head.checkpoint_id):
+        # Either would be about the thread as it is now, which may have moved on by then.
+        raise Refusal("invalid", "after_seconds: give `input`, and no `command` or `checkpoint`.")
+    served = server.catalog.get(graph)
+    body = sift_context(served, user, body, ignored)
+    if head.thread.graph in (None, graph):
+        given, history = await sift_input(served, user, head, None, given, ignored)
+    else:
+        given, history = await sift_for_other_graph(server, served, user, head, given, ignored)
+    call = invocation(thread_id, graph, body, given)
+    plan = Plan(
+        thread_id,
+        await run_plans.request_for_later(served, user, call, history),
+        graph=graph,
+        supersedes=run_plans.NOT_EXECUTING,
+        if_busy=call.start.if_busy,
+        delayed_runs_count=True,
+        delay=body.after_seconds,
+        may_be_aside=True,
+        callback=callback,
+    )
+    started = await create_run(server, user, call.start, plan)
+    server.rescheduled.set()
     return await api_runs.find(server, user, thread_id, started["run_id"])
 
 
@@ -161,12 +206,12 @@ def _require_its_breakpoints(waiting: ApiRun, body: models.NewRun) -> None:
             raise Unsupported(f"{option} that the waiting run was started without")
 
 
-def _start(graph: str, body: models.NewRun, given: Any) -> commands.Start:
+def invocation(thread_id: str, graph: str, body: models.NewRun, given: Any) -> run_plans.Invocation:
     raw = _RAW_MODES
     if body.stream_subgraphs:
         raw = _RAW_MODES | _FROM_CHECKPOINTS
     options = body.model_dump(include={"stream_mode", "stream_subgraphs", "multitask_strategy"})
-    return commands.Start.parse(
+    start = commands.Start.parse(
         {
             "graph": graph,
             "input": {} if given is None else given,
@@ -178,6 +223,7 @@ def _start(graph: str, body: models.NewRun, given: Any) -> commands.Start:
             "interrupt_after": body.interrupt_after,
         }
     )
+    return run_plans.Invocation(thread_id, start, None, body.settings, body.written_assistant_id)
 
 
 def _without_placeholders(given: Any) -> Any:

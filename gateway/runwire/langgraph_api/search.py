@@ -1,6 +1,6 @@
 """How a search's filter matches."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
@@ -11,3 +11,8 @@ def contains(whole: Any, part: Any) -> bool:
             key in whole and contains(whole[key], value) for key, value in part.items()
         )
     return bool(whole == part)
+
+
+def selected(described: dict[str, Any], keys: Sequence[str] | None) -> dict[str, Any]:
+    """The fields that a search's `select` asks for, which by default are all."""
+    return {key: described[key] for key in keys or described if key in described}

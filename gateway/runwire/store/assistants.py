@@ -15,7 +15,7 @@ from runwire.store.tables import assistant_versions as versions
 from runwire.store.tables import assistants, encrypted, threads
 
 KEPT_VERSIONS = 1000
-_ERASED_AT_ONCE = 20
+_ERASED_AT_ONCE = 5
 
 _ADD = {
     name: dialect.insert(assistants).on_conflict_do_nothing().returning(assistants.c.id)

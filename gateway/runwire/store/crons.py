@@ -13,7 +13,7 @@ from runwire.store.rows import Cron, selecting
 from runwire.store.tables import cron_threads, crons, encrypted, runs
 
 _ALL = selecting(crons, Cron)
-_ERASED_AT_ONCE = 5
+_AT_ONCE = 5
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,21 @@ def remove(sql: Connection, cron_id: str) -> None:
 
 def erase_some(sql: Connection, **columns: str) -> bool:
     """Delete some of a thread's or an assistant's crons. Return whether there may be more."""
-    some = sql.scalars(select(crons.c.id).filter_by(**columns).limit(_ERASED_AT_ONCE)).all()
+    some = sql.scalars(select(crons.c.id).filter_by(**columns).limit(_AT_ONCE)).all()
     for cron_id in some:
         remove(sql, cron_id)
-    return len(some) == _ERASED_AT_ONCE
+    return len(some) == _AT_ONCE
+
+
+def move_some(sql: Connection, assistant_id: str, graph: str) -> bool:
+    """Give some of an assistant's crons its graph. Return whether there may be more."""
+    query = _ALL.where(crons.c.assistant_id == assistant_id, crons.c.graph != graph)
+    query = query.where(keyring_of(sql.dialect).opens(crons)).limit(_AT_ONCE)
+    some = [Cron(*row) for row in sql.execute(query.with_for_update())]
+    for cron in some:
+        cron.graph = graph
+        save(sql, cron)
+    return len(some) == _AT_ONCE
 
 
 def count(sql: Connection, search: Search) -> int:
@@ -98,10 +109,12 @@ def remove_thread(sql: Connection, run_id: str) -> None:
     sql.execute(delete(cron_threads).where(cron_threads.c.run_id == run_id))
 
 
-def finished_threads(sql: Connection, *, limit: int) -> list[str]:
-    """The ids of the noted runs that have ended, or are gone."""
-    is_unfinished = select(runs.c.id).filter_by(id=cron_threads.c.run_id, ended_at=None).exists()
-    return list(sql.scalars(select(cron_threads.c.run_id).where(~is_unfinished).limit(limit)))
+def finished_threads(sql: Connection, *, limit: int) -> list[tuple[str, str]]:
+    """Each noted run that has ended, and its thread. That id is empty if the run is gone."""
+    query = select(cron_threads.c.run_id, func.coalesce(runs.c.thread_id, ""))
+    query = query.outerjoin(runs, runs.c.id == cron_threads.c.run_id)
+    query = query.where(runs.c.id.is_(None) | runs.c.ended_at.is_not(None)).limit(limit)
+    return [(run_id, thread_id) for run_id, thread_id in sql.execute(query)]
 
 
 def _stored(sql: Connection, cron: Cron) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections import Counter
 from sqlalchemy import Connection, Table, func, select, update
 
 from runwire.store import uploads
-from runwire.store.tables import approvals, runs, threads
+from runwire.store.tables import approvals, assistants, crons, runs, threads
 
 _BATCH = 500
 
@@ -44,3 +44,11 @@ def move_some_remains(sql: Connection, owner: str, to: str) -> Counter[str]:
         return sql.execute(some.values(owner=to)).rowcount
 
     return +Counter({"deleted runs": move(runs), "approvals": move(approvals)})
+
+
+def move_records(sql: Connection, owner: str, to: str) -> Counter[str]:
+    moved = Counter[str]()
+    for name, table in (("assistants", assistants), ("crons", crons)):
+        moving = update(table).where(table.c.owner == owner).values(owner=to)
+        moved[name] = sql.execute(moving).rowcount
+    return +moved

@@ -3,6 +3,7 @@
 from runwire.langgraph_api.routes import (
     assistants,
     channels,
+    crons,
     history,
     meta,
     run_streams,
@@ -21,6 +22,7 @@ routes = [
     *threads.routes,
     *states.routes,
     *history.routes,
+    *crons.routes,
     *runs.routes,
     *run_streams.routes,
     *thread_stream.routes,

@@ -1,7 +1,7 @@
 """Lists. This API's clients take a short page for the last, so a large one is streamed whole."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Any
 
@@ -17,7 +17,11 @@ _WRITE_BYTES = 64 * 1024
 
 
 async def array(
-    call: Call, items: AsyncGenerator[Any, None], *, under: str | None = None
+    call: Call,
+    items: AsyncGenerator[Any, None],
+    *,
+    under: str | None = None,
+    headers: Mapping[str, str] = {},
 ) -> web.StreamResponse:
     """Send `items` as a JSON array, or as an object that has one `under` a key.
 
@@ -28,8 +32,10 @@ async def array(
     async with aclosing(items):
         page = await _page(items)
         if len(page) < PAGE_BYTES:
-            return reply(orjson.Fragment(opening + page + closing))
-        response = web.StreamResponse(headers=JSON_HEADERS)
+            whole = reply(orjson.Fragment(opening + page + closing))
+            whole.headers.update(headers)
+            return whole
+        response = web.StreamResponse(headers={**JSON_HEADERS, **headers})
         await response.prepare(call.request)
         try:
             await _write(call, response, opening + page)

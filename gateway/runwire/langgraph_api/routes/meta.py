@@ -27,7 +27,7 @@ async def _about(call: Call | None) -> dict[str, Any]:
     return {
         "version": version("runwire"),
         "langgraph_py_version": version("langgraph"),
-        "flags": {"assistants": True, "crons": False, "langsmith": False},
+        "flags": {"assistants": True, "crons": True, "langsmith": False},
         "metadata": {"server": "runwire"},
     }
 

@@ -26,7 +26,7 @@ from runwire.langgraph_api.threads import add_metadata, create_thread
 from runwire.store import runs, threads
 from runwire.store.keyring import KeyMissing
 from runwire.store.paging import page_length
-from runwire.store.rows import ListedThread
+from runwire.store.rows import ListedThread, Thread
 from runwire_protocol import Refusal, commands
 
 routes = Routes()
@@ -171,7 +171,7 @@ def _having(
     sizes = threads.metadata_sizes(sql, [thread.id for thread in page])
     seen = page[: page_length(sizes.get(thread.id, 0) for thread in page)]
     stored = threads.metadata_of(sql, [thread.id for thread in seen])
-    matches = [t for t in seen if contains(_metadata(t.graph, stored.get(t.id, {})), wanted)]
+    matches = [t for t in seen if contains(_metadata(t, stored.get(t.id, {})), wanted)]
     return seen[-1], matches
 
 
@@ -202,7 +202,7 @@ async def _describe(call: Call, thread_id: str, *, with_state: bool = True) -> d
         "created_at": timestamp(thread.created_at),
         "updated_at": timestamp(thread.updated_at),
         "state_updated_at": timestamp(thread.updated_at),
-        "metadata": _metadata(thread.graph, thread.metadata),
+        "metadata": _metadata(thread, thread.metadata),
         "status": await _status(call, reader),
         "config": {},
         "values": state["values"],
@@ -213,12 +213,15 @@ async def _describe(call: Call, thread_id: str, *, with_state: bool = True) -> d
 async def _status(call: Call, reader: ThreadReader) -> models.ThreadStatus:
     if reader.queue:
         return "busy" if reader.busy else "interrupted"
+    if await call.server.database.read(partial(runs.has_delayed, thread_id=reader.head.thread.id)):
+        return "busy"
     head_id = reader.head.thread.head_run_id or ""
     head = await call.server.database.read(partial(runs.get, run_id=head_id))
     return "error" if head and head.status == "failed" else "idle"
 
 
-def _metadata(graph: str | None, stored: dict[str, Any]) -> dict[str, Any]:
-    if graph is None:
+def _metadata(thread: Thread | ListedThread, stored: dict[str, Any]) -> dict[str, Any]:
+    if thread.graph is None:
         return stored
-    return {**stored, "graph_id": graph, "assistant_id": assistant_id(graph)}
+    its_assistant = thread.assistant_id or assistant_id(thread.graph)
+    return {**stored, "graph_id": thread.graph, "assistant_id": its_assistant}

@@ -1,0 +1,1 @@
+"""Crons as this API has them. `runwire.schedules` fires them, with what `runs` prepares."""
