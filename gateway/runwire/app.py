@@ -43,6 +43,7 @@ from runwire.runs.leases import Leases
 from runwire.runs.maintenance import Maintenance
 from runwire.runs.scheduler import Scheduler
 from runwire.runs.starter import Starter
+from runwire.runs.thinning.upkeep import ThreadUpkeep
 from runwire.runs.thread_expiry import ThreadExpiry, lifetime_of
 from runwire.schedules.timer import Timer
 from runwire.settings import Settings
@@ -142,6 +143,7 @@ def build_app(
             await move_checkpoints(server.database, server.persistence)
             timer = Timer(server, prepare_cron, callbacks.keep_bodies)
             await stack.enter_async_context(_running(timer.run()))
+            await stack.enter_async_context(_running(server.upkeep.run()))
             if receivers.names:
                 await stack.enter_async_context(_running(_sender(server).run()))
             if settings.role != "web":
@@ -266,6 +268,7 @@ async def _open_server(
             readiness,
             webhooks,
             Sightings(webhooks, settings.webhook_wait),
+            upkeep=ThreadUpkeep(database, persistence, catalog, journal, settings.poll_interval),
         )
         yield server, scheduler
 

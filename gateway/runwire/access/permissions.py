@@ -43,6 +43,13 @@ def reach(user: User) -> Condition:
     return readable_under(user, _search_rule(user))
 
 
+def removal_reach(user: User) -> Condition:
+    """The threads in which the caller may be able to cancel runs."""
+    if isinstance(user, LocalUser) or user.has(ADMIN):
+        return reach(user)
+    return _search_rule(user).as_own
+
+
 def review_reach(user: User) -> Condition:
     """The threads whose guarded approvals the caller is shown, if they hold the guard."""
     return _search_rule(user).by_scope

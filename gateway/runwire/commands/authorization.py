@@ -70,6 +70,8 @@ async def for_thread(
     if action != "read":
         value = {} if value is None else value
         value["thread_id"] = as_id(thread_id)
+        if "run_id" in value:
+            value["run_id"] = as_id(value["run_id"])
         acting = await _rule(server, asker, action, value)
     thread = await _find(server, thread_id)
     if thread is None:
@@ -77,8 +79,31 @@ async def for_thread(
     return replace(asker, grant=_grant(asker, thread, reading, acting))
 
 
+async def for_copying(server: Server, user: User, thread_id: str) -> User:
+    """The user, allowed to copy a thread that the `read` handler admits them to by no scope."""
+    if server.handlers is None or isinstance(user, LocalUser):
+        return user
+    asker = _asker(user)
+    reading = await _rule(server, asker, "read", {"thread_id": as_id(thread_id)})
+    thread = await _find(server, thread_id)
+    return replace(asker, grant=thread and _grant(asker, thread, reading, reading))
+
+
+async def for_many(server: Server, user: User, action: str, value: dict[str, Any]) -> User:
+    """The user, allowed to look for threads to act on. Each must still be asked about."""
+    if server.handlers is None or isinstance(user, LocalUser):
+        return user
+    asker = _asker(user)
+    return replace(asker, search=await _rule(server, asker, action, value))
+
+
 async def for_new_thread(
-    server: Server, user: User, thread_id: str | None, metadata: dict[str, Any], if_exists: str
+    server: Server,
+    user: User,
+    thread_id: str | None,
+    metadata: dict[str, Any],
+    if_exists: str,
+    **more: Any,
 ) -> User:
     """The user, allowed to create a thread, or else to be given the one that has this id."""
     if server.handlers is None or isinstance(user, LocalUser):
@@ -86,6 +111,7 @@ async def for_new_thread(
     asker = _asker(user)
     thread_id = thread_id or str(uuid4())
     value = {"thread_id": as_id(thread_id), "metadata": deepcopy(metadata), "if_exists": if_exists}
+    value |= more
     creating = await _rule(server, asker, "create", value)
     thread = await _find(server, thread_id)
     if thread is not None:

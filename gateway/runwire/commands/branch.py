@@ -29,8 +29,8 @@ from runwire.graphs.state.replay import branch, branch_after_input
 from runwire.graphs.state.retry import rewind
 from runwire.graphs.state.thread_state import thread_state
 from runwire.runs.transaction import Transaction
-from runwire.store import branches, runs, threads
-from runwire.store.rows import Approval, Request, Run, Thread
+from runwire.store import branches, checkpoints, runs, threads
+from runwire.store.rows import NO_RETRY, Approval, Request, Run, Thread
 from runwire_protocol import Refusal, RunStatus, commands
 from runwire_protocol.results import Started
 
@@ -84,6 +84,7 @@ async def _plan_retry(
         if source.status != "failed":
             raise Refusal("conflict", f"Only a failed run can be retried; this is {source.status}.")
         _require_unretried(sql, server, user, source)
+        checkpoints.require_kept(sql, source.thread_id, source.cut_checkpoint_id)
         require_room(runs.queue(sql, source.thread_id), WAITING)
         return source, runs.request(sql, source), approvals_in_turn(sql, source)
 
@@ -113,6 +114,7 @@ async def _plan_retry(
         place(failed, checkpoint_id, follows=True, same_turn=True),
         supersedes=WAITING,
         recheck=still_unretried,
+        origin=failed.cut_checkpoint_id or failed.base_checkpoint_id,
         new_checkpoint_ids=new_checkpoint_ids,
     )
 
@@ -123,6 +125,10 @@ def _require_unretried(sql: Connection, server: Server, user: User, failed: Run)
     It would carry out again what was approved once. And the checkpoints of its subgraphs have moved
     on with the first retry.
     """
+    if failed.cut_checkpoint_id == NO_RETRY:
+        raise Refusal(
+            "conflict", "This run's one retry was deleted, or is its original's. Fork it."
+        )
     children = branches.children(sql, failed.thread_id, [failed.id])[failed.id]
     for run in runs.get_many(sql, children):
         is_retry = run.turn_run_id == failed.turn_run_id and runs.request(sql, run).get("retry")
@@ -145,7 +151,10 @@ async def _plan_fork(server: Server, user: User, command: commands.Fork) -> Plan
     if command.message is not None:
         given = inputs.with_message(served, request["input"], command.message)
         request = with_input(request, served, user, await inputs.normalised(given, "input"))
-    return Plan(turn.thread_id, request, in_place_of(turn), supersedes=WAITING)
+    placement = in_place_of(turn)
+    return Plan(
+        turn.thread_id, request, placement, supersedes=WAITING, origin=turn.base_checkpoint_id
+    )
 
 
 async def plan_replay(
@@ -202,6 +211,7 @@ async def plan_replay(
         place(shown.sibling or point.source, head, follows=not shown.sibling, same_turn=True),
         supersedes=WAITING,
         new_checkpoint_ids=state.branch_head.saved,
+        origin=command.checkpoint_id,
         carried=shown.carried,
         update=shown.added,
         executes=executes,

@@ -18,6 +18,7 @@ from runwire.monitoring.metrics import Metrics
 from runwire.monitoring.readiness import Readiness
 from runwire.runs.journal import Journal
 from runwire.runs.starter import Starter
+from runwire.runs.thinning.upkeep import ThreadUpkeep
 from runwire.settings import Settings
 from runwire.store import runs
 from runwire.store.database import Database
@@ -45,6 +46,7 @@ class Server:
     readiness: Readiness
     webhooks: Queue
     sightings: Sightings
+    upkeep: ThreadUpkeep
     draining: bool = False
     rescheduled: asyncio.Event = field(default_factory=asyncio.Event)
     """Set it once a delayed run or a cron is stored, so that the timer looks again."""

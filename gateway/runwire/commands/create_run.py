@@ -23,7 +23,7 @@ from runwire.access.identity import LocalUser, User
 from runwire.commands.context import Server
 from runwire.commands.repeats import digest_of, once
 from runwire.commands.sharing import amended, record_contributor
-from runwire.commands.start_point import Placement, in_place_of, turn_of
+from runwire.commands.start_point import Placement, in_place_of, turn_to_undo
 from runwire.commands.updates import show_update
 from runwire.commands.uploads import attach
 from runwire.commands.usage import require_tokens_left
@@ -76,6 +76,8 @@ class Plan:
     recheck: Callable[[Transaction, Thread], None] | None = None
     """Called under the thread's lock, to refuse if what the plan relies on has changed."""
 
+    origin: str | None = None
+    """The earlier checkpoint that it goes back to, which may have been pruned."""
     new_checkpoint_ids: Sequence[str] = ()
     """Those that were written to prepare for the run, and belong to it."""
     carried: Sequence[MessageItem] = ()
@@ -115,7 +117,7 @@ async def create_run(
         _deal_with_delayed(transaction, user, thread, ready)
         queue = _runs_ahead(transaction, thread, ready)
         placement = _make_way(transaction, user, thread, queue, ready)
-        _require_under_limit(server, user, transaction, thread)
+        require_under_limit(server, user, transaction, thread)
         if ready.executes:
             require_tokens_left(server, user, transaction)
 
@@ -193,6 +195,7 @@ def _make_way(
     """Deal with the thread's unfinished runs as the plan says, and return the new run's place."""
     if plan.placement:
         require_room(queue, plan.supersedes, plan.if_busy)
+    checkpoints.require_kept(transaction.sql, thread.id, plan.origin)
     if plan.recheck:
         plan.recheck(transaction, thread)
     if plan.placement or not _is_busy(queue, plan.supersedes):
@@ -208,14 +211,14 @@ def _make_way(
     supersede(transaction, user, queue)
     if plan.if_busy != "rollback" or not stopped.placed or stopped.aside:
         return None
-    turn = turn_of(transaction.sql, stopped)
+    turn = turn_to_undo(transaction.sql, stopped)
     if plan.delay or plan.may_be_aside:  # Such a run takes its place only when it begins.
         thread.head_run_id = turn.parent_run_id
         return None
     return in_place_of(turn)
 
 
-def _require_under_limit(
+def require_under_limit(
     server: Server, user: User, transaction: Transaction, thread: Thread
 ) -> None:
     if isinstance(user, LocalUser):

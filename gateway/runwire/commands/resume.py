@@ -1,5 +1,6 @@
 """`resume`: deciding approvals, once. `graphs/approvals/questions.py` gives a graph the answer."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from runwire.commands.sharing import record_contributor, taken_over
 from runwire.commands.start_point import read_head
 from runwire.commands.updates import checked_update, show_update
 from runwire.commands.uploads import attach
+from runwire.graphs.loading import inputs
 from runwire.graphs.state.thread_state import thread_state
 from runwire.json_values import digest
 from runwire.runs import answers, lifecycle
@@ -32,8 +34,12 @@ async def resume(
     options: Options | None = None,
     *,
     once: bool = False,
+    goto: Sequence[tuple[str, Any]] = (),
 ) -> Recorded:
-    """With `once`, even the same person's same answer is refused if it is already recorded."""
+    """With `once`, even the same person's same answer is refused if it is already recorded.
+
+    `goto` has nodes to run beside those that asked, each with its input or None.
+    """
 
     def find(sql: Connection) -> Approval:
         named = [
@@ -50,8 +56,8 @@ async def resume(
     if first.decision is None and not server.database.shared:
         server.catalog.get(first.graph)  # Refuses if it is not served, as no other server can.
     update = None
-    if command.update:
-        update = await _checked_update(server, user, first, command.update)
+    if command.update or goto:
+        update = await _checked_update(server, user, first, command.update, goto)
     headers = REQUEST_HEADERS.get(None)
     tracer().note(run_id=first.run_id)
     trace = tracer().carrier()
@@ -59,7 +65,7 @@ async def resume(
     def update_request(transaction: Transaction, run: Run, decided: list[Approval]) -> None:
         # A reviewer who only decides guarded approvals does not become the run's user.
         only_reviews = all(approval.required_scope for approval in decided)
-        acts_on_run = update or not only_reviews
+        acts_on_run = update or goto or not only_reviews
         changes_hands = acts_on_run and (server.auth or headers is not None)
         if not (options or changes_hands):
             return
@@ -95,6 +101,8 @@ async def resume(
         none_is_repeat = len(fresh) == len(named)
         if update and none_is_repeat:
             sent[fresh[0].id]["update"] = update
+        if goto and none_is_repeat:
+            sent[fresh[0].id]["goto"] = [*goto]
         for approval in fresh:
             if trace:
                 sent[approval.id]["trace"] = trace
@@ -108,13 +116,18 @@ async def resume(
 
 
 async def _checked_update(
-    server: Server, user: User, approval: Approval, update: dict[str, Any]
+    server: Server,
+    user: User,
+    approval: Approval,
+    update: dict[str, Any] | None,
+    goto: Sequence[tuple[str, Any]],
 ) -> dict[str, Any] | None:
     permissions.require_owner(user, approval, "thread")
     head = await server.database.read(partial(read_head, user=user, thread_id=approval.thread_id))
-    checked = await checked_update(server, user, head.thread, update, steers=False)
+    checked = await checked_update(server, user, head.thread, update, steers=bool(goto))
+    served = server.catalog.get(approval.graph)
+    inputs.check_nodes(served, "goto", [node for node, _ in goto])
     if checked and approval.decision is None:
-        served = server.catalog.get(approval.graph)
         async with thread_state(served, head.thread.id, head.checkpoint_id, head.request) as state:
             await state.check_answers_update(checked)
     return checked

@@ -110,6 +110,15 @@ def turn_of(sql: Connection, run: Run) -> Run:
     return turn
 
 
+def turn_to_undo(sql: Connection, run: Run) -> Run:
+    """`turn_of`, for a rollback. Refuses if the state from before that turn has been pruned."""
+    turn = turn_of(sql, run)
+    parent = runs.get(sql, turn.parent_run_id) if turn.parent_run_id else None
+    for checkpoint_id in (turn.base_checkpoint_id, parent.checkpoint_id if parent else None):
+        checkpoints.require_kept(sql, run.thread_id, checkpoint_id)
+    return turn
+
+
 def approvals_in_turn(sql: Connection, run: Run) -> list[Approval]:
     """Those of the whole turn, since a retry or a replay relies on those of earlier runs."""
     since_turn = approvals.of_thread(sql, run.thread_id, turn_of(sql, run).created_at)

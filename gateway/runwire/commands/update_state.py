@@ -11,6 +11,7 @@ from runwire.commands.authorization import ProposedRun, for_run
 from runwire.commands.branch import WAITING, plan_replay
 from runwire.commands.context import Server
 from runwire.commands.create_run import REQUEST_HEADERS, create_run, require_room
+from runwire.commands.run_options import Options, with_options
 from runwire.commands.sharing import record_contributor, taken_over
 from runwire.commands.start_point import StartPoint, read_head
 from runwire.commands.updates import checked_update, show_update
@@ -29,9 +30,17 @@ WaitAt = Callable[[ThreadState, StartPoint, Sequence[Approval]], Awaitable[list[
 
 
 async def update_state(
-    server: Server, user: User, command: commands.UpdateState, *, wait_at: WaitAt | None = None
+    server: Server,
+    user: User,
+    command: commands.UpdateState,
+    *,
+    wait_at: WaitAt | None = None,
+    options: Options | None = None,
 ) -> Updated:
-    """A waiting run loses its open approvals and goes on, unless `wait_at` gives it new ones."""
+    """A waiting run loses its open approvals and goes on, unless `wait_at` gives it new ones.
+
+    It goes on with `options` laid over its own.
+    """
 
     def read(sql: Connection) -> tuple[StartPoint, list[Approval]]:
         head = read_head(sql, user, command.thread_id, command.checkpoint_id)
@@ -82,9 +91,12 @@ async def update_state(
         record_contributor(thread, user)
         if run is None or run.status != "waiting":
             return
-        if server.auth:
+        if server.auth or options:
             request = runs.request(transaction.sql, run)
-            request = taken_over(request, runner, headers, transaction.approvals(run))
+            its_approvals = transaction.approvals(run)
+            request = with_options(request, options or {}, served, user, run, its_approvals)
+            if server.auth:
+                request = taken_over(request, runner, headers, its_approvals)
             runs.save_request(transaction.sql, run, request)
         lifecycle.withdraw(transaction, run)
         show_update(transaction, run, values)

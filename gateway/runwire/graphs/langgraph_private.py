@@ -19,12 +19,14 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 from langgraph._internal import _constants, _serde
+from langgraph.channels import BaseChannel
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde import _msgpack, types
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.func import _TaskFunction
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.pregel import Pregel, _loop, _runner, _tools
+from langgraph.pregel import Pregel, _checkpoint, _loop, _runner, _tools
 from langgraph.pregel._messages import StreamMessagesHandler
 from langgraph.pregel.debug import map_task_result_writes
 from langgraph.types import Interrupt, PregelTask
@@ -54,6 +56,19 @@ SAFE_MSGPACK_TYPES: frozenset[tuple[str, ...]] = _msgpack.SAFE_MSGPACK_TYPES
 
 DeltaSnapshot: Callable[[Any], object] = types._DeltaSnapshot
 """Holds a `DeltaChannel`'s whole value. LangGraph's reader would not pass its contents to ours."""
+
+DELTA_COUNTERS = "counters_since_delta_snapshot"
+"""In the metadata of a checkpoint that needs its ancestors. Only the graph could otherwise tell."""
+
+
+async def rebuilt_channels(
+    graph: _Graph, saved: CheckpointTuple, saver: BaseCheckpointSaver[Any]
+) -> Mapping[str, BaseChannel[Any, Any, Any]]:
+    """All of a checkpoint's channels. `aget_state` leaves out those that are private."""
+    channels, _ = await _checkpoint.achannels_from_checkpoint(
+        graph.channels, saved.checkpoint, saver=saver, config=saved.config
+    )
+    return channels
 
 
 def annotated_classes(graph: _Graph) -> set[tuple[str, ...]]:

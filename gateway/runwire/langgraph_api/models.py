@@ -1,18 +1,21 @@
 """What the clients send."""
 
 from collections.abc import Collection
-from typing import Annotated, ClassVar, Literal, Self, cast
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
 
 from runwire.access.input_rules import without_reserved
 from runwire.commands.run_options import Options
+from runwire.langgraph_api.extracting import PATH
+from runwire.store.lifetimes import Strategy
 from runwire.store.rows import RunConfig
 from runwire_protocol import Refusal
 from runwire_protocol.commands import Breakpoints, Command, IfBusy, Name, Names, PageSize, Seq
 from runwire_protocol.limits import (
     FEW_ITEMS,
     MAX_DELAY_SECONDS,
+    MAX_ITEMS,
     MAX_KEY_CHARS,
     Context,
     Input,
@@ -22,6 +25,9 @@ from runwire_protocol.limits import (
     Values,
     require_few_keys,
 )
+
+_MOST_MINUTES = 100 * 365 * 24 * 60
+_MOST_EXTRACTED = 10
 
 
 class Unsupported(Refusal):
@@ -137,23 +143,89 @@ class Drawing(Body):
     xray: Annotated[int, Field(ge=0, le=100)] | bool = Field(False, union_mode="left_to_right")
 
 
-class NewThread(Body):
-    unsupported = ("supersteps", "ttl")
+class _Target(Body):
+    node: Name
+    input: Input = Field(default=None, validation_alias=AliasChoices("input", "arg", "args"))
 
+
+Targets = Annotated[
+    list[Annotated[_Target, BeforeValidator(_targeted)]], FEW_ITEMS, BeforeValidator(_listed)
+]
+
+
+class Steering(Body):
+    """LangGraph's `Command`."""
+
+    resume: Json = None
+    update: Update | None = None
+    goto: Targets = Field(default_factory=list)
+
+    @property
+    def targets(self) -> list[tuple[str, Any]]:
+        """The nodes of `goto`, each with the input that it is sent, or None."""
+        return [(target.node, target.input) for target in self.goto]
+
+    @property
+    def answers(self) -> bool:
+        """Null is an answer too, unless it only fills a field that the client left unused."""
+        alone = "resume" in self.model_fields_set and not (self.update or self.goto)
+        return self.resume is not None or alone
+
+
+class Ttl(Body):
+    ttl: Annotated[float, Field(gt=0, le=_MOST_MINUTES)]
+    """In minutes."""
+    strategy: Strategy = "delete"
+
+    @property
+    def seconds(self) -> float:
+        return 60 * self.ttl
+
+
+class StepUpdate(Body):
+    as_node: Name
+    values: Update | None = None
+    command: Steering = Steering()
+
+
+class Superstep(Body):
+    updates: Annotated[list[StepUpdate], Field(min_length=1), FEW_ITEMS]
+
+
+class NewThread(Body):
     thread_id: Name | None = None
     metadata: Metadata = Field(default_factory=dict)
     if_exists: Literal["raise", "do_nothing"] = "raise"
+    ttl: Ttl | None = None
+    supersteps: Annotated[list[Superstep], FEW_ITEMS] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _has_few_updates(self) -> Self:
+        if sum(len(step.updates) for step in self.supersteps) > MAX_ITEMS:
+            raise ValueError(f"supersteps: may have at most {MAX_ITEMS:,} updates in all")
+        return self
+
+
+class ThreadRead(Body):
+    model_config = ConfigDict(extra="ignore")
+
+    include: Annotated[Labels, BeforeValidator(_listed)] = Field(default_factory=list)
+
+    def includes(self, name: str) -> bool:
+        return any(name in each.split(",") for each in self.include)
 
 
 class ThreadPatch(Body):
-    unsupported = ("ttl",)
-
     metadata: Metadata = Field(default_factory=dict)
+    ttl: Ttl | None = None
+
+
+class Pruning(Body):
+    thread_ids: Names
+    strategy: Strategy = "delete"
 
 
 class ThreadSearch(Page):
-    unsupported = ("extract",)
-
     metadata: Metadata = Field(default_factory=dict)
     values: Metadata = Field(default_factory=dict)
     ids: Names | None = None
@@ -163,6 +235,9 @@ class ThreadSearch(Page):
     )
     sort_order: Order = "desc"
     select: Labels | None = None
+    extract: dict[Name, Annotated[Label, Field(pattern=PATH)]] = Field(
+        default_factory=dict, max_length=_MOST_EXTRACTED
+    )
 
 
 class ThreadStream(Body):
@@ -194,30 +269,6 @@ class History(Body):
     before: Checkpoint = _Checkpoint()
     checkpoint: Checkpoint = _Checkpoint()
     metadata: Metadata = Field(default_factory=dict)
-
-
-class _Target(Body):
-    node: Name
-    input: Input = Field(default=None, validation_alias=AliasChoices("input", "arg", "args"))
-
-
-Targets = Annotated[
-    list[Annotated[_Target, BeforeValidator(_targeted)]], FEW_ITEMS, BeforeValidator(_listed)
-]
-
-
-class Steering(Body):
-    """LangGraph's `Command`."""
-
-    resume: Json = None
-    update: Update | None = None
-    goto: Targets = Field(default_factory=list)
-
-    @property
-    def answers(self) -> bool:
-        """Null is an answer too, unless it only fills a field that the client left unused."""
-        alone = "resume" in self.model_fields_set and not (self.update or self.goto)
-        return self.resume is not None or alone
 
 
 class _Config(Body):
@@ -334,6 +385,19 @@ class NewRun(NewTurn):
         )
         return self.checkpoint.checkpoint_id or self.checkpoint_id or configured.checkpoint_id
 
+    @property
+    def options(self) -> Options:
+        options = super().options
+        if self.interrupt_before:
+            options["interrupt_before"] = self.interrupt_before
+        if self.interrupt_after:
+            options["interrupt_after"] = self.interrupt_after
+        return options
+
+
+class BatchedRun(NewRun):
+    thread_id: Name | None = None
+
 
 class RunList(Page):
     inert = ("select",)
@@ -359,6 +423,20 @@ class Cancelling(Body):
     action: Literal["interrupt", "rollback"] = "interrupt"
 
 
+class CancellingMany(Body):
+    thread_id: Name | None = None
+    run_ids: Names = Field(default_factory=list)
+    status: Literal["pending", "running", "all"] | None = None
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        names_runs = self.thread_id and self.run_ids and not self.status
+        names_status = self.status and not (self.thread_id or self.run_ids)
+        if not (names_runs or names_status):
+            raise ValueError("give either `thread_id` and `run_ids`, or `status` alone")
+        return self
+
+
 class Envelope(Body):
     """A command of the event protocol."""
 
@@ -375,13 +453,17 @@ class _Response(Body):
 
 
 class Responding(Configured):
-    unsupported = ("goto",)
     inert = ("namespace", "strict_resume")
 
     interrupt_id: Name | None = None
     response: Json = None
     responses: Annotated[list[_Response], FEW_ITEMS] = Field(default_factory=list)
     update: Update | None = None
+    goto: Targets = Field(default_factory=list)
+
+    @property
+    def steering(self) -> Steering:
+        return Steering.model_construct(update=self.update, goto=self.goto)
 
 
 _CHANNEL = r"^(values|updates|messages|tools|lifecycle|input|checkpoints|tasks|custom(:.+)?)$"

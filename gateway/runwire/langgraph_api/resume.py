@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from langgraph.constants import END
 from sqlalchemy import Connection
 
 from runwire.access import permissions
@@ -15,9 +16,8 @@ from runwire.commands.resume import resume
 from runwire.commands.run_options import Options, laid_over
 from runwire.commands.start_point import StartPoint, read_head
 from runwire.commands.update_state import update_state
-from runwire.langgraph_api import api_runs, interrupts
+from runwire.langgraph_api import api_runs, interrupts, models
 from runwire.langgraph_api.api_runs import ApiRun
-from runwire.langgraph_api.models import Unsupported
 from runwire.store import approvals
 from runwire.store.rows import Api, Approval
 from runwire_protocol import Refusal, commands
@@ -36,11 +36,13 @@ async def answer(
     user: User,
     thread_id: str,
     given: Any,
-    update: dict[str, Any] | None,
+    steering: models.Steering,
     options: Options,
     bare: Bare | None = None,
 ) -> ApiRun:
     """Decide the approvals that `given` names or, if it is a bare answer, the one that is open."""
+    update = steering.update
+    goto = [(node, sent) for node, sent in steering.targets if node != END]
 
     def read(sql: Connection) -> list[Approval]:
         thread = read_head(sql, user, thread_id).thread
@@ -61,7 +63,7 @@ async def answer(
     if first.decision is None:  # As in LangGraph, going on passes a breakpoint.
         answers = {each.id: None for each in _open_breakpoints(in_thread)} | answers
     command = commands.Resume.parse({"answers": answers, "update": update})
-    await resume(server, user, command, options, once=bare is not None)
+    await resume(server, user, command, options, once=bare is not None, goto=goto)
     return await api_runs.find(server, user, thread_id, f"{first.run_id}.{first.id}")
 
 
@@ -140,16 +142,15 @@ async def edit_and_go_on(
     server: Server, user: User, waiting: ApiRun, update: dict[str, Any], options: Options
 ) -> ApiRun:
     """What `command.update` with no answer means for a run that waits."""
-    _require_same_options(waiting, options)
     edit = commands.UpdateState(thread_id=waiting.run.thread_id, values=update)
-    await update_state(server, user, edit)
+    await update_state(server, user, edit, options=options)
     return await api_runs.last(server, waiting.run)
 
 
 def _require_same_options(api_run: ApiRun, options: Options) -> None:
     """A state write lets its run go on at once, before new options could reach it."""
     if laid_over(api_run.request, options) != api_run.request:
-        raise Unsupported("config or context that changes a run which a state write continues")
+        raise Refusal("conflict", "A state write has already let this run go on, as it was set up.")
 
 
 def _open_breakpoints(in_thread: Sequence[Approval]) -> list[Approval]:

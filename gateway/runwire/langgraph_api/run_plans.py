@@ -20,6 +20,7 @@ from runwire.commands.start_point import (
     place,
     read_checkpoint,
     read_head,
+    require_may_pass,
 )
 from runwire.commands.updates import checked_update
 from runwire.delivery.waiting import until
@@ -27,12 +28,13 @@ from runwire.graphs.loading import inputs
 from runwire.graphs.loading.catalog import Served
 from runwire.graphs.state import replay
 from runwire.graphs.state.thread_state import ThreadState, thread_state
+from runwire.graphs.state.within_subgraph import branch_within
 from runwire.langgraph_api.interrupts import is_breakpoint
 from runwire.langgraph_api.message_ids import keep_free_ids
 from runwire.langgraph_api.start_permissions import require_may_start_at
 from runwire.runs import queues
 from runwire.runs.transaction import Transaction
-from runwire.store.rows import Approval, Request, Run, RunConfig, Thread
+from runwire.store.rows import Approval, Place, Request, Run, RunConfig, Thread
 from runwire_protocol import ENDED, Refusal, RunStatus, commands
 
 _END = "__end__"
@@ -118,6 +120,35 @@ async def plan_no_input(server: Server, user: User, call: Invocation) -> Plan:
     placement = place(
         point.source, state.branch_head.head, follows=point.ends_turn, same_turn=within_turn
     )
+    plan = _plan(call, point, served, request, placement)
+    return replace(plan, new_checkpoint_ids=state.branch_head.saved, carried=shown.carried)
+
+
+async def plan_within_subgraph(
+    server: Server, user: User, call: Invocation, path: list[Place]
+) -> Plan:
+    """Do the rest of a turn again from a subgraph's checkpoint. It is checked as a `replay` is."""
+    permissions.require_state_write(user, "Starting from a subgraph's checkpoint")
+    point, served, request = await _prepare(server, user, call)
+    if point.source is None:
+        raise Refusal("conflict", "checkpoint: no run has made it.")
+    request["context"] = request["context"] or point.request["context"]
+    in_turn = await server.database.read(partial(approvals_in_turn, run=point.source))
+    passed = [each for each in in_turn if each.place["checkpoint_id"] < path[-1]["checkpoint_id"]]
+    require_may_pass(server, user, point.source, passed)
+    in_step = [each for each in passed if each.place["root_checkpoint_id"] == point.checkpoint_id]
+    async with thread_state(served, call.thread_id, point.checkpoint_id, request) as state:
+        if any(each.answer for each in in_step) or await replay.acts_on_approval(state, in_turn):
+            raise Refusal(
+                "conflict",
+                "checkpoint: a run from there would act on an earlier answer again. "
+                "Start from the root graph's checkpoint, which asks anew.",
+            )
+        await branch_within(state, path)
+        shown = await opening(server, point, state, None)
+    if shown.message:
+        request["message"] = shown.message
+    placement = place(point.source, state.branch_head.head, follows=False, same_turn=True)
     plan = _plan(call, point, served, request, placement)
     return replace(plan, new_checkpoint_ids=state.branch_head.saved, carried=shown.carried)
 
@@ -249,6 +280,7 @@ def _plan(
         if_busy=call.start.if_busy,
         delayed_runs_count=True,
         recheck=require_same_head if is_fixed_to_head else None,
+        origin=point.checkpoint_id if placement else None,
     )
 
 

@@ -2,11 +2,12 @@
 
 | The request has | It means |
 |---|---|
-| `command.resume` | Answer an approval |
+| `command.resume` | Answer an approval, with any `update` and `goto` |
 | `command.update` alone, while a run waits | Edit the state, and let that run go on |
 | Any other `command.update`, or `command.goto` | A new run of the nodes named |
 | `input` | A new turn, which `after_seconds` may put off |
 | Nothing, at the head, and the last run paused or failed | Let it go on, or retry it |
+| Nothing, at a subgraph's earlier checkpoint | A new run, in which it goes on from there |
 | Nothing, otherwise | A new run of what is due at the checkpoint |
 """
 
@@ -32,7 +33,7 @@ from runwire.langgraph_api.ignored_fields import (
     sift_input,
     sift_results,
 )
-from runwire.langgraph_api.models import Unsupported
+from runwire.langgraph_api.subgraph_starts import located
 from runwire.store.webhooks import Callback
 from runwire_protocol import Refusal, commands
 
@@ -54,14 +55,10 @@ async def launch(
 ) -> ApiRun:
     """Start a run or let one go on. Without a thread it gets a new one."""
     graph = served_as(server, body.assistant_id).name
-    if body.checkpoint.checkpoint_ns:
-        raise Unsupported("checkpoint.checkpoint_ns")
-    if body.command.answers and body.command.goto:
-        raise Unsupported("command.goto together with command.resume")
     callback = callbacks.asked_for(server, body)
     needs_own_thread = thread_id is None
     if thread_id is None or body.if_not_exists == "create":
-        thread = await threads.create_thread(
+        thread, _ = await threads.create_thread(
             server, user, thread_id, graph=None, metadata={}, exist_ok=True
         )
         thread_id = thread.id
@@ -104,23 +101,22 @@ async def _launch_in_thread(
             await callbacks.add(server, continued, callback)
         return continued
 
+    body, within = await located(server, user, thread_id, body)
     head, current = await server.database.read(read)
     served = server.graph_of(head.thread, graph)
     body = sift_context(served, user, body, ignored)
     command = body.command
     given = _input_of(body, ignored)
     at_head = body.starts_at in (None, head.checkpoint_id)
-    if not at_head:
+    if within or not at_head:
         current = None  # A run from an earlier checkpoint does not continue it.
     is_waiting = current is not None and current.run.status == "waiting"
     continues_waiting_run = is_waiting and given is None and not command.goto
 
-    if current and continues_waiting_run:
-        _require_its_breakpoints(current, body)
     if command.answers:
         bare = resume.Bare(body.starts_at, arrived)
         answered = await resume.answer(
-            server, user, thread_id, command.resume, command.update, body.options, bare
+            server, user, thread_id, command.resume, command, body.options, bare
         )
         return await calling_back(answered)
     if current and continues_waiting_run and command.update:
@@ -133,8 +129,9 @@ async def _launch_in_thread(
     given, history = await sift_input(served, user, head, checkpoint_id, given, ignored)
     call = replace(invocation(thread_id, graph, body, given), checkpoint_id=checkpoint_id)
     if command.goto or command.update:
-        targets = [(target.node, target.input) for target in command.goto]
-        plan = await run_plans.plan_goto(server, user, call, targets, command.update)
+        plan = await run_plans.plan_goto(server, user, call, command.targets, command.update)
+    elif within:
+        plan = await run_plans.plan_within_subgraph(server, user, call, within)
     elif given is not None:
         plan = await run_plans.plan_input(server, user, call, history)
     else:
@@ -193,17 +190,6 @@ def _input_of(body: models.NewRun, ignored: Ignored) -> Any:
     if given:  # `@ag-ui/langgraph` sends the state back with an answer.
         ignored.names.append("input")
     return None
-
-
-def _require_its_breakpoints(waiting: ApiRun, body: models.NewRun) -> None:
-    """A run keeps those that it began with, so it would silently pass a new one."""
-    for option, wanted, kept in (
-        ("interrupt_before", body.interrupt_before, waiting.request["interrupt_before"]),
-        ("interrupt_after", body.interrupt_after, waiting.request["interrupt_after"]),
-    ):
-        has_them_all = kept == "*" or set(wanted or ()) <= set(kept or ())
-        if not has_them_all:
-            raise Unsupported(f"{option} that the waiting run was started without")
 
 
 def invocation(thread_id: str, graph: str, body: models.NewRun, given: Any) -> run_plans.Invocation:

@@ -9,6 +9,8 @@ from collections import deque
 from dataclasses import dataclass
 from functools import partial
 
+from sqlalchemy import Connection
+
 from runwire.access.visibility import without_values
 from runwire.delivery.hub import Notice
 from runwire.graphs.checkpoints import Persistence, ownership
@@ -16,10 +18,21 @@ from runwire.graphs.checkpoints.moving.erasing import erase
 from runwire.runs.journal import Journal
 from runwire.runs.lost_keys import drop_unreadable
 from runwire.runs.transaction import Transaction
-from runwire.store import approvals, checkpoints, crons, log, runs, threads, uploads, webhooks
+from runwire.store import (
+    approvals,
+    checkpoints,
+    crons,
+    erasures,
+    lifetimes,
+    log,
+    runs,
+    threads,
+    uploads,
+    webhooks,
+)
 from runwire.store.batches import Batch, in_batches
 from runwire.store.database import Database, Unavailable
-from runwire.store.rows import Thread
+from runwire.store.rows import Approval, Thread
 from runwire.uploads.erasing import erase_lapsed
 
 _APPROVALS_AT_ONCE = 20
@@ -29,6 +42,8 @@ def begin(transaction: Transaction, thread: Thread) -> None:
     """Hide a thread whose runs have all ended."""
     drop_unreadable(transaction, thread)
     runs.mark_deleted(transaction.sql, thread.id, transaction.now)
+    lifetimes.remove(transaction.sql, thread.id)
+    erasures.remove(transaction.sql, thread_id=thread.id)
     thread.deleted_at = transaction.now
     thread.title = ""
 
@@ -58,6 +73,13 @@ async def finish(
     await database.flush()
 
 
+def erase_values(sql: Connection, approval: Approval) -> None:
+    """Who decided what, and when, is kept."""
+    decision = approval.decision and without_values(approval.decision)
+    kept = {"card": without_values(approval.card), "decision": decision, "answer": None}
+    approvals.save(sql, approval, kept)
+
+
 @dataclass
 class _Erasing:
     """How far the erasing of what Runwire's own database holds has come."""
@@ -81,19 +103,17 @@ class _Erasing:
         if thread.has_uploads:
             uploads.release(transaction.sql, thread.id)
             self.had_uploads = True
+        runs.remove_hidden_copies(transaction.sql, thread.id)
         thread.metadata = {}  # Last, because it says which watches hear of the runs.
         return False
 
     def _approvals(self, transaction: Transaction, thread: Thread) -> bool:
-        """Who decided what, and when, is kept."""
         sql = transaction.sql
         found = approvals.of_thread(
             sql, thread.id, thread.created_at, after=self.approval_key, limit=_APPROVALS_AT_ONCE
         )
         for approval in found:
-            decision = approval.decision and without_values(approval.decision)
-            kept = {"card": without_values(approval.card), "decision": decision, "answer": None}
-            approvals.save(sql, approval, kept)
+            erase_values(sql, approval)
             self.approval_key = approval.key
         return len(found) == _APPROVALS_AT_ONCE
 
@@ -101,5 +121,6 @@ class _Erasing:
         batch = Batch()
         while self.run_keys and log.delete_some(transaction.sql, self.run_keys[0], batch):
             run = runs.erase(transaction.sql, self.run_keys.popleft(), batch)
-            transaction.notices.append(Notice(run, (), thread.metadata))
+            if not run.digest:  # Nobody has heard of the runs of an unfinished copy.
+                transaction.notices.append(Notice(run, (), thread.metadata))
         return bool(self.run_keys)

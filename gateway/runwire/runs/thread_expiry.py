@@ -33,6 +33,8 @@ class Lifetime:
     """For the rows of deleted runs, which keep a command that is sent again from running twice."""
     sweep_interval: float
     sweep_limit: float = math.inf
+    is_default: bool = False
+    """Whether a thread's own lifetime takes its place. Otherwise that can only be shorter."""
 
 
 def lifetime_of(settings: Settings, manifest: ThreadTtl | None) -> Lifetime | None:
@@ -44,7 +46,11 @@ def lifetime_of(settings: Settings, manifest: ThreadTtl | None) -> Lifetime | No
     if manifest and manifest.default_ttl:
         limit = manifest.sweep_limit or math.inf
         return Lifetime(
-            60 * manifest.default_ttl, settings.retention, manifest.sweep_seconds, limit
+            60 * manifest.default_ttl,
+            settings.retention,
+            manifest.sweep_seconds,
+            limit,
+            is_default=True,
         )
     return None
 
@@ -77,14 +83,16 @@ class ThreadExpiry:
         if await self.database.write(partial(idleness.counted_since, now=now)) > cutoff:
             return
         allowed = self.lifetime.sweep_limit
+        spare_own = self.lifetime.is_default
         while allowed > 0:
-            find = partial(idleness.idle_threads, since=cutoff, limit=int(min(allowed, _PAGE)))
+            limit = int(min(allowed, _PAGE))
+            find = partial(idleness.idle_threads, since=cutoff, limit=limit, spare_own=spare_own)
             thread_ids = await self.database.read(find)
             if not thread_ids:
                 return
             allowed -= len(thread_ids)
             for thread_id in thread_ids:
-                if await self.journal.change(partial(_erase_if_idle, thread_id, cutoff)):
+                if await self.journal.change(partial(_erase_if_idle, thread_id, cutoff, spare_own)):
                     await deletion.finish(self.database, self.persistence, self.journal, thread_id)
                     log.info("thread_expired", thread_id=thread_id)
                 await asyncio.sleep(0)  # SQLite's queries never yield.
@@ -95,10 +103,14 @@ class ThreadExpiry:
         await in_batches(partial(self.database.write, batch))
 
 
-def _erase_if_idle(thread_id: str, cutoff: float, transaction: Transaction) -> bool:
+def _erase_if_idle(
+    thread_id: str, cutoff: float, spare_own: bool, transaction: Transaction
+) -> bool:
     """Look again under the thread's lock, since a run may have started meanwhile."""
     thread = transaction.thread(thread_id)
-    if thread is None or not idleness.is_idle(transaction.sql, thread_id, since=cutoff):
+    if thread is None or not idleness.is_idle(
+        transaction.sql, thread_id, since=cutoff, spare_own=spare_own
+    ):
         return False
     deletion.begin(transaction, thread)
     return True

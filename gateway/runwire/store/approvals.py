@@ -16,12 +16,15 @@ from sqlalchemy import (
     update,
 )
 
+from runwire.store.bulk import Insert
 from runwire.store.conditions import EVERY_THREAD, Condition
 from runwire.store.keyring import keyring_of
 from runwire.store.legs import CLOCKS
 from runwire.store.paging import page_length
 from runwire.store.rows import Approval, Receipt, Run, Thread, selecting
 from runwire.store.tables import approvals, encrypted
+
+ADD = Insert(approvals, without="key")
 
 _ALL = selecting(approvals, Approval)
 _OPEN = approvals.c.decision.is_(None)
@@ -59,6 +62,11 @@ def of_thread(
     query = _ALL.where(approvals.c.thread_id == thread_id, approvals.c.created_at >= since)
     query = query.where(approvals.c.key > after).order_by(approvals.c.key).limit(limit)
     return [Approval(*row) for row in sql.execute(query)]
+
+
+def any_is_guarded(sql: Connection, thread: Thread) -> bool:
+    its_own = (approvals.c.thread_id == thread.id, approvals.c.created_at >= thread.created_at)
+    return sql.scalar(_SCOPES.where(*its_own).limit(1)) is not None
 
 
 def questions(sql: Connection, thread: Thread, after: int) -> list[tuple[int, str, str]]:

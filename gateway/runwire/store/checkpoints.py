@@ -8,6 +8,7 @@ from runwire.store.batches import BATCH_ROWS
 from runwire.store.bulk import Insert
 from runwire.store.rows import CheckpointRef, Run, selecting
 from runwire.store.tables import checkpoints, runs
+from runwire_protocol import Refusal
 
 ADD = Insert(checkpoints)
 
@@ -71,6 +72,51 @@ def of_run(sql: Connection, run: Run, *, after: str, limit: int) -> list[str]:
     query = select(checkpoints.c.id).where(_OF_THREAD, checkpoints.c.run_id == run.id)
     query = query.where(checkpoints.c.id > after).order_by(checkpoints.c.id).limit(limit)
     return list(sql.scalars(query, {"thread_id": run.thread_id}))
+
+
+def newest_id(sql: Connection, thread_id: str) -> str | None:
+    query = select(func.max(checkpoints.c.id)).where(_OF_THREAD)
+    newest: str | None = sql.scalar(query, {"thread_id": thread_id})
+    return newest
+
+
+def ids(sql: Connection, thread_id: str) -> list[str]:
+    return list(sql.scalars(select(checkpoints.c.id).filter_by(thread_id=thread_id)))
+
+
+def of_runs(sql: Connection, thread_id: str, run_ids: Collection[str]) -> set[str]:
+    query = select(checkpoints.c.id).filter_by(thread_id=thread_id)
+    return set(sql.scalars(query.where(checkpoints.c.run_id.in_(run_ids))))
+
+
+def batch_after(sql: Connection, thread_id: str, after: str) -> list[CheckpointRef]:
+    """Oldest first, whichever graph's they are."""
+    query = selecting(checkpoints, CheckpointRef).filter_by(thread_id=thread_id)
+    query = query.where(checkpoints.c.id > after).order_by(checkpoints.c.id).limit(BATCH_ROWS)
+    return [CheckpointRef(*row) for row in sql.execute(query)]
+
+
+def begun_from(sql: Connection, run: Run) -> dict[str, str]:
+    """Those of a run's checkpoints at which another run began, each with the oldest such run."""
+    its_own = select(checkpoints.c.id).filter_by(thread_id=run.thread_id, run_id=run.id)
+    others = select(runs.c.base_checkpoint_id, runs.c.id).filter_by(thread_id=run.thread_id)
+    others = others.where(runs.c.base_checkpoint_id.in_(its_own), runs.c.id != run.id)
+    rows = sql.execute(others.where(~runs.c.deleted).order_by(runs.c.key.desc()))
+    return {row[0]: row[1] for row in rows}
+
+
+def require_kept(sql: Connection, thread_id: str, checkpoint_id: str | None) -> None:
+    """Refuse to go back to a checkpoint that is gone. LangGraph would begin from an empty state."""
+    if checkpoint_id is not None and get(sql, thread_id, checkpoint_id) is None:
+        raise Refusal("conflict", "That would go back to a state which was pruned or deleted.")
+
+
+def remove(sql: Connection, thread_id: str, ids: Collection[str]) -> None:
+    sql.execute(delete(checkpoints).filter_by(thread_id=thread_id).where(checkpoints.c.id.in_(ids)))
+
+
+def remove_of_run(sql: Connection, run: Run) -> None:
+    sql.execute(delete(checkpoints).filter_by(thread_id=run.thread_id, run_id=run.id))
 
 
 def erase_some(sql: Connection, thread_id: str) -> bool:

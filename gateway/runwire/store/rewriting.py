@@ -1,4 +1,4 @@
-"""Changing one message in a run's stored events and snapshot. Each event keeps its `seq`."""
+"""Changing a message or the parent in a run's stored events and snapshot. Each keeps its `seq`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -33,6 +33,30 @@ def rewrite_message(sql: Connection, run: Run, message_id: str, change: Change) 
                 _replace(sql, run, replace(chunk, body=b"\n".join(lines)))
         after = page[-1].last_seq
     return messages[at]
+
+
+def rewrite_parent(sql: Connection, run: Run) -> None:
+    """Have it name the parent that its row has now. Its first `running` event does so."""
+
+    def with_parent(data: Any) -> Any:
+        rest = {key: value for key, value in data.items() if key != "parent_run_id"}
+        return rest | ({"parent_run_id": run.parent_run_id} if run.parent_run_id else {})
+
+    def rewritten(line: bytes) -> bytes:
+        if b'"parent_run_id"' not in line or log.event_name(line) != "status":
+            return line
+        envelope = orjson.loads(line)
+        return orjson.dumps({**envelope, "data": with_parent(envelope["data"])})
+
+    log.save_snapshot(sql, run, with_parent(log.snapshot(sql, run)))
+    after = 0
+    while page := log.page(sql, run, after):
+        for chunk in page:
+            lines = chunk.body.split(b"\n")
+            if (changed := [*map(rewritten, lines)]) != lines:
+                _replace(sql, run, replace(chunk, body=b"\n".join(changed)))
+                return
+        after = page[-1].last_seq
 
 
 def _rewritten(line: bytes, message_id: str, change: Change) -> bytes:

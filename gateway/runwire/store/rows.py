@@ -62,6 +62,10 @@ class ListedThread:
         return self.id
 
 
+NO_RETRY = "spent"
+"""The `cut_checkpoint_id` of a failed run whose one retry is another thread's, or was deleted."""
+
+
 @dataclass
 class Run:
     """One turn as a person sees it."""
@@ -267,6 +271,8 @@ class Answer(TypedDict):
     value: Any
     digest: str
     update: NotRequired[dict[str, Any]]
+    goto: NotRequired[list[tuple[str, Any]]]
+    """Nodes that are to run beside the one that asked, each with its input or None."""
     after: NotRequired[int]
     """The run's `seq` when the answer came: what it caused is above that."""
     at: NotRequired[str]

@@ -161,6 +161,18 @@ def last_in_thread(sql: Connection, thread_id: str) -> Run | None:
     return Run(*row) if row else None
 
 
+def of_turn(sql: Connection, run: Run) -> list[Run]:
+    """The run that began its turn, and that turn's retries and replays, oldest first."""
+    query = ALL.filter_by(thread_id=run.thread_id, turn_run_id=run.turn_run_id, deleted=False)
+    return [Run(*row) for row in sql.execute(query.order_by(runs.c.key))]
+
+
+def ids_of_thread(sql: Connection, thread_id: str) -> list[str]:
+    """Those of the runs that have joined its queue, in that order."""
+    query = select(runs.c.id).filter_by(thread_id=thread_id, deleted=False).where(_HAS_JOINED)
+    return list(sql.scalars(query.order_by(*POSITION)))
+
+
 def count_earlier(sql: Connection, run: Run) -> int:
     """How many runs its thread had before this one."""
     query = select(func.count()).where(runs.c.thread_id == run.thread_id, runs.c.key < run.key)
@@ -186,6 +198,13 @@ def unfinished_ids(sql: Connection, among: Condition, filters: Mapping[str, str]
     """Oldest first. Were the database to sort them, it would go through the ended runs too."""
     query = select(runs.c.key, runs.c.id).filter_by(**filters)
     rows = sql.execute(query.where(_UNFINISHED, among.clause(sql, runs)))
+    return [run_id for _, run_id in sorted(map(tuple, rows))]
+
+
+def live_ids(sql: Connection, among: Condition) -> list[str]:
+    """Those of the runs that are queued or running, oldest first."""
+    is_live = _UNFINISHED & runs.c.status.in_(("queued", "running"))
+    rows = sql.execute(select(runs.c.key, runs.c.id).where(is_live, among.clause(sql, runs)))
     return [run_id for _, run_id in sorted(map(tuple, rows))]
 
 
@@ -239,6 +258,22 @@ def mark_deleted(sql: Connection, thread_id: str, now: float) -> None:
     """Hide a thread's runs. These rows stay, as marks, once `erase` has deleted what they hold."""
     marking = update(runs).where(runs.c.thread_id == thread_id, ~runs.c.deleted)
     sql.execute(marking.values(deleted=True, digest="", seq=runs.c.seq + 1, updated_at=now))
+
+
+def reveal_copies(sql: Connection, thread_id: str) -> None:
+    """The runs of a copy are marked as deleted until it is whole, but have a digest."""
+    sql.execute(update(runs).filter_by(thread_id=thread_id).values(deleted=False))
+
+
+def remove_hidden_copies(sql: Connection, thread_id: str) -> None:
+    """Nobody has seen their ids, so they need leave no marks."""
+    sql.execute(
+        delete(runs).filter_by(thread_id=thread_id, deleted=True).where(runs.c.digest != "")
+    )
+
+
+def body_size(sql: Connection, run: Run) -> int:
+    return sql.scalar(_SIZE, {"key": run.key}) or 0
 
 
 def keys_to_erase(sql: Connection, thread_id: str) -> list[int]:

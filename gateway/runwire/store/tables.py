@@ -399,6 +399,26 @@ usage = Table(
     sqlite_with_rowid=False,
 )
 
+# `lifetimes.py` says what these columns are.
+thread_lifetimes = Table(
+    "runwire_thread_lifetimes",
+    metadata,
+    Column("thread_id", Text, primary_key=True),
+    Column("seconds", Double, nullable=False),
+    Column("strategy", Text, nullable=False),
+    Column("due_at", Double, nullable=False),
+    Index("runwire_thread_lifetimes_by_time", "due_at"),
+)
+
+# `erasures.py` says what these columns are. It is empty nearly always, and so needs no index.
+run_erasures = Table(
+    "runwire_run_erasures",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("thread_id", Text, nullable=False),
+    Column("newest_checkpoint_id", Text),
+)
+
 # When a server first had a `checkpointer.ttl`. Servers that start at once may each add a row.
 thread_ttl = Table("runwire_thread_ttl", metadata, Column("since", Double, nullable=False))
 

@@ -226,6 +226,10 @@ def kept_body(sql: Connection, webhook_id: str) -> dict[str, Any] | None:
     return sql.scalar(select(_c.kept_body).where(_c.id == webhook_id))
 
 
+def erase_callbacks(sql: Connection, run: Run) -> None:
+    sql.execute(delete(webhooks).where(_c.thread_id == run.thread_id, _c.run_id == run.id))
+
+
 def erase_some(sql: Connection, thread_id: str) -> bool:
     """Delete some of a thread's callbacks. Return whether more may be left."""
     some = select(_c.id).where(_c.thread_id == thread_id).limit(BATCH_ROWS)

@@ -93,10 +93,14 @@ async def read_body_early(request: web.Request) -> bytes:
     return text
 
 
-async def body_object(request: web.Request, user: User) -> dict[str, Any]:
+async def body_json(request: web.Request, user: User) -> Any:
     """The request's JSON. No body at all reads as an empty object."""
     text = await read_body(request, user) or b"{}"
-    given = await read_json(request.app[SERVER], user, request.protocol, text)
+    return await read_json(request.app[SERVER], user, request.protocol, text)
+
+
+async def body_object(request: web.Request, user: User) -> dict[str, Any]:
+    given = await body_json(request, user)
     if not isinstance(given, dict):
         raise Refusal("invalid", "The body must be a JSON object.")
     return given

@@ -131,6 +131,11 @@ class BranchSaver(BaseCheckpointSaver[Any]):
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
 
+    @property
+    def wrapped(self) -> BaseCheckpointSaver[Any]:
+        """The real saver, with the graph's serializer. It gives checkpoints as they are stored."""
+        return self._saver
+
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
         clone = copy(self)
         clone._saver = self._saver.with_allowlist(extra_allowlist)
@@ -188,7 +193,9 @@ class BranchSaver(BaseCheckpointSaver[Any]):
             await self._branch_head.commit()
         await self._branch_head.before_write()
         abridged = self._attachments.abridged(checkpoint)
-        stored = await self._retrying(lambda: self._put(address, abridged, marked, new_versions))
+        stored = await self._retrying(
+            lambda: self.put_as_it_is(address, abridged, marked, new_versions)
+        )
         if not nested:
             await self._branch_head.advance(checkpoint, metadata)
         elif self._own:
@@ -245,13 +252,14 @@ class BranchSaver(BaseCheckpointSaver[Any]):
     def get_delta_channel_history(self, **query: Any) -> Mapping[str, DeltaChannelHistory]:
         return self._from_thread(self.aget_delta_channel_history(**query))
 
-    async def _put(
+    async def put_as_it_is(
         self,
         address: RunnableConfig,
         checkpoint: Checkpoint,
         metadata: CheckpointMetadata,
         versions: ChannelVersions,
     ) -> RunnableConfig:
+        """Store a checkpoint, and leave the head where it is."""
         saver = self._saver
         if self._encrypts:
             saver, checkpoint, versions = with_blobs(saver, checkpoint, versions, is_scalar)

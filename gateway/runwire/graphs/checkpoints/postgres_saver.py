@@ -5,6 +5,7 @@ NaN and infinity, and gives a large float back as an integer. Other values go to
 """
 
 import re
+from collections.abc import Collection
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
@@ -16,9 +17,28 @@ from runwire.graphs.checkpoints.headers import Header
 
 _NOT_IN_JSONB = re.compile("[\0\ud800-\udfff]")
 _HEADERS = """
-    SELECT checkpoint_id, metadata FROM checkpoints
+    SELECT checkpoint_id, metadata, checkpoint_ns, parent_checkpoint_id FROM checkpoints
     WHERE thread_id = %(thread_id)s AND (%(before)s::text IS NULL OR checkpoint_id < %(before)s)
     ORDER BY checkpoint_id DESC LIMIT %(limit)s
+"""
+# A value goes if only these checkpoints have it. One that none has may be a run's newest.
+_ERASE = """
+    WITH doomed (ns, id) AS (
+        SELECT * FROM unnest(%(nss)s::text[], %(ids)s::text[])
+    ), writes AS (
+        DELETE FROM checkpoint_writes
+        WHERE thread_id = %(thread_id)s AND (checkpoint_ns, checkpoint_id) IN (TABLE doomed)
+    ), states AS (
+        DELETE FROM checkpoints
+        WHERE thread_id = %(thread_id)s AND (checkpoint_ns, checkpoint_id) IN (TABLE doomed)
+    )
+    DELETE FROM checkpoint_blobs
+    WHERE thread_id = %(thread_id)s AND (checkpoint_ns, channel, version) IN (
+        SELECT checkpoint_ns, held.key, held.value
+        FROM checkpoints, jsonb_each_text(checkpoint -> 'channel_versions') AS held
+        WHERE thread_id = %(thread_id)s GROUP BY 1, 2, 3
+        HAVING bool_and((checkpoint_ns, checkpoint_id) IN (TABLE doomed))
+    )
 """
 
 
@@ -35,7 +55,13 @@ class PostgresSaver(AsyncPostgresSaver):
         values = {"thread_id": thread_id, "before": before, "limit": limit}
         async with self.conn.connection() as connection:
             rows = await (await connection.execute(_HEADERS, values)).fetchall()
-        return [Header(row["checkpoint_id"], row["metadata"]) for row in rows]
+        return [Header(*row.values()) for row in rows]
+
+    async def erase(self, thread_id: str, doomed: Collection[Header]) -> None:
+        assert isinstance(self.conn, AsyncConnectionPool)
+        places = {"nss": [each.ns for each in doomed], "ids": [each.id for each in doomed]}
+        async with self.conn.connection() as connection:
+            await connection.execute(_ERASE, {"thread_id": thread_id, **places})
 
     async def aput(
         self,

@@ -4,7 +4,7 @@ import asyncio
 import json
 import sqlite3
 from collections import deque
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 from copy import copy
 from functools import partial
@@ -34,9 +34,10 @@ _NEWEST = """
     ORDER BY checkpoint_id DESC LIMIT :limit
 """
 _HEADER = """
-    SELECT checkpoint_id, length(checkpoint), metadata FROM checkpoints
-    WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?
+    SELECT checkpoint_id, length(checkpoint), metadata, checkpoint_ns, parent_checkpoint_id
+    FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?
 """
+_ONE = "thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
 _READS_PER_DELETE = 4
 """How many bytes are read in the time that it takes to delete one."""
 
@@ -108,8 +109,9 @@ class LoopSaver(SqliteSaver):
             """To reach a row's metadata, SQLite goes through all the pages of its state."""
             batch = Batch()
             while left and not batch.is_full:
-                for id_, size, metadata in self.conn.execute(_HEADER, (thread_id, *left.popleft())):
-                    found.append(Header(id_, json.loads(metadata or "{}")))
+                rows = self.conn.execute(_HEADER, (thread_id, *left.popleft()))
+                for id_, size, metadata, ns, parent_id in rows:
+                    found.append(Header(id_, json.loads(metadata or "{}"), ns, parent_id))
                     batch.add(size // _READS_PER_DELETE)
             return bool(left)
 
@@ -120,6 +122,24 @@ class LoopSaver(SqliteSaver):
         for table, blob in (("checkpoints", "checkpoint"), ("writes", "value")):
             deleting = partial(self._delete_some, table, blob, thread_id)
             await in_batches(partial(self._file.run, deleting))
+        self._file.erased()
+        await self._file.flush()
+
+    async def erase(self, thread_id: str, doomed: Collection[Header]) -> None:
+        left = deque((thread_id, header.ns, header.id) for header in doomed)
+
+        def erase_some() -> bool:
+            batch = Batch()
+            with self.cursor() as cursor:
+                while left and not batch.is_full:
+                    place = left.popleft()
+                    sizes = f"SELECT length(checkpoint) FROM checkpoints WHERE {_ONE}"
+                    batch.add(sum(size for (size,) in cursor.execute(sizes, place).fetchall()))
+                    for table in ("writes", "checkpoints"):
+                        cursor.execute(f"DELETE FROM {table} WHERE {_ONE}", place)
+            return bool(left)
+
+        await in_batches(partial(self._file.run, erase_some))
         self._file.erased()
         await self._file.flush()
 

@@ -49,7 +49,7 @@ from runwire.graphs.loading.factories import Graph
 from runwire.graphs.loading.policy_check import UnseenNames, require_foreseen
 from runwire.graphs.loading.run_config import run_config, thread_config
 from runwire.graphs.state.pending import GraphCheckpoint, current_checkpoints
-from runwire.graphs.state.thread_state import store_answers_update
+from runwire.graphs.state.thread_state import store_answers_update, store_goto
 from runwire.graphs.tools.executions import Executions
 from runwire.graphs.tools.guards import Guards
 from runwire.graphs.tools.open_calls import OpenCalls
@@ -271,14 +271,18 @@ class LegRunner:
 
     async def _store_updates(self, graph: Graph, root: GraphCheckpoint) -> bool:
         """Once the root graph has moved on from where a question was asked, its update is in."""
-        due = [
-            (f"{approval.decided_at}:{approval.id}", approval.answer["update"])
+        due = {
+            f"{approval.decided_at}:{approval.id}": approval.answer
             for approval in self._answered
-            if approval.answer and "update" in approval.answer
+            if approval.answer and approval.answer.keys() & {"update", "goto"}
             if approval.place["root_checkpoint_id"] == root.checkpoint_id
-        ]
-        for name, update in sorted(due, key=lambda each: each[0]):
-            await store_answers_update(graph, root.state.config, name, inputs.revived(update))
+        }
+        for name, answer in sorted(due.items()):
+            if "update" in answer:
+                update = inputs.revived(answer["update"])
+                await store_answers_update(graph, root.state.config, name, update)
+            if "goto" in answer:
+                await store_goto(graph, root.state.config, f"{name}:goto", answer["goto"])
         return bool(due)
 
     async def _execute(self, graph: Graph, given: Any, config: RunnableConfig) -> Outcome:
@@ -362,6 +366,8 @@ class LegRunner:
         self, checkpoints: Sequence[GraphCheckpoint]
     ) -> list[approval_cards.NewApproval]:
         passed = {approval.place["question"] for approval in self._answered}
+        # A step that has asked a question has begun, even if a breakpoint came with the answer.
+        passed |= {f"breakpoint:{each.place['root_checkpoint_id']}" for each in self._answered}
         return await approval_cards.breakpoints(
             checkpoints, self._served.policy, self._claimed.request, passed
         )

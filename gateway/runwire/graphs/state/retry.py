@@ -22,7 +22,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 
-from runwire.graphs.checkpoints.branch_saver import BranchSaver, finished_tasks
+from runwire.graphs.checkpoints.branch_saver import finished_tasks
 from runwire.graphs.checkpoints.subgraph_memory import has_memory
 from runwire.graphs.execution.recovery import ApprovedStep, approved_steps, is_at, is_declined
 from runwire.graphs.langgraph_private import AS_COPY, RETURN
@@ -54,7 +54,7 @@ async def rewind(state: ThreadState, approvals: Sequence[Approval]) -> None:
                 batches[path[0]["checkpoint_id"]] = _split_batch(step.checkpoint)
     # Subgraphs first: once their parent has gone back, its old step no longer leads to them.
     for (ns, checkpoint_id), together in sorted(paths.items(), reverse=True):
-        copy = await _reopen(state, ns, together)
+        copy = await reopen(state, ns, together)
         batch = batches.get(checkpoint_id)
         if batch:
             await store_update(state.graph, copy, "retry", {"messages": batch})
@@ -66,7 +66,7 @@ async def _set_aside_answer(state: ThreadState, step: ApprovedStep) -> None:
     asked_in_tool = approval.place["call_ids"] and not approval.asked_ahead
     if asked_in_tool or is_declined(approval):
         return
-    saver = _saver(state)
+    saver = state.saver
     checkpoint = state.at(step.checkpoint.ns, step.checkpoint.checkpoint_id)
     saved = await saver.aget_tuple(checkpoint)
     writes = (saved.pending_writes or []) if saved else []
@@ -82,10 +82,10 @@ async def _set_aside_answer(state: ThreadState, step: ApprovedStep) -> None:
             await saver.set_aside(checkpoint, task_id)
 
 
-async def _reopen(state: ThreadState, ns: str, paths: Sequence[_Path]) -> RunnableConfig:
+async def reopen(state: ThreadState, ns: str, paths: Sequence[_Path]) -> RunnableConfig:
     """Copy the checkpoint at which these paths begin into `ns`, with only their tasks still due."""
     graph = state.graph
-    saver = _saver(state)
+    saver = state.saver
     first = paths[0][0]
     original = state.at(first["ns"], first["checkpoint_id"])
     if ns != first["ns"]:
@@ -102,13 +102,13 @@ async def _reopen(state: ThreadState, ns: str, paths: Sequence[_Path]) -> Runnab
             inner = onward[0][0]["ns"]
             if not has_memory(inner):
                 inner = f"{ns}|{task.name}:{new_ids[task.path]}".removeprefix("|")
-            await _reopen(state, inner, onward)
+            await reopen(state, inner, onward)
     return copy
 
 
 async def _move(state: ThreadState, place: Place, ns: str) -> None:
     """A copy's tasks have new ids, and so its subgraphs have new namespaces. Fill one."""
-    saver = _saver(state)
+    saver = state.saver
     history = [saved async for saved in saver.alist(state.at(place["ns"]))]
     for saved in reversed(history):
         if saved.checkpoint["id"] > place["checkpoint_id"]:
@@ -123,11 +123,6 @@ async def _move(state: ThreadState, place: Place, ns: str) -> None:
         # A `DeltaChannel` keeps its value in the writes of a checkpoint's ancestors.
         for task_id, writes in finished_tasks(saved.pending_writes or ()).items():
             await saver.aput_writes(stored, writes, task_id)
-
-
-def _saver(state: ThreadState) -> BranchSaver:
-    assert isinstance(state.graph.checkpointer, BranchSaver)
-    return state.graph.checkpointer
 
 
 def _split_batch(checkpoint: GraphCheckpoint) -> list[BaseMessage]:

@@ -55,6 +55,11 @@ class ThreadState:
         self.branch_head = branch_head
         self._config = config
 
+    @property
+    def saver(self) -> BranchSaver:
+        assert isinstance(self.graph.checkpointer, BranchSaver)
+        return self.graph.checkpointer
+
     def at(self, ns: str, checkpoint_id: str | None = None) -> RunnableConfig:
         where = {"checkpoint_ns": ns}
         if checkpoint_id:
@@ -76,9 +81,8 @@ class ThreadState:
 
     async def outlines(self, ids: Sequence[str]) -> dict[str, Outline]:
         """Of these checkpoints, those that can be described without reading their state."""
-        assert isinstance(self.graph.checkpointer, BranchSaver)
         thread_id = self._config["configurable"]["thread_id"]
-        return await self.graph.checkpointer.outlines(self.graph, thread_id, ids)
+        return await self.saver.outlines(self.graph, thread_id, ids)
 
     async def history_within(
         self, ns: str, *, at: str | None = None, before: str | None = None, limit: int = 1
@@ -114,11 +118,10 @@ class ThreadState:
         editor = self._editor(checkpoint)
         await editor.keep_progress()
         if values:
-            assert isinstance(self.graph.checkpointer, BranchSaver)
             state = await editor.read()
             await _try(checkpoint.graph, state.values, values, field)
             await give_way()
-            whole = await self.graph.checkpointer.whole(values)
+            whole = await self.saver.whole(values)
             values = cast(Mapping[str, Any], inputs.revived(whole))
             check_pairing(checkpoint.graph, state, values, field, as_node)
             values = paired(checkpoint.graph, state, values)
@@ -153,11 +156,7 @@ class ThreadState:
     ) -> None:
         """Drop what is due, apply `update`, and make these nodes due, each with any input given."""
         writes = dict(inputs.revived(update) or {})
-        for node, given in targets:
-            if given is None:
-                writes[TRIGGER_PREFIX + node] = START
-            else:
-                writes.setdefault(TASKS, []).append(Send(node, given))
+        writes |= triggering(targets)
         cleared = await self.graph.aupdate_state(self._config, None, as_node=END)
         if writes:
             await store_update(self.graph, cleared, "goto", writes)
@@ -165,10 +164,9 @@ class ThreadState:
             await self.graph.aupdate_state(self._config, None, as_node=END)
 
     def _editor(self, checkpoint: GraphCheckpoint) -> Editor:
-        assert isinstance(self.graph.checkpointer, BaseCheckpointSaver)
         is_saved = checkpoint.state.metadata is not None
         at = self.at(checkpoint.ns, checkpoint.checkpoint_id if is_saved else None)
-        return Editor(checkpoint.graph, self.graph.checkpointer, at)
+        return Editor(checkpoint.graph, self.saver, at)
 
     async def _checkpoint_in(self, ns: Sequence[str]) -> GraphCheckpoint:
         """Find a subgraph that is under way. A segment may leave out its task id."""
@@ -212,6 +210,28 @@ async def _attachments(served: Served, thread_id: str, purpose: AccessContext) -
         return Attachments()
     thread = await database.read(partial(threads.get, thread_id=thread_id))
     return Attachments(database if thread and thread.has_uploads else None, thread_id)
+
+
+def triggering(targets: Sequence[tuple[str, Any]], sends: Sequence[Send] = ()) -> dict[str, Any]:
+    """The writes that make these nodes due. Any new `Send` takes the place of all but `sends`."""
+    writes: dict[str, Any] = {}
+    for node, given in targets:
+        if given is None:
+            writes[TRIGGER_PREFIX + node] = START
+        else:
+            writes.setdefault(TASKS, [*sends]).append(Send(node, given))
+    return writes
+
+
+async def store_goto(
+    graph: Graph, checkpoint: RunnableConfig, name: str, targets: Sequence[tuple[str, Any]]
+) -> None:
+    """`store_update` for an answer's `goto`. What is due stays due."""
+    assert isinstance(graph.checkpointer, BranchSaver)
+    saved = await graph.checkpointer.aget_tuple(checkpoint)
+    sends = saved.checkpoint["channel_values"].get(TASKS, ()) if saved else ()
+    is_resent = any(key == TASKS for _, key, _ in await graph.checkpointer.updates(checkpoint))
+    await store_update(graph, checkpoint, name, triggering(targets, () if is_resent else sends))
 
 
 async def store_update(

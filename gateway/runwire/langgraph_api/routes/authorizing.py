@@ -20,10 +20,11 @@ async def launch(call: Call, body: models.NewRun, ignored: Ignored) -> tuple[Cal
 
 
 async def allowed_to_answer(call: Call, body: models.Responding, answers: dict[str, Any]) -> Call:
-    proposed = as_proposed(body, {"resume": answers, "update": body.update})
+    command = {"resume": answers, "update": body.update}
+    proposed = as_proposed(body, command | body.model_dump(include={"goto"}, exclude_unset=True))
     user, _ = await for_run(call.server, call.user, call.thread_id, proposed)
     return replace(call, user=user)
 
 
-async def allowed_to_cancel(call: Call, run_id: str, action: str = "interrupt") -> Call:
-    return await call.allowed_to("update", {"action": action, "metadata": {"run_ids": [run_id]}})
+async def allowed_to_cancel(call: Call, run_ids: list[str], action: str = "interrupt") -> Call:
+    return await call.allowed_to("update", {"action": action, "metadata": {"run_ids": [*run_ids]}})

@@ -63,7 +63,9 @@ async def do(call: Call, command: models.Envelope) -> dict[str, Any]:
         if not answers:
             raise Refusal("invalid", "interrupt_id: name the interrupt that this answers.")
         user = (await allowed_to_answer(call, given, answers)).user
-        api_run = await resume.answer(server, user, thread_id, answers, given.update, given.options)
+        api_run = await resume.answer(
+            server, user, thread_id, answers, given.steering, given.options
+        )
     else:
         raise Unsupported(f"method {command.method!r}")
     result = {"run_id": api_run.id}

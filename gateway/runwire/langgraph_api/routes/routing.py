@@ -18,6 +18,8 @@ from runwire.delivery.receipts import INTERRUPT_IDS
 from runwire.langgraph_api import api_runs, models
 from runwire.langgraph_api.api_runs import ApiRun
 from runwire.langgraph_api.models import Unsupported
+from runwire.store import threads
+from runwire.store.rows import Thread
 from runwire.transports.callers import API_KEY, ROUTE_PATH, authenticate, bearer_token
 from runwire.transports.requests import ARRIVED, SERVER, body_object, refused, reply
 
@@ -76,6 +78,10 @@ class Call:
         return await self.server.database.read(
             partial(read_head, user=self.user, thread_id=self.thread_id, naming=naming)
         )
+
+    async def thread(self) -> Thread | None:
+        """The thread in the path. This does not ask who may read it."""
+        return await self.server.database.read(partial(threads.get, thread_id=self.thread_id))
 
     async def api_run(self) -> ApiRun:
         """The leg in the path, if the caller may read it."""

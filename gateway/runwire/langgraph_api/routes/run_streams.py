@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlencode
 
@@ -10,6 +11,7 @@ import orjson
 from aiohttp import hdrs, web
 
 from runwire.access import permissions
+from runwire.commands.authorization import readable_run
 from runwire.commands.cancel import cancel
 from runwire.delivery.receipts import INTERRUPT_IDS
 from runwire.langgraph_api import api_runs, models
@@ -49,8 +51,14 @@ async def _wait(call: Call) -> web.StreamResponse:
         return await stream.result(_result(call, api_run), _wait_headers(api_run), eager=eager)
 
 
-@routes.on("GET", RUN + "/stream")
+@routes.on("GET", RUN + "/stream", "/runs/{run_id}/stream")
 async def _join_stream(call: Call) -> web.StreamResponse:
+    if call.path.thread_id is None:
+        user, run = await readable_run(
+            call.server, call.user, str(call.path.run_id).partition(".")[0]
+        )
+        path = call.path.model_copy(update={"thread_id": run.thread_id})
+        call = replace(call, user=user, path=path)
     query = call.query(models.Joining)
     after = read_position(call.request.headers.get(hdrs.LAST_EVENT_ID, ""))
     async with _joined(call, query) as (stream, api_run):
@@ -99,7 +107,7 @@ async def _joined(call: Call, query: models.Joining) -> AsyncIterator[tuple[Stre
         if not _has(api_run, mode):
             raise Unsupported(f"stream_mode {mode!r} for a run that was started without it")
     if query.cancel_on_disconnect:
-        call = await allowed_to_cancel(call, api_run.id)
+        call = await allowed_to_cancel(call, [api_run.id])
         permissions.removable(call.user, api_run.run, "run")
     with Stream(call) as stream:
         try:

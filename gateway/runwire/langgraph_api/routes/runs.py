@@ -11,10 +11,12 @@ from runwire.access import permissions
 from runwire.commands.cancel import cancel
 from runwire.delivery.waiting import until
 from runwire.langgraph_api import api_runs, models
+from runwire.langgraph_api.api_runs import ApiRun
 from runwire.langgraph_api.ignored_fields import Ignored
 from runwire.langgraph_api.routes.arrays import array
 from runwire.langgraph_api.routes.authorizing import allowed_to_cancel, launch
 from runwire.langgraph_api.routes.routing import Call, Routes
+from runwire.langgraph_api.run_deletion import delete_run
 from runwire.langgraph_api.threads import roll_back
 from runwire.store import runs
 from runwire.transports.requests import reply
@@ -70,20 +72,31 @@ async def _found(call: Call, query: models.RunList) -> AsyncGenerator[dict[str, 
                     return
 
 
+@routes.on("DELETE", RUN)
+async def _delete(call: Call) -> None:
+    """A leg's id stands for its whole run."""
+    call = await call.allowed_to("delete", {"run_id": call.path.run_id})
+    await delete_run(call.server, call.user, (await call.api_run()).run.id)
+
+
 @routes.on("POST", RUN + "/cancel")
 async def _cancel(call: Call) -> None:
-    """A Stop may arrive just after its leg has paused. One for an earlier leg is too late."""
     query = call.query(models.Cancelling)
-    call = await allowed_to_cancel(call, str(call.path.run_id), query.action)
+    call = await allowed_to_cancel(call, [str(call.path.run_id)], query.action)
     api_run = await call.api_run()
+    if await cancel_leg(call, api_run, query.action) and query.wait:
+        await until(call.server.source, api_run.run.id, ENDED)
+
+
+async def cancel_leg(call: Call, api_run: ApiRun, action: str) -> bool:
+    """A Stop may arrive just after its leg has paused. False says that a later leg has begun."""
     permissions.removable(call.user, api_run.run, "run")
     last = await api_runs.last(call.server, api_run.run)
     is_earlier_leg = not api_run.live and api_run.opened_at != last.opened_at
     if is_earlier_leg:
-        return
-    if query.action == "rollback":
+        return False
+    if action == "rollback":
         await roll_back(call.server, call.user, api_run.run.id)
     else:
         await cancel(call.server, call.user, commands.Cancel(run_id=api_run.run.id))
-    if query.wait:
-        await until(call.server.source, api_run.run.id, ENDED)
+    return True

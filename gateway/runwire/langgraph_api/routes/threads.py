@@ -1,6 +1,7 @@
 """Threads: making, finding, changing and deleting them."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -12,17 +13,21 @@ from aiohttp import web
 from sqlalchemy import Connection
 
 from runwire.access import permissions
-from runwire.commands.authorization import for_new_thread, for_search
+from runwire.commands.authorization import for_new_thread, for_search, for_thread
 from runwire.commands.delete_thread import delete_thread
 from runwire.graphs.loading.run_config import assistant_id
 from runwire.json_values import exact, timestamp
-from runwire.langgraph_api import models
+from runwire.langgraph_api import extracting, models
 from runwire.langgraph_api.assistants import served_as
 from runwire.langgraph_api.routes.arrays import array
 from runwire.langgraph_api.routes.routing import Call, Routes
+from runwire.langgraph_api.run_requests import discard
 from runwire.langgraph_api.search import contains
+from runwire.langgraph_api.supersteps import write_supersteps
+from runwire.langgraph_api.thread_copies import copy_thread
+from runwire.langgraph_api.thread_lifetimes import describe_lifetime
 from runwire.langgraph_api.thread_reader import ThreadReader
-from runwire.langgraph_api.threads import add_metadata, create_thread
+from runwire.langgraph_api.threads import add_metadata, change_lifetime, create_thread
 from runwire.store import runs, threads
 from runwire.store.keyring import KeyMissing
 from runwire.store.paging import page_length
@@ -46,18 +51,37 @@ async def _create(call: Call) -> dict[str, Any]:
     graph = body.metadata.get("graph_id")
     if not isinstance(graph, str | None):
         raise Refusal("invalid", "metadata.graph_id: must be the name of a graph.")
+    if body.supersteps:
+        permissions.require_state_write(call.user, "`supersteps`")
+    more = body.model_dump(include={"ttl"}, exclude_none=True)
     user = await for_new_thread(
-        call.server, call.user, body.thread_id, body.metadata, body.if_exists
+        call.server, call.user, body.thread_id, body.metadata, body.if_exists, **more
     )
-    thread = await create_thread(
+    thread, is_new = await create_thread(
         call.server,
         user,
         body.thread_id,
         graph=served_as(call.server, graph).name if graph else None,
         metadata=body.metadata,
         exist_ok=body.if_exists == "do_nothing",
+        ttl=body.ttl,
     )
+    _note_lifetime(call, body.ttl)
+    if body.supersteps and is_new:
+        try:
+            writer = await for_thread(call.server, user, thread.id, "update")
+            await write_supersteps(call.server, writer, thread, body.supersteps)
+        except Refusal as refusal:
+            if refusal.code != "conflict":  # Which says that somebody has begun to use it.
+                await discard(call.server, user, thread.id)
+            raise
     return await _describe(replace(call, user=user), thread.id)
+
+
+@routes.on("POST", "/threads/{thread_id}/copy")
+async def _copy(call: Call) -> dict[str, Any]:
+    user, copy_id = await copy_thread(call.server, call.user, call.thread_id)
+    return await _describe(replace(call, user=user), copy_id)
 
 
 @routes.on("POST", "/threads/search")
@@ -72,14 +96,26 @@ async def _count(call: Call) -> int:
 
 @routes.on("GET", "/threads/{thread_id}")
 async def _get(call: Call) -> dict[str, Any]:
-    return await _describe(call, call.thread_id)
+    includes_ttl = call.query(models.ThreadRead).includes("ttl")
+    described = await _describe(call, call.thread_id)
+    if includes_ttl:
+        read = partial(describe_lifetime, thread_id=call.thread_id)
+        described["ttl"] = await call.server.database.read(read)
+    return described
 
 
-@routes.on("PATCH", "/threads/{thread_id}")
+@routes.on("PATCH", "/threads/{thread_id}", "/threads/{thread_id}/state")
 async def _patch(call: Call) -> dict[str, Any] | None:
-    value = {"metadata": dict((await call.body(models.ThreadPatch)).metadata)}
+    body = await call.body(models.ThreadPatch)
+    value = {"metadata": dict(body.metadata)}
+    if body.ttl:  # Or one who may not delete a thread could have that done in a moment.
+        deleter = await call.allowed_to("delete")
+        permissions.own(deleter.user, await deleter.thread(), "thread")
     call = await call.allowed_to("update", value)
     await add_metadata(call.server, call.user, call.thread_id, exact(value["metadata"]))
+    if body.ttl:
+        await change_lifetime(call.server, call.user, call.thread_id, body.ttl)
+        _note_lifetime(call, body.ttl)
     minimal = call.request.headers.get("Prefer") == "return=minimal"
     return None if minimal else await _describe(call, call.thread_id)
 
@@ -88,6 +124,11 @@ async def _patch(call: Call) -> dict[str, Any] | None:
 async def _delete(call: Call) -> None:
     call = await call.allowed_to("delete")
     await delete_thread(call.server, call.user, commands.DeleteThread(thread_id=call.thread_id))
+
+
+def _note_lifetime(call: Call, ttl: models.Ttl | None) -> None:
+    if ttl:
+        call.server.upkeep.look_by(time.time() + ttl.seconds)
 
 
 async def _searching(call: Call) -> tuple[Call, models.ThreadSearch]:
@@ -100,6 +141,7 @@ async def _found(call: Call, wanted: models.ThreadSearch) -> AsyncGenerator[dict
     to_skip = wanted.offset
     to_find = wanted.limit
     with_state = not wanted.select or not {"values", "interrupts"}.isdisjoint(wanted.select)
+    with_state = with_state or extracting.needs_state(wanted.extract)
     async with aclosing(_matching(call, wanted)) as matching:
         async for thread in matching:
             if to_skip:
@@ -108,7 +150,10 @@ async def _found(call: Call, wanted: models.ThreadSearch) -> AsyncGenerator[dict
             described = await _still_there(call, thread, with_state=with_state)
             if described:
                 keys = wanted.select or described
-                yield {key: described[key] for key in keys if key in described}
+                shown = {key: described[key] for key in keys if key in described}
+                if wanted.extract:
+                    shown["extracted"] = extracting.extracted(described, wanted.extract)
+                yield shown
                 to_find -= 1
             if not to_find:
                 return
