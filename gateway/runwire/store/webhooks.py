@@ -5,6 +5,11 @@ past the attempt's time-out, so if that server dies, it simply falls due again.
 
 A callback is a run's own webhook. Its row is made with the run, and has no times until the run
 pauses or ends.
+
+    facts           What happened: the back end's payload, or where a callback's run stopped
+    owner, seq      Who must have had which event, for `watched_over` to be set
+    callback        What the caller asked for
+    kept_body       A callback's body, if its thread was made for that run and has been deleted
 """
 
 from collections.abc import Collection, Sequence
@@ -223,7 +228,8 @@ def keep_body(sql: Connection, webhook_id: str, body: dict[str, Any]) -> None:
 
 
 def kept_body(sql: Connection, webhook_id: str) -> dict[str, Any] | None:
-    return sql.scalar(select(_c.kept_body).where(_c.id == webhook_id))
+    body: dict[str, Any] | None = sql.scalar(select(_c.kept_body).where(_c.id == webhook_id))
+    return body
 
 
 def erase_callbacks(sql: Connection, run: Run) -> None:

@@ -14,12 +14,17 @@ _WILDCARD = "*."
 _NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*|[0-9a-f:]+")
 
 
-def read_url(text: str) -> URL:
-    """Raises ValueError, whose message goes on a sentence about the URL, and quotes none of it."""
+def require_bare(text: str) -> None:
+    """Raise ValueError for what comes along when a value is pasted."""
     if not text.isprintable() or " " in text:
         raise ValueError("has a space or a line break in it")
     if text.strip("'\"") != text:
         raise ValueError("has quotes around it")
+
+
+def read_url(text: str) -> URL:
+    """Raises ValueError, whose message goes on a sentence about the URL, and quotes none of it."""
+    require_bare(text)
     if not text.lower().startswith(("https://", "http://")):
         raise ValueError("must begin with https:// or http://")
     try:
@@ -45,8 +50,7 @@ class Host:
     @classmethod
     def read(cls, text: str) -> "Host":
         """Read `[scheme://][*.]host[:port]`. Raises ValueError, as `read_url` does."""
-        if text.strip("'\"") != text:
-            raise ValueError("has quotes around it")
+        require_bare(text)
         scheme, _, place = text.rpartition("://")
         url = read_url(f"{scheme or 'https'}://{place.removeprefix(_WILDCARD)}")
         if url.raw_path_qs != "/" or url.fragment or "@" in place:

@@ -12,7 +12,7 @@ from yarl import URL
 from runwire.errors import StartupError
 from runwire.graphs.loading.manifest import WebhooksConfig, WebhookUrls
 from runwire.settings import Settings
-from runwire.webhooks.hosts import Host, host_of, read_url
+from runwire.webhooks.hosts import Host, host_of, read_url, require_bare
 from runwire_protocol import Refusal
 
 BACK_END = "webhook_url"
@@ -95,10 +95,7 @@ def _back_end(settings: Settings) -> BackEnd | None:
 
 
 def _key(secret: str) -> bytes:
-    if not secret.isprintable() or " " in secret:
-        raise ValueError("has a space or a line break in it")
-    if secret.strip("'\"") != secret:
-        raise ValueError("has quotes around it")
+    require_bare(secret)
     if not secret.startswith(_SECRET_PREFIX):
         raise ValueError(f"must begin with {_SECRET_PREFIX}")
     encoded = secret.removeprefix(_SECRET_PREFIX)
