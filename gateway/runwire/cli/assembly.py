@@ -46,13 +46,28 @@ def assemble(
     # LangGraph reads some of those variables as it is imported. It must also come before the
     # user's code, whose folder goes first on the path and may hide a library's module.
     from runwire.app import build_app
-    from runwire.graphs.loading.imports import load_attribute, load_graphs
+    from runwire.graphs.loading.imports import load_attribute
     from runwire.graphs.storage import load_storage
-    from runwire.hosting.sdk_clients import replace_sdk_functions
     from runwire.hosting.site import load_site
 
-    replace_sdk_functions()
+    graphs = load_served(projects, settings, demo)
+    here = Project(Path.cwd())
+    if settings.auth:
+        auth = _as_auth(load_attribute(settings.auth, here), settings.auth)
+    if guarded and guarded.auth:
+        auth = _as_handlers(load_attribute(guarded.auth, guarded), guarded.auth)
+    storage = load_storage(projects, settings)
+    return build_app(graphs, auth, settings, storage, load_site(projects)), settings
 
+
+def load_served(
+    projects: Sequence[Project], settings: CommandSettings, demo: bool
+) -> dict[str, Any]:
+    """Import the graphs, and put their policies in `settings`. Call `configure` first."""
+    from runwire.graphs.loading.imports import load_attribute, load_graphs
+    from runwire.hosting.sdk_clients import replace_sdk_functions
+
+    replace_sdk_functions()
     graphs: dict[str, Any] = {}
     policies: dict[str, Policy] = {}
     if demo:
@@ -67,13 +82,10 @@ def assemble(
         if graphs.setdefault(name, source) is not source:
             raise StartupError(f"A demo agent and {source.origin} are both called {name!r}.")
 
-    here = Project(Path.cwd())
-    if settings.auth:
-        auth = _as_auth(load_attribute(settings.auth, here), settings.auth)
-    if guarded and guarded.auth:
-        auth = _as_handlers(load_attribute(guarded.auth, guarded), guarded.auth)
     if settings.policies:
-        written = _as_policies(load_attribute(settings.policies, here), settings.policies)
+        written = _as_policies(
+            load_attribute(settings.policies, Project(Path.cwd())), settings.policies
+        )
         in_both = sorted(written.keys() & settings.policy.keys())
         if in_both:
             raise StartupError(
@@ -82,8 +94,7 @@ def assemble(
             )
         policies |= written
     settings.policy = policies | settings.policy
-    storage = load_storage(projects, settings)
-    return build_app(graphs, auth, settings, storage, load_site(projects)), settings
+    return graphs
 
 
 def configure(projects: Sequence[Project], settings: Settings, flags: Mapping[str, Any]) -> None:

@@ -37,7 +37,7 @@ def _unfinished_turns_before(transaction: Transaction, run: Run) -> Iterator[Run
 
 def _redact_in(transaction: Transaction, run: Run, message_id: str, text: str) -> None:
     sql = transaction.sql
-    shown = rewrite_message(sql, run, message_id, partial(_with_text, text=text))
+    shown = rewrite_message(sql, run, message_id, partial(with_text, text=text))
     if shown is None:
         return
     said = cast(Said, {key: shown[key] for key in Said.__annotations__ if key in shown})
@@ -53,7 +53,7 @@ def _redact_in(transaction: Transaction, run: Run, message_id: str, text: str) -
             thread.title = lifecycle.title(request)
 
 
-def _with_text(message: Mapping[str, Any], text: str) -> dict[str, Any]:
+def with_text(message: Mapping[str, Any], text: str) -> dict[str, Any]:
     changed = {**message, "text": text}
     if "blocks" in message:
         media = [block for block in message["blocks"] if block["type"] != "text"]

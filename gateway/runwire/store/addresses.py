@@ -16,3 +16,12 @@ def shown(url: str) -> str:
     place, _, query = rest.rpartition("@")[2].partition("?")
     where = unquote(urlencode([each for each in parse_qsl(query) if each[0] in ("host", "port")]))
     return f"{scheme}://{place}?{where}".removesuffix("?")
+
+
+def without_password(text: str, url: str) -> str:
+    """Drivers quote the part of a URL that they cannot parse, often a piece of its password."""
+    passwords = re.findall(r"://[^:/]*:(.*)@", url) + re.findall(r"password=([^&]*)", url)
+    pieces = {piece for each in passwords for piece in re.split(r"[@/:?#,\s]", each) if piece}
+    for piece in sorted(pieces | set(map(unquote, pieces)), key=len, reverse=True):
+        text = re.sub(rf"(?<!\w){re.escape(piece)}(?!\w)", "***", text, flags=re.IGNORECASE)
+    return text

@@ -36,13 +36,17 @@ def has_runwire_tables(url: str) -> bool | None:
     return answers[0] if answers else None
 
 
+def read_only(path: Path) -> sqlite3.Connection:
+    # Even a reader makes a write-ahead file where there is none, unless it ignores that file.
+    mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+    return sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)
+
+
 def _in_sqlite(url: URL) -> bool:
     path = Path(url.database or "").expanduser().resolve()
     if not path.is_file():
         return False
-    # Even a reader makes a write-ahead file where there is none, unless it ignores that file.
-    mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
-    with closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as sql:
+    with closing(read_only(path)) as sql:
         found = sql.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [threads.name])
         return found.fetchone() is not None
 

@@ -261,6 +261,8 @@ class Place(TypedDict):
     integers: NotRequired[list[list[str | int]]]
     """Where the card's `value` has a string for a large integer."""
     inbox: NotRequired[InboxTerms]
+    by_position: NotRequired[bool]
+    """Whether it was answered before its thread was imported, and only the answer is known."""
     sent: NotRequired[dict[str, dict[Api, float]]]
     """When each caller was first sent the card by each API, on the database's clock."""
 

@@ -308,6 +308,9 @@ class Questions:
         self, value: Any, asking: Asking, earlier: Sequence[Approval], used: Collection[str]
     ) -> Approval | None:
         """The approval that answers a question. If it has changed, `asking` is told how."""
+        for each in earlier:
+            if each.place.get("by_position") and each.id not in used:
+                return each
         own = [each for each in earlier if _may_be_from(each, asking["asker"])]
         unused = [each for each in own if each.is_answered and each.id not in used]
         same = [each for each in unused if _shown(each) == value]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from urllib.parse import unquote
 
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
@@ -15,6 +14,7 @@ from runwire.graphs.memory_store.sqlite import open_sqlite_store
 from runwire.graphs.serializers import cipher_from_environment, protect
 from runwire.graphs.storage import Storage
 from runwire.settings import Settings
+from runwire.store.addresses import without_password
 from runwire.store.database import Database, Unavailable
 from runwire.store.opening import read_bus
 
@@ -66,7 +66,7 @@ async def open_persistence(
         except ImportError as error:
             raise missing_extra(backend, error) from None
         except Exception as error:
-            cause = _without_password(" ".join(str(error).split()), url)
+            cause = without_password(" ".join(str(error).split()), url)
             raise StartupError(f"Cannot open the {backend} checkpointer: {cause}") from None
         protect(persistence.saver, cipher_from_environment(), storage.serde)
         yield persistence
@@ -119,12 +119,3 @@ async def _open_memory(storage: Storage) -> AsyncIterator[Persistence]:
             yield Persistence(InMemorySaver(), store, durable=False)
     else:
         yield Persistence(InMemorySaver(), InMemoryStore(), durable=False)
-
-
-def _without_password(text: str, url: str) -> str:
-    """Drivers quote the part of a URL that they cannot parse, often a piece of its password."""
-    passwords = re.findall(r"://[^:/]*:(.*)@", url) + re.findall(r"password=([^&]*)", url)
-    pieces = {piece for each in passwords for piece in re.split(r"[@/:?#,\s]", each) if piece}
-    for piece in sorted(pieces | set(map(unquote, pieces)), key=len, reverse=True):
-        text = re.sub(rf"(?<!\w){re.escape(piece)}(?!\w)", "***", text, flags=re.IGNORECASE)
-    return text

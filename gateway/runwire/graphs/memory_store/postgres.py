@@ -13,7 +13,7 @@ from runwire.errors import StartupError
 from runwire.graphs.checkpoints.postgres_pool import Pool
 from runwire.graphs.langgraph_private import stop_store_batching, vector_migrations
 from runwire.graphs.memory_store.sql_store import open_sql_store
-from runwire.graphs.memory_store.tables import parse_vectors
+from runwire.graphs.memory_store.tables import StoreTables, parse_vectors
 from runwire.graphs.storage import Storage
 
 _WHOLE_MINUTES = """
@@ -65,29 +65,33 @@ class _PostgresTables:
 @asynccontextmanager
 async def open_postgres_store(pool: Pool, storage: Storage) -> AsyncIterator[BaseStore]:
     """One server at a time may enter."""
-    store = _ExactStore(
-        pool, index={"embed": parse_vectors, "dims": 1} if storage.embedder else None
-    )
+    tables = await set_up_tables(pool, vectors=bool(storage.embedder), ttl=bool(storage.store_ttl))
+    async with open_sql_store(tables, storage) as opened:
+        yield opened
+
+
+async def set_up_tables(pool: Pool, *, vectors: bool, ttl: bool) -> StoreTables:
+    """Raises StartupError."""
+    store = _ExactStore(pool, index={"embed": parse_vectors, "dims": 1} if vectors else None)
     stop_store_batching(store)
     tables = _PostgresTables(store, pool)
     await tables.execute(_RECORD_ORIGIN)
     [(made_by_runwire,)] = await tables.execute("SELECT made_by_runwire FROM runwire_store_origin")
     tables.are_foreign = not made_by_runwire
-    if tables.are_foreign and (storage.embedder or storage.store_ttl):
+    if tables.are_foreign and (vectors or ttl):
         raise StartupError(
             'Another application made the table "store" in this database, and an index or a time '
             "to live would rewrite its vectors or delete its items. Name its store in "
             '"store.path", or use another database. If Runwire may have that table, run '
             "`UPDATE runwire_store_origin SET made_by_runwire = true`."
         )
-    if storage.embedder:
+    if vectors:
         await _require_pgvector(tables)
     await store.setup()
-    if storage.store_ttl and await tables.execute(_WHOLE_MINUTES):
+    if ttl and await tables.execute(_WHOLE_MINUTES):
         # A read would otherwise renew a life of 20 seconds for 0 minutes.
         await tables.execute("ALTER TABLE store ALTER COLUMN ttl_minutes TYPE numeric")
-    async with open_sql_store(tables, storage) as opened:
-        yield opened
+    return tables
 
 
 async def _require_pgvector(tables: _PostgresTables) -> None:

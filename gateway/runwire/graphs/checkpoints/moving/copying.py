@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from runwire.graphs.checkpoints.headers import MARK, Header
 from runwire.graphs.checkpoints.moving.outer_layer import OuterLayer
-from runwire.graphs.checkpoints.moving.stock_tables import Entry, Serialized, StockTables
+from runwire.graphs.checkpoints.moving.stock_reading import Entry, Serialized, StockReader
 from runwire.graphs.checkpoints.own.parts import Parts
 from runwire.graphs.checkpoints.own.record import Record, record_of
 from runwire.graphs.checkpoints.ownership import foreign_among
@@ -25,7 +25,7 @@ _SECONDS = 0.1
 
 
 class Copy:
-    def __init__(self, stock: StockTables, layer: OuterLayer, parts: Parts) -> None:
+    def __init__(self, stock: StockReader, layer: OuterLayer, parts: Parts) -> None:
         self.copied = 0
         self._stock = stock
         self._layer = layer

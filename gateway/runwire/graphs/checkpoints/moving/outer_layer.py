@@ -17,7 +17,7 @@ from langgraph.checkpoint.serde import jsonplus
 from langgraph.checkpoint.serde.base import CipherProtocol
 from langgraph.types import Send
 
-from runwire.graphs.checkpoints.moving.stock_tables import Serialized
+from runwire.graphs.checkpoints.moving.stock_reading import Serialized
 from runwire.graphs.langgraph_private import DeltaSnapshot
 
 _SEND = [Send.__module__, Send.__name__]
