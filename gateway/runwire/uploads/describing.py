@@ -40,7 +40,7 @@ def about(content_type: str, filename: str | None) -> About:
 def _plain_name(given: str) -> str:
     """With no folder, and nothing unseen, such as the mark that makes `gpj.exe` read `exe.jpg`."""
     spaced = " ".join(re.split(r"[/\\]", given)[-1].split())
-    name = "".join(filter(str.isprintable, spaced))
+    name = "".join(filter(str.isprintable, spaced)).strip()
     return name if name.strip(". ") else ""
 
 

@@ -7,18 +7,16 @@ Bytes are known by their value, and not by the block that they are in. So a phot
 resized is stored as the node's own data, and one that it has only moved is still a reference.
 """
 
-import asyncio
-from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, cast
-from weakref import WeakValueDictionary
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from runwire.graphs.attachments import references
+from runwire.graphs.attachments.contents import CONTENTS, Content
 from runwire.graphs.attachments.walking import replaced
 from runwire.json_values import ABRIDGE
 from runwire.store import uploads
@@ -31,17 +29,6 @@ _LEAST_CHARS = 256
 """Outside its block, shorter base64 might be the same as some other text by chance."""
 
 
-@dataclass(eq=False)
-class _Content:
-    upload: Upload
-    base64: str = ""
-    loading: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
-_in_memory: WeakValueDictionary[str, _Content] = WeakValueDictionary()
-"""By id, so that runs which have the same upload have one copy of it."""
-
-
 class Attachments:
     """The uploads of one thread, for one leg or one edit. With no `database`, it opens none."""
 
@@ -50,8 +37,8 @@ class Attachments:
         self._database = database
         self._thread_id = thread_id
         self._held: dict[str, Upload] | None = None
-        self._by_id: dict[str, _Content] = {}
-        self._by_length: dict[int, list[_Content]] = {}
+        self._by_id: dict[str, Content] = {}
+        self._by_length: dict[int, list[Content]] = {}
         self._data_urls: dict[str, str] = {}
         """By their references."""
 
@@ -86,11 +73,7 @@ class Attachments:
             self._held = await database.read(partial(uploads.of_thread, thread_id=self._thread_id))
         if upload_id not in self._held:
             return
-        content = _in_memory.setdefault(upload_id, _Content(self._held[upload_id]))
-        async with content.loading:
-            if not content.base64:
-                pieces = uploads.read(database, content.upload)
-                content.base64 = "".join([b64encode(each).decode() async for each in pieces])
+        content = await CONTENTS.load(database, self._held[upload_id])
         self._by_id[upload_id] = content
         if len(content.base64) >= _LEAST_CHARS:
             self._by_length.setdefault(len(content.base64), []).append(content)
