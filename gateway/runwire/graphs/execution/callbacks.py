@@ -7,8 +7,6 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.runtime import get_runtime
@@ -17,6 +15,7 @@ from runwire.graphs import messages
 from runwire.graphs.approvals.questions import Questions
 from runwire.graphs.events.tasks import ModelCall, NodeStart, Observed, task_id_in
 from runwire.graphs.execution.interception import Interceptor
+from runwire.graphs.execution.metering import Metering, reply_in
 from runwire.graphs.langgraph_private import (
     AGENT_MODEL_NODE,
     asks_for_structured_output,
@@ -32,10 +31,9 @@ from runwire.graphs.tools.recorder import ToolRecorder
 from runwire.graphs.usage import UsageMeter
 
 
-class LegCallbacks(BaseCallbackHandler, Interceptor):
+class LegCallbacks(Metering, Interceptor):
     """A thread cannot be cancelled, so a sync node is stopped at its next token, model or tool."""
 
-    run_inline = True
     ignore_retriever = True
 
     def __init__(
@@ -46,6 +44,7 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
         questions: Questions,
         progress: Progress,
     ) -> None:
+        super().__init__(usage)
         self.tools = self._recorder = tools
         self.ask = questions.ask
         self.stopped = False
@@ -56,7 +55,6 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
         self.model_started: Callable[[], None] | None = None
         self.model_errors: list[BaseException] = []
         self._observed = observed
-        self._usage = usage
         self._progress = progress
         self._is_in_tool = tools.is_in_tool
         self._calls: dict[UUID, ModelCall] = {}
@@ -86,7 +84,7 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
 
     def on_llm_start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
         self._check()
-        self._usage.begin(run_id, (kwargs.get("metadata") or {}).get("ls_model_name"))
+        super().on_llm_start(run_id=run_id, **kwargs)
 
     def on_custom_event(self, *args: Any, **kwargs: Any) -> None:
         self._progress.made = True
@@ -110,7 +108,7 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
     def on_chat_model_start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
         self._check()
         metadata = kwargs.get("metadata") or {}
-        self._usage.begin(run_id, metadata.get("ls_model_name"))
+        super().on_chat_model_start(run_id=run_id, metadata=metadata)
         self.offered_tools.record(metadata)
         if self._unseen:
             bound = (kwargs.get("invocation_params") or {}).get("tools") or ()
@@ -129,19 +127,15 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
         self._observed.model_calls[model_call_key(metadata)] = call
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
-        message = getattr(chunk, "message", None)
-        if message is not None and getattr(message, "usage_metadata", None):
-            self._usage.add(run_id, message)
+        super().on_llm_new_token(token, run_id=run_id, chunk=chunk)
         if self.stopped:
             raise asyncio.CancelledError
         self._progress.made = True
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         self._progress.made = True
-        first = next((each[0] for each in response.generations if each), None)
-        message = getattr(first, "message", None)
-        reply = message if isinstance(message, AIMessage) else None
-        self._usage.end(run_id, reply, response.llm_output or {})
+        super().on_llm_end(response, run_id=run_id)
+        reply = reply_in(response)
         call = self._calls.pop(run_id, None)
         if call:
             call.result = reply
@@ -150,7 +144,7 @@ class LegCallbacks(BaseCallbackHandler, Interceptor):
                 self._require_fit(self._unseen.before_call, each["name"])
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        self._usage.end(run_id, None, {})
+        super().on_llm_error(error, run_id=run_id)
         self._calls.pop(run_id, None)
         self.model_errors.append(error)
 

@@ -28,6 +28,7 @@ from runwire.graphs.events.tools import ToolCards
 from runwire.graphs.events.translator import MODES, Translator
 from runwire.graphs.execution.callbacks import LegCallbacks
 from runwire.graphs.execution.interception import intercepting
+from runwire.graphs.execution.metering import meter_every_call
 from runwire.graphs.execution.outcomes import (
     STATE_GONE,
     Drained,
@@ -146,6 +147,7 @@ class LegRunner:
         self.branch_head.sealed = True
 
     async def advance(self) -> Outcome:
+        meter_every_call(self.usage)
         try:
             async with self._open() as graph:
                 if self._callbacks.stopped:  # The factory swallowed its cancellation.
