@@ -24,6 +24,7 @@ from benchmarks.scenarios import (
     round_trips,
     soak,
     stalled,
+    usage,
 )
 from benchmarks.stage import Stage
 from benchmarks.workloads import Figures, prefixed
@@ -45,6 +46,7 @@ SCENARIOS = {
     "round_trips": Scenario(round_trips.measure, once=True, databases=["postgres"]),
     "four_servers": Scenario(four_servers.measure, databases=["postgres"]),
     "long_thread": Scenario(long_thread.measure, once=True),
+    "usage": Scenario(usage.measure, once=True),
     "hop": Scenario(hop.measure, databases=["postgres"]),
     "stalled": Scenario(stalled.measure),
     "flood": Scenario(flood.measure, once=True),

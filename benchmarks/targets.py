@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from benchmarks.scenarios import long_thread, reconnect, soak
+from benchmarks.scenarios import long_thread, reconnect, soak, usage
 from benchmarks.workloads import DELAYED, WORKLOADS, Figures
 
 _TIMES = "\N{MULTIPLICATION SIGN}"
@@ -157,6 +157,11 @@ def _long_thread(got: Got) -> Iterator[Row]:
         yield _against(measure, got[f"{command}.long_ms"], got[f"{command}.short_ms"], "ms", limit)
 
 
+def _usage(got: Got) -> Iterator[Row]:
+    for query in usage.QUERIES:
+        yield _alone(f"{query}, at {got['threads']:,.0f} threads", Target(got[query], 100, "ms"))
+
+
 def _hop(got: Got) -> Iterator[Row]:
     delays = f"{number(got['p50_ms'])} and {number(got['p99_ms'])} ms"
     yield Row("Model to client, light, p50 and p99", delays)
@@ -259,6 +264,7 @@ SECTIONS: dict[str, list[tuple[str, Rows]]] = {
     "Delay": [("load", _delay), ("cancel", _cancel)],
     "With one `worker` and one `web` server": [("hop", _hop)],
     "A long thread": [("long_thread", _long_thread)],
+    "`get_usage`": [("usage", _usage)],
     "Connections": [
         ("idle", _idle),
         ("fan_out", _fan_out),
