@@ -173,6 +173,7 @@ async def test_no_url_gets_past_the_list(client_of, listen):
         f"ws://{here}/": 422,
         "/langgraph/threads": 422,
         "http:///hook": 422,
+        "http://[]@": 422,
         f"{listed.url}/{'x' * 2048}": 422,
     }
 

@@ -30,7 +30,7 @@ def read_url(text: str) -> URL:
     try:
         url = URL(text)
         has_host = "\\" not in text and url.port and _NAME.fullmatch(url.raw_host or "")
-    except ValueError:
+    except (ValueError, IndexError):  # yarl raises the latter for `http://[]@`.
         has_host = None
     if not has_host:
         raise ValueError("is not a URL with a valid host and port")
