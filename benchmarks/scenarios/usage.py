@@ -23,7 +23,10 @@ from benchmarks.stage import Stage
 from benchmarks.workloads import Figures, WrongResult
 from runwire.access.identity import OBSERVE
 from runwire.store.batches import BATCH_ROWS
+from runwire.store.bulk import Insert, stored_form
+from runwire.store.keyring import keyring_of
 from runwire.store.opening import open_database
+from runwire.store.rows import Thread
 from runwire.store.tables import USAGE_COUNTS, threads
 from runwire.store.usage import charges
 from runwire.store.usage.charges import Heading, Spent
@@ -97,9 +100,9 @@ def _spent(owners: list[str]) -> list[Spent]:
 
 
 def _seed(sql: Connection, owners: list[str], spent: list[Spent]) -> None:
-    thread = {"title": "", "metadata": {}, "created_at": 0, "updated_at": 0}
-    rows = [{"id": str(number), "owner": owner, **thread} for number, owner in enumerate(owners)]
-    sql.execute(threads.insert(), rows)
+    thread = stored_form(keyring_of(sql.dialect), threads, Thread("", "", 0, 0))
+    rows = [{**thread, "id": str(number), "owner": owner} for number, owner in enumerate(owners)]
+    Insert(threads).at_once(sql, rows)
     charges.add_to_sums(sql, spent[:-BATCH_ROWS])
     charges.ADD(sql, charges.new(spent[-BATCH_ROWS:]))
     if sql.dialect.name == "postgresql":  # As autovacuum would have.

@@ -39,6 +39,13 @@ class Insert:
         else:
             sql.exec_driver_sql(self._one_by_one, [*rows])
 
+    def at_once(self, sql: Connection, rows: Collection[Row]) -> None:
+        """For many small rows, which the driver would send to PostgreSQL one by one."""
+        if sql.dialect.name == "sqlite":
+            self(sql, rows)
+        else:
+            sql.exec_driver_sql(self.on_postgres(json_in("rows")), {"rows": as_json(rows)})
+
     def on_postgres(self, rows: str, beside: str = "", **instead: str) -> str:
         """`rows` is SQL that gives the JSON, perhaps from the relation `beside`.
 

@@ -11,7 +11,7 @@ A charge stays for a day after that. Whoever is unsure whether theirs was stored
 """
 
 import secrets
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -78,12 +78,13 @@ def sum_some(sql: Connection, now: float) -> bool:
 
 def add_to_sums(sql: Connection, spent: list[Spent]) -> None:
     by_everyone = [(heading._replace(identity=EVERYONE), counts) for heading, counts in spent]
-    _ADD_TO_SUMS(sql, _by_heading([*spent, *by_everyone]))
+    _ADD_TO_SUMS.at_once(sql, _by_heading([*spent, *by_everyone]))
 
 
 def _by_heading(spent: Iterable[Spent]) -> list[Row]:
-    sums = defaultdict[Heading, Counter[str]](Counter)
+    sums = defaultdict[Heading, Row](lambda: dict.fromkeys(USAGE_COUNTS, 0))
     for heading, counts in spent:
+        so_far = sums[heading]
         for name in USAGE_COUNTS:
-            sums[heading][name] += counts.get(name, 0)
+            so_far[name] += counts.get(name, 0)
     return [{**each._asdict(), **counts} for each, counts in sums.items() if any(counts.values())]
