@@ -133,6 +133,29 @@ async def test_a_run_with_no_thread_still_has_its_values_once_that_is_deleted(
     assert texts(late.body["values"]) == ["hello", f"Done: {PRIVATE}"]
 
 
+async def test_a_delayed_run_calls_back(client_of, receiver):
+    sdk = await client_of(receiver)
+
+    await sdk.runs.create("t", "chat", input=say("hello"), webhook=receiver.url, after_seconds=1)
+
+    assert texts((await receiver.got(1)).body["values"]) == ["hello", f"Done: {PRIVATE}"]
+
+
+async def test_a_crons_webhook_outlives_the_thread_of_its_run(
+    client_of, listen, quick_retries, sqlite_url
+):
+    receiver = await listen(otherwise=500)
+    sdk = await client_of(receiver, poll_interval=0.05, lease=1)
+    await sdk.crons.create("chat", schedule="0 0 1 6 *", input=say("hi"), webhook=receiver.url)
+
+    rows(sqlite_url, "UPDATE runwire_crons SET due_at = 1")
+
+    await receiver.got(1)
+    await eventually(lambda: len(rows(sqlite_url, "SELECT id FROM runwire_threads")) == 1)
+    late = await receiver.got(len(receiver.deliveries) + 2)
+    assert texts(late.body["values"]) == ["hi", f"Done: {PRIVATE}"]
+
+
 async def test_deleting_a_thread_erases_its_webhooks(client_of, listen, database):
     receiver = await listen(otherwise=500)
     sdk = await client_of(receiver)

@@ -163,6 +163,19 @@ async def test_an_edit_of_the_past_is_no_run_to_tell_of(
     assert [each.body["data"]["run_id"] for each in receiver.deliveries] == [run.id]
 
 
+async def test_copying_a_thread_tells_of_nothing(
+    start_server, receiver, open_wire, sdk_for, sqlite_url
+):
+    server = await start_server()
+    run = await (await open_wire(server)).start(message="hello")
+    await run.completed()
+
+    await (await sdk_for(server)).threads.copy(run.thread_id)
+
+    await eventually(lambda: not rows(sqlite_url, "SELECT id FROM runwire_webhooks"))
+    assert [each.body["data"]["run_id"] for each in receiver.deliveries] == [run.id]
+
+
 async def test_a_decision_is_not_stored_without_its_webhook(
     start_server, receiver, open_wire, monkeypatch
 ):
