@@ -46,6 +46,7 @@ from runwire.runs.starter import Starter
 from runwire.runs.thinning.upkeep import ThreadUpkeep
 from runwire.runs.thread_expiry import ThreadExpiry, lifetime_of
 from runwire.schedules.timer import Timer
+from runwire.search.indexer import Indexer
 from runwire.settings import Settings
 from runwire.store.addresses import shown
 from runwire.store.database import Unavailable
@@ -141,6 +142,7 @@ def build_app(
             start_tracing()
             await require_keys(server.database, server.catalog)
             await move_checkpoints(server.database, server.persistence)
+            await stack.enter_async_context(_running(server.indexer.run()))
             timer = Timer(server, prepare_cron, callbacks.keep_bodies)
             await stack.enter_async_context(_running(timer.run()))
             await stack.enter_async_context(_running(server.upkeep.run()))
@@ -252,6 +254,8 @@ async def _open_server(
             hub.add_worker(scheduler)
         for coroutine in background:
             await stack.enter_async_context(_running(coroutine))
+        indexer = Indexer(database)
+        hub.on_change = indexer.wake
         source = Source(hub, database, metrics)
         server = Server(
             settings,
@@ -266,6 +270,7 @@ async def _open_server(
             metrics,
             receipts,
             readiness,
+            indexer,
             webhooks,
             Sightings(webhooks, settings.webhook_wait),
             upkeep=ThreadUpkeep(database, persistence, catalog, journal, settings.poll_interval),

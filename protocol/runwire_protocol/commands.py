@@ -22,6 +22,8 @@ from runwire_protocol.limits import (
     FEW_ITEMS,
     FILLS_COMMAND,
     MAX_ITEMS,
+    MAX_SEARCH_CHARS,
+    MAX_TITLE_CHARS,
     MAX_TOKEN_CHARS,
     Context,
     Input,
@@ -255,15 +257,17 @@ class ListRuns(_Listing):
     thread_id: Name | None = None
     graph: Name | None = None
     status: RunStatus | None = None
+    owner: Name | None = None
 
 
 class ListThreads(_Listing):
-    """List the threads that the caller may see."""
+    """List the threads that the caller may see, or those that have all the words of `query`."""
 
     name = "list_threads"
     result = results.ThreadPage
 
     graph: Name | None = None
+    query: Annotated[str, Field(max_length=MAX_SEARCH_CHARS)] | None = None
 
 
 class ListApprovals(_Listing):
@@ -344,6 +348,23 @@ class UpdateState(Command):
     as_node: Name | None = None
 
 
+class UpdateThread(Command):
+    """Rename a thread, or set some keys of its metadata. The title is the metadata's `title`."""
+
+    name = "update_thread"
+    result = results.ThreadDetails
+
+    thread_id: Name
+    title: Annotated[str, Field(max_length=MAX_TITLE_CHARS)] | None = None
+    metadata: Metadata | None = None
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if self.title is None and self.metadata is None:
+            raise ValueError("give `title` or `metadata`")
+        return self
+
+
 class DeleteThread(Command):
     """Delete a thread with its runs, events and checkpoints."""
 
@@ -387,7 +408,7 @@ COMMANDS: dict[str, type[Command]] = {
     command.name: command
     for command in (
         *(Auth, Ping, Subscribe, Unsubscribe, Watch, Unwatch),
-        *(Start, Cancel, Resume, Retry, Fork, Replay, UpdateState, DeleteThread),
+        *(Start, Cancel, Resume, Retry, Fork, Replay, UpdateState, UpdateThread, DeleteThread),
         *(GetRun, GetThread, GetHistory, GetState, GetUsage),
         *(ListRuns, ListThreads, ListApprovals, ListGraphs),
     )

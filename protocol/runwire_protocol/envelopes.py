@@ -60,6 +60,7 @@ UnloggedEvent = (
     | Unlogged[Literal["runs"], results.WatchedRuns]
     | Unlogged[Literal["runs_end"], results.WatchedRunsEnd]
     | Unlogged[Literal["run"], results.WatchedRun]
+    | Unlogged[Literal["thread"], results.WatchedThread]
     | Unlogged[Literal["reauth"], results.Reauth]
     | Unlogged[Literal["ping"], results.Empty]
 )

@@ -23,6 +23,8 @@ MAX_MESSAGE_PARTS = 10_000
 MAX_METADATA_BYTES = 64 * 1024
 MAX_METADATA_VALUES = 2000
 MAX_QUERY_CHARS = 64 * 1024
+MAX_TITLE_CHARS = 200
+MAX_SEARCH_CHARS = 200
 MAX_DELAY_SECONDS = 366 * 24 * 3600
 MAX_RECORD_BYTES = 1 << 20
 """Of a cron's request, or of one version of an assistant, beside its metadata."""

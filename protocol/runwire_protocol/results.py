@@ -139,12 +139,14 @@ class Transcript(TypedDict):
 
     thread_id: str
     graph: str | None
+    title: str
+    metadata: dict[str, Any]
     runs: list[Turn]
     cursor: NotRequired[str]
 
 
 class ThreadSummary(TypedDict):
-    """A thread in a list. `title` is the beginning of its first message."""
+    """A thread in a list. Until it is given a `title`, that is how its first message begins."""
 
     thread_id: str
     graph: str | None
@@ -152,6 +154,18 @@ class ThreadSummary(TypedDict):
     title: str
     created_at: str
     updated_at: str
+
+
+class ThreadDetails(ThreadSummary):
+    """A thread with its metadata."""
+
+    metadata: dict[str, Any]
+
+
+class WatchedThread(ThreadDetails):
+    """A watched thread's title or metadata changed. The latest `updated_at` wins."""
+
+    watch_id: str
 
 
 class ApprovalRecord(events.Interrupt):

@@ -36,7 +36,12 @@ def _indexes(sql):
 async def test_the_migrations_give_the_declared_schema(database):
     await _migrate(database)
     with connected(database) as sql:
-        options = {"version_table": VERSION_TABLE, "compare_server_default": True}
+        options = {
+            "version_table": VERSION_TABLE,
+            "compare_server_default": True,
+            # Alembic can't be told of an index that only PostgreSQL has. `_indexes` compares it.
+            "include_name": lambda name, *_: name != "runwire_terms_by_term",
+        }
         assert (
             compare_metadata(MigrationContext.configure(sql, opts=options), tables.metadata) == []
         )

@@ -31,13 +31,14 @@ async def decided(wire, message):
 
 
 async def rows(server):
-    """How many each table has, if any. The rule's own row does not count."""
+    """How many each table has, if any. The rule's own row and the index's counter do not count."""
 
     def count(sql):
-        names = metadata.tables.keys() - {"runwire_thread_ttl"}
+        names = metadata.tables.keys() - {"runwire_thread_ttl", "runwire_terms_version"}
         counts = {n: sql.exec_driver_sql(f"SELECT count(*) FROM {n}").scalar() for n in names}
         return {name.removeprefix("runwire_"): count for name, count in counts.items() if count}
 
+    await server.app[SERVER].indexer.catch_up()
     return await server.app[SERVER].database.read(count)
 
 

@@ -123,7 +123,7 @@ class WatchView(View):
 
     def _owns(self, envelope):
         return (
-            envelope["event"] in ("runs", "run", "runs_end")
+            envelope["event"] in ("runs", "run", "runs_end", "thread")
             and envelope["data"]["watch_id"] == self.id
         )
 
@@ -135,7 +135,7 @@ class WatchView(View):
             data = envelope["data"]
             if envelope["event"] == "runs":
                 runs = {run["run_id"]: run for run in data["runs"]}
-            elif envelope["event"] == "runs_end":
+            elif envelope["event"] in ("runs_end", "thread"):
                 continue
             elif data.get("deleted"):
                 runs.pop(data["run_id"], None)

@@ -245,7 +245,7 @@ class SseWire(Wire):
                     assert message.event == "message", message
                     frame = read_frame(message.text)
                     for envelope in frame:
-                        if envelope["event"] in ("runs", "run", "runs_end"):
+                        if envelope["event"] in ("runs", "run", "runs_end", "thread"):
                             envelope["data"]["watch_id"] = key
                     self._receive(frame)
         except aiohttp.ClientError:

@@ -185,6 +185,15 @@ class Client:
         updated: results.Updated = await self._connection.call("update_state", data)
         return updated["checkpoint_id"]
 
+    async def update_thread(
+        self, thread_id: str, *, title: str | None = None, metadata: dict[str, Any] | None = None
+    ) -> results.ThreadDetails:
+        """Rename a thread, or set some keys of its metadata and keep the others."""
+        changes = {"title": title, "metadata": metadata}
+        return await self._call(
+            results.ThreadDetails, "update_thread", thread_id=thread_id, **changes
+        )
+
     async def delete_thread(self, thread_id: str) -> None:
         """Delete a thread. Raise `OutcomeUnknown` if the socket is lost before the `ack`."""
         await self._call(results.Empty, "delete_thread", thread_id=thread_id)
@@ -243,18 +252,21 @@ class Client:
         thread_id: str | None = None,
         graph: str | None = None,
         status: RunStatus | None = None,
+        owner: str | None = None,
         **page: Unpack[_Page],
     ) -> results.RunPage:
         """List runs, newest first."""
-        filters = {"thread_id": thread_id, "graph": graph, "status": status}
+        filters = {"thread_id": thread_id, "graph": graph, "status": status, "owner": owner}
         data = _given(**filters, **page)
         return cast(results.RunPage, await read_pages(self._connection, ListRuns, data))
 
     async def list_threads(
-        self, *, graph: str | None = None, **page: Unpack[_Page]
+        self, *, graph: str | None = None, query: str | None = None, **page: Unpack[_Page]
     ) -> results.ThreadPage:
-        """List threads, most recently used first."""
-        return await self._call(results.ThreadPage, "list_threads", graph=graph, **page)
+        """List threads, or those with all the words of `query`, most recently used first."""
+        return await self._call(
+            results.ThreadPage, "list_threads", graph=graph, query=query, **page
+        )
 
     async def list_approvals(
         self,

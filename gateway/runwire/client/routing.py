@@ -47,6 +47,10 @@ class Router:
             watched = self.watches.by_id.get(envelope["data"]["watch_id"])
             if watched:
                 watched.update(envelope["data"])
+        elif envelope["event"] == "thread":
+            watched = self.watches.by_id.get(envelope["data"]["watch_id"])
+            if watched:
+                watched.update_thread(envelope["data"])
         elif envelope["event"] == "runs_end":
             watched = self.watches.by_id.get(envelope["data"]["watch_id"])
             if watched:

@@ -3,14 +3,17 @@
 from collections.abc import AsyncIterator, Mapping
 from datetime import UTC, datetime
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar
 
 from runwire.client.changes import Changes
 from runwire.client.connection import Connection
 from runwire_protocol import ENDED, Refusal
-from runwire_protocol.results import RunSummary, Watching
+from runwire_protocol.results import RunSummary, ThreadDetails, Watching
 
 ENDED_KEPT = 1000
+THREADS_KEPT = 1000
+
+_Item = TypeVar("_Item")
 
 
 class Watches:
@@ -27,12 +30,14 @@ class WatchedSet:
 
     def __init__(self, owner: Watches, filters: dict[str, Any], since: datetime | None) -> None:
         self.runs: dict[str, RunSummary] = {}
+        self.threads: dict[str, ThreadDetails] = {}
         self._owner = owner
         self._filters = filters
         self._since = since
         self._id = ""
         self._ended: dict[str, None] = {}
         self._unread: dict[str, RunSummary] = {}
+        self._unread_threads: dict[str, ThreadDetails] = {}
         self._coming: list[RunSummary] | None = None
         self._changes = Changes()
         self._filled = False
@@ -46,13 +51,12 @@ class WatchedSet:
         self._since = self._since or opened_at
         await self._changes.until(lambda: self._filled)
 
-    async def read(self) -> AsyncIterator[RunSummary]:
+    def read(self) -> AsyncIterator[RunSummary]:
         """Yield the latest summary of each run that has changed, until closed."""
-        while True:
-            await self._changes.until(lambda: self._unread or self._closed)
-            if self._closed:
-                return
-            yield self._unread.pop(next(iter(self._unread)))
+        return self._read(self._unread)
+
+    def read_threads(self) -> AsyncIterator[ThreadDetails]:
+        return self._read(self._unread_threads)
 
     def replace(self, runs: list[RunSummary], *, more: bool) -> None:
         """Take a new set. With `more`, it is whole only at `complete`."""
@@ -93,6 +97,22 @@ class WatchedSet:
             self._forget_oldest()
         self._changes.notify()
 
+    def update_thread(self, thread: ThreadDetails) -> None:
+        """Take a thread's new title and metadata, unless later ones are here."""
+        thread_id = thread["thread_id"]
+        known = self.threads.get(thread_id)
+        if known and known["updated_at"] > thread["updated_at"]:
+            return
+        self.threads.pop(thread_id, None)
+        self.threads[thread_id] = thread
+        if not known or _edit(known) != _edit(thread):
+            self._unread_threads[thread_id] = thread
+        if len(self.threads) > THREADS_KEPT:
+            oldest = next(iter(self.threads))
+            del self.threads[oldest]
+            self._unread_threads.pop(oldest, None)
+        self._changes.notify()
+
     def rejoin(self) -> None:
         """Open the watch again, on a new socket."""
         self._owner.connection.spawn(self._rejoin())
@@ -110,6 +130,13 @@ class WatchedSet:
             del self._owner.by_id[self._id]
             self._owner.connection.tell("unwatch", {"watch_id": self._id})
         self._changes.notify()
+
+    async def _read(self, unread: dict[str, _Item]) -> AsyncIterator[_Item]:
+        while True:
+            await self._changes.until(lambda: unread or self._closed)
+            if self._closed:
+                return
+            yield unread.pop(next(iter(unread)))
 
     async def _rejoin(self) -> None:
         try:
@@ -138,6 +165,10 @@ class WatchedSet:
                 self._since = datetime.fromisoformat(forgotten["updated_at"])
 
 
+def _edit(thread: ThreadDetails) -> object:
+    return thread["title"], thread["metadata"]
+
+
 class Watch:
     """A live set of runs. `async for` gives each run at first, and again when it changes.
 
@@ -155,6 +186,15 @@ class Watch:
     def runs(self) -> Mapping[str, RunSummary]:
         """The unfinished runs, and the last thousand that ended, by id."""
         return MappingProxyType(self._watched.runs)
+
+    @property
+    def threads(self) -> Mapping[str, ThreadDetails]:
+        """The last thousand threads whose title or metadata changed, by id."""
+        return MappingProxyType(self._watched.threads)
+
+    def thread_changes(self) -> AsyncIterator[ThreadDetails]:
+        """Give each of those whenever it changes. A slow reader gets only the latest."""
+        return self._watched.read_threads()
 
     async def unwatch(self) -> None:
         """End the watch, and any loop over it."""

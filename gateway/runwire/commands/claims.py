@@ -26,7 +26,12 @@ async def claim_of(server: Server, order: Order, command: commands.Command) -> C
     match command:
         case commands.Cancel():
             return Claim("cancel", ids)
-        case commands.Resume() | commands.UpdateState() | commands.DeleteThread():
+        case (
+            commands.Resume()
+            | commands.UpdateState()
+            | commands.UpdateThread()
+            | commands.DeleteThread()
+        ):
             return Claim("change", ids)
         case commands.Subscribe():
             return Claim("subscribe", ids, feed=command.run_id)

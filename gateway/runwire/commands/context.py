@@ -19,6 +19,7 @@ from runwire.monitoring.readiness import Readiness
 from runwire.runs.journal import Journal
 from runwire.runs.starter import Starter
 from runwire.runs.thinning.upkeep import ThreadUpkeep
+from runwire.search.indexer import Indexer
 from runwire.settings import Settings
 from runwire.store import runs
 from runwire.store.database import Database
@@ -44,6 +45,7 @@ class Server:
     metrics: Metrics
     receipts: Receipts
     readiness: Readiness
+    indexer: Indexer
     webhooks: Queue
     sightings: Sightings
     upkeep: ThreadUpkeep

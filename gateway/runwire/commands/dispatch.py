@@ -16,6 +16,7 @@ from runwire.commands.lists import list_approvals, list_graphs, list_runs, list_
 from runwire.commands.resume import resume
 from runwire.commands.start import start
 from runwire.commands.update_state import update_state
+from runwire.commands.update_thread import update_thread
 from runwire.commands.usage import get_usage
 from runwire.tracing.tracer import tracer
 from runwire_protocol import Refusal, commands, results
@@ -36,6 +37,7 @@ _HANDLERS: Mapping[type[commands.Command], Callable[[Server, User, Any], Awaitab
     commands.Fork: fork,
     commands.Replay: replay,
     commands.UpdateState: update_state,
+    commands.UpdateThread: update_thread,
     commands.DeleteThread: delete_thread,
     commands.GetRun: get_run,
     commands.GetThread: get_thread,

@@ -31,7 +31,13 @@ async def get_thread(server: Server, user: User, command: commands.GetThread) ->
     for run, snapshot in zip(found, page, strict=False):
         sibling_ids = siblings[run.parent_run_id] if run.placed else [run.id]
         turns.append(Turn(**server.view(user, run).snapshot(snapshot), siblings=sibling_ids))
-    transcript = Transcript(thread_id=thread.id, graph=thread.graph, runs=turns[::-1])
+    transcript = Transcript(
+        thread_id=thread.id,
+        graph=thread.graph,
+        title=thread.title,
+        metadata=thread.metadata,
+        runs=turns[::-1],
+    )
     if len(found) > len(page):
         transcript["cursor"] = found[len(page)].id
     return transcript

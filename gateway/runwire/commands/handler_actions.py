@@ -12,6 +12,8 @@ from runwire.commands.authorization import (
 )
 from runwire.commands.claims import thread_of, thread_of_run
 from runwire.commands.context import Server
+from runwire.commands.update_thread import changes_in
+from runwire.json_values import exact
 from runwire_protocol import commands
 
 _Command = TypeVar("_Command", bound=commands.Command)
@@ -24,6 +26,12 @@ async def authorized(server: Server, user: User, command: _Command) -> tuple[Use
     if isinstance(command, commands.Start):
         user, changes = await _start(server, user, command)
         return user, command.model_copy(update=changes)
+    if isinstance(command, commands.UpdateThread):
+        value = {"metadata": changes_in(command)}
+        user = await for_thread(server, user, command.thread_id, "update", value)
+        return user, command.model_copy(
+            update={"title": None, "metadata": exact(value["metadata"])}
+        )
     return await _any_other(server, user, command), command
 
 

@@ -11,8 +11,9 @@ from sqlalchemy import Connection
 from runwire.access import permissions
 from runwire.access.identity import User
 from runwire.commands.context import Server
+from runwire.delivery.thread_watch import summary_of
 from runwire.graphs.loading.schemas import narrowed
-from runwire.json_values import timestamp
+from runwire.search.finding import find
 from runwire.store import approvals, runs, threads
 from runwire_protocol import Refusal, commands, results
 
@@ -32,6 +33,7 @@ async def list_runs(server: Server, user: User, command: commands.ListRuns) -> r
             thread_id=command.thread_id,
             graph=command.graph,
             status=command.status,
+            owner=command.owner,
             before=_position(_KEY, command.cursor),
             limit=command.limit + 1,
         )
@@ -48,27 +50,19 @@ async def list_runs(server: Server, user: User, command: commands.ListRuns) -> r
 async def list_threads(
     server: Server, user: User, command: commands.ListThreads
 ) -> results.ThreadPage:
-    found = await server.database.read(
-        partial(
-            threads.page,
-            among=permissions.reach(user),
-            graph=command.graph,
-            beyond=_position(_THREAD, command.cursor),
-            limit=command.limit + 1,
+    among = permissions.reach(user)
+    beyond = _position(_THREAD, command.cursor)
+    limit = command.limit + 1
+    if query := (command.query or "").strip():
+        await server.indexer.catch_up()
+        found = await find(
+            server.database, query, among=among, graph=command.graph, beyond=beyond, limit=limit
         )
-    )
-    items = [
-        results.ThreadSummary(
-            thread_id=thread.id,
-            graph=thread.graph,
-            owner=thread.owner,
-            title=thread.title,
-            created_at=timestamp(thread.created_at),
-            updated_at=timestamp(thread.updated_at),
+    else:
+        found = await server.database.read(
+            partial(threads.page, among=among, graph=command.graph, beyond=beyond, limit=limit)
         )
-        for thread in found[: command.limit]
-    ]
-    page = results.ThreadPage(items=items)
+    page = results.ThreadPage(items=[summary_of(thread) for thread in found[: command.limit]])
     return _continued(page, found, lambda thread: (thread.updated_at, thread.id))
 
 

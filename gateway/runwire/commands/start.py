@@ -10,6 +10,7 @@ from runwire.access.callers import as_caller
 from runwire.access.identity import ProjectUser, User
 from runwire.commands.context import Server
 from runwire.commands.create_run import Plan, create_run
+from runwire.commands.update_thread import take_title
 from runwire.graphs.loading import inputs
 from runwire.graphs.loading.catalog import Served
 from runwire.graphs.loading.context import check_context
@@ -59,6 +60,7 @@ def open_thread(
             return permissions.own(user, transaction.thread(thread.id), "thread"), False
         thread.id = grant.thread_id
         thread.metadata = grant.new_metadata
+    take_title(thread, thread.metadata)
     if transaction.add_thread(thread):
         return thread, True
     found = transaction.thread(thread.id)

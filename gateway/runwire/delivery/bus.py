@@ -8,8 +8,9 @@ nothing to a server that has no part in it.
     a new status, or a decision    the run's, its owner's, its guards' scopes', and `EVERY_RUN`
       ... while a leg is held      also that of the leg's server, which is how a cancel gets there
       ... and a leg is queued      also `QUEUE`, unless this server claims the leg itself
+    a thread's title or metadata   its owner's, and `EVERY_RUN`
 
-A notification only names runs; what happened to them is read from the database. Each time that
+A notification only names runs or a thread; what happened is read from the database. Whenever
 listening to a topic begins, the topic is read once, for what came before. A slow poll reads the
 needed topics unprompted, so a lost notification is only a delay.
 """
@@ -21,14 +22,20 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Literal
 
 import orjson
 import structlog
 from sqlalchemy import Connection
 
 from runwire.delivery import topics
-from runwire.delivery.hub import Hub, Notice
-from runwire.delivery.notices import read_notices, recently_changed
+from runwire.delivery.hub import Hub, Notice, ThreadNotice
+from runwire.delivery.notices import (
+    read_notices,
+    read_thread_notices,
+    recently_changed,
+    recently_edited,
+)
 from runwire.store import log, runs
 from runwire.store.database import RETRY_SECONDS, Database, Unavailable
 from runwire.store.notifications import Notification, channel_of, notify
@@ -39,6 +46,9 @@ logger = structlog.get_logger()
 _IDS_PER_NOTIFICATION = 100  # A payload is at most 8,000 bytes, and an id at most 64.
 _CLOCK_SLACK = 5.0  # Seconds by which servers' clocks may differ, or a commit lag its time stamp.
 
+_News = Literal[False, True, "edited"]
+"""Runs have only grown, or they have changed, or a thread has been edited."""
+
 
 @dataclass
 class _Due:
@@ -48,6 +58,8 @@ class _Due:
     """The ids of runs that may have new events."""
     changed: set[str] = field(default_factory=set)
     """Those of runs that may be due a notice."""
+    edited: set[str] = field(default_factory=set)
+    """Those of threads that may be."""
     topics: set[str] = field(default_factory=set)
     """Any of their runs may be due one."""
     polled_at: float = 0
@@ -57,6 +69,7 @@ class _Due:
     def include(self, other: "_Due") -> None:
         self.grown |= other.grown
         self.changed |= other.changed
+        self.edited |= other.edited
         self.topics |= other.topics
         self.polled_at = max(self.polled_at, other.polled_at)
 
@@ -75,20 +88,29 @@ class Bus:
         self._woken = asyncio.Event()
         self._polled_at = time.time()
         self._announced: dict[str, float] = {}
+        self._announced_edits: dict[str, float] = {}
         if self._carrier:
             self._carrier.receiver = hub.elsewhere = self
             self.need(self._own_topic, needed=True)
 
     def notifications(
-        self, grown: Collection[Run], changed: Collection[Notice]
+        self,
+        grown: Collection[Run],
+        changed: Collection[Notice],
+        edits: Collection[ThreadNotice] = (),
     ) -> list[Notification]:
         """What a commit must itself tell other servers. Call `committed` after it."""
         in_commit = self._carrier and self._carrier.is_transactional
-        return self._addressed(grown, changed) if in_commit else []
+        return self._addressed(grown, changed, edits) if in_commit else []
 
-    def committed(self, grown: Collection[Run], changed: Collection[Notice]) -> None:
+    def committed(
+        self,
+        grown: Collection[Run],
+        changed: Collection[Notice],
+        edits: Collection[ThreadNotice] = (),
+    ) -> None:
         if self._carrier and not self._carrier.is_transactional:
-            self._carrier.publish(self._addressed(grown, changed))
+            self._carrier.publish(self._addressed(grown, changed, edits))
         if self._carrier and self._hub.worker:
             for notice in changed:
                 if notice.run.awaits_server:
@@ -96,7 +118,7 @@ class Bus:
 
     async def call_workers(self) -> None:
         """Tell other servers of legs that this one was offered and has not claimed."""
-        call = [self._notification(topics.QUEUE, [], is_change=True)]
+        call = [self._notification(topics.QUEUE, [], news=True)]
         if self._carrier and self._carrier.is_transactional:
             await self._database.write_group(partial(notify, notifications=call))
         elif self._carrier:
@@ -107,6 +129,12 @@ class Bus:
         if self._database.remote:
             self._announced[notice.run.id] = notice.run.updated_at
         self._hub.announce(notice)
+
+    def announce_edit(self, notice: ThreadNotice) -> None:
+        if self._is_news(notice.thread.id, notice.edited_at):
+            if self._database.remote:
+                self._announced_edits[notice.thread.id] = notice.edited_at
+            self._hub.announce_edit(notice)
 
     async def run(self) -> None:
         if self._database.remote:
@@ -154,37 +182,49 @@ class Bus:
         topic = self._by_channel.get(channel)
         # A payload that cannot be read, from a newer server perhaps, is left to the poll.
         with suppress(ValueError, TypeError):
-            sender, is_change, run_ids = orjson.loads(payload)
+            sender, news, ids = orjson.loads(payload)
             if topic is None or sender == self._hub.server_id:
                 return
             if topic == topics.QUEUE:
                 self._wake_worker()
                 return
-            self._due.grown.update(map(str, run_ids))
-            if is_change and self._wants_notices(topic):
-                self._due.changed.update(map(str, run_ids))
+            if news == "edited":
+                self._due.edited.update(map(str, ids))
+            else:
+                self._due.grown.update(map(str, ids))
+                if news and self._wants_notices(topic):
+                    self._due.changed.update(map(str, ids))
             self._woken.set()
+
+    def _is_news(self, thread_id: str, edited_at: float) -> bool:
+        return edited_at > self._announced_edits.get(thread_id, 0)
 
     def _wants_notices(self, topic: str) -> bool:
         """A run's followers learn all that they need from its log."""
         return topics.parts(topic)[0] != "run" or topic in self._hub.listeners
 
-    def _addressed(self, grown: Collection[Run], changed: Collection[Notice]) -> list[Notification]:
+    def _addressed(
+        self, grown: Collection[Run], changed: Collection[Notice], edits: Collection[ThreadNotice]
+    ) -> list[Notification]:
         named: dict[tuple[str, bool], list[str]] = defaultdict(list)
         for run in grown:
             named[topics.of_run(run.id), False].append(run.id)
         for notice in changed:
             for topic in (*notice.topics, *self._for_workers(notice.run)):
                 named[topic, True].append(notice.run.id)
-        found = []
+        found = [
+            self._notification(topic, [edit.thread.id], news="edited")
+            for edit in edits
+            for topic in edit.topics
+        ]
         for (topic, is_change), ids in named.items():
             for start in range(0, len(ids), _IDS_PER_NOTIFICATION):
                 some = ids[start : start + _IDS_PER_NOTIFICATION]
-                found.append(self._notification(topic, some, is_change=is_change))
+                found.append(self._notification(topic, some, news=is_change))
         return found
 
-    def _notification(self, topic: str, run_ids: list[str], *, is_change: bool) -> Notification:
-        payload = orjson.dumps([self._hub.server_id, is_change, run_ids])
+    def _notification(self, topic: str, ids: list[str], *, news: _News) -> Notification:
+        payload = orjson.dumps([self._hub.server_id, news, ids])
         return Notification(channel_of(topic), payload.decode())
 
     def _for_workers(self, run: Run) -> list[str]:
@@ -242,11 +282,15 @@ class Bus:
                     follower.expect(tail.seq)
             for notice in notices:
                 self.announce(notice)
+        if hub.listeners and (due.edited or due.topics - {self._own_topic}):
+            for edit in await self._database.read(partial(self._read_edits, due)):
+                self.announce_edit(edit)
         self._never_read -= due.topics
         if due.polled_at:
             self._polled_at = due.polled_at
             since = due.polled_at - _CLOCK_SLACK
-            self._announced = {id_: at for id_, at in self._announced.items() if at >= since}
+            self._announced = _only_since(since, self._announced)
+            self._announced_edits = _only_since(since, self._announced_edits)
 
     def _read(
         self, cursors: dict[str, int | None], changed: set[str], searched: set[str], sql: Connection
@@ -257,3 +301,12 @@ class Bus:
         news = [run for run in found.values() if self._announced.get(run.id) != run.updated_at]
         notices = read_notices(sql, self._hub, news)
         return log.tails(sql, cursors), notices
+
+    def _read_edits(self, due: _Due, sql: Connection) -> list[ThreadNotice]:
+        recent = recently_edited(sql, due.topics, since=self._polled_at - _CLOCK_SLACK)
+        news = {thread_id for thread_id, at in recent.items() if self._is_news(thread_id, at)}
+        return read_thread_notices(sql, due.edited | news)
+
+
+def _only_since(time: float, times: dict[str, float]) -> dict[str, float]:
+    return {id_: at for id_, at in times.items() if at >= time}

@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from runwire.delivery import topics
 from runwire.store.labels import labels_of
-from runwire.store.rows import Approval, Chunk, Run
+from runwire.store.rows import Approval, Chunk, Run, Thread
 from runwire_protocol.lifecycle import ENDINGS
 
 _YOUNG_BYTES = 256 * 1024
@@ -39,6 +39,23 @@ class Notice:
         guards = {scope for a in self.approvals for scope in (a.required_scope or "").split()}
         guarded = map(topics.of_scope, guards)
         return [topics.EVERY_RUN, topics.of_run(run.id), topics.of_owner(run.owner), *guarded]
+
+
+@dataclass(frozen=True)
+class ThreadNotice:
+    """A thread's title or metadata changed."""
+
+    thread: Thread
+    edited_at: float
+
+    @cached_property
+    def labels(self) -> frozenset[str]:
+        return labels_of(self.thread.metadata)
+
+    @property
+    def topics(self) -> list[str]:
+        """Those that it belongs to, but for its labels'."""
+        return [topics.EVERY_RUN, topics.of_owner(self.thread.owner)]
 
 
 @dataclass
@@ -76,6 +93,10 @@ class Follower(Protocol):
 
 class Listener(Protocol):
     def notice(self, notice: Notice) -> None: ...
+
+
+class ThreadListener(Protocol):
+    def notice(self, notice: ThreadNotice) -> None: ...
 
 
 class Worker(Listener, Protocol):
@@ -133,6 +154,10 @@ class Hub:
         self.server_id = secrets.token_hex(8)
         self.followers: _Groups[Follower] = _Groups(self.reconsider_run)
         self.listeners: _Groups[Listener] = _Groups(self._reconsider)
+        self.thread_listeners: _Groups[ThreadListener] = _Groups(lambda _: None)
+        """Each belongs to one of the `listeners`, which has its topics too."""
+        self.on_change: Callable[[], None] = lambda: None
+        """Called for every notice."""
         self.executing: dict[str, str | None] = {}
         """The leases of the legs that execute here, by run id."""
         self.young: dict[str, YoungLog] = {}
@@ -158,6 +183,7 @@ class Hub:
                         follower.offer(chunk, filtered)
 
     def announce(self, notice: Notice) -> None:
+        self.on_change()
         run = notice.run
         if run.status != "running":
             self.young.pop(run.id, None)
@@ -169,6 +195,13 @@ class Hub:
             self.worker.notice(notice)
         labelled = map(topics.of_label, notice.labels) if self.wants_metadata else ()
         groups = (self.listeners.get(topic, ()) for topic in (*notice.topics, *labelled))
+        for listener in {each for group in groups for each in group}:
+            listener.notice(notice)
+
+    def announce_edit(self, notice: ThreadNotice) -> None:
+        self.on_change()
+        labelled = map(topics.of_label, notice.labels) if self.wants_metadata else ()
+        groups = (self.thread_listeners.get(topic, ()) for topic in (*notice.topics, *labelled))
         for listener in {each for group in groups for each in group}:
             listener.notice(notice)
 

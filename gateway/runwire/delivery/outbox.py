@@ -9,7 +9,7 @@ from typing import Protocol
 import orjson
 
 from runwire.store.database import Unavailable
-from runwire.store.rows import Run
+from runwire.store.rows import Run, Thread
 from runwire_protocol import Refusal
 
 _PING = b'{"event":"ping","data":{}}'
@@ -106,10 +106,10 @@ class Outbox:
             for send in postponed:
                 send()
 
-    def awaits_ack(self, run: Run) -> bool:
-        """Whether a feed must `postpone` what it has to say of this run."""
+    def awaits_ack(self, of: Run | Thread) -> bool:
+        """Whether a feed must `postpone` what it has to say of this."""
         held = self._unacknowledged
-        return run.thread_id in held or run.id in held
+        return of.thread_id in held or of.id in held
 
     def postpone(self, send: Callable[[], None]) -> None:
         """Call this after the next `ack`."""

@@ -1,4 +1,4 @@
-"""The status and approvals of many runs, without their events."""
+"""The status and approvals of many runs, without their events, and changes to their threads."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -9,6 +9,7 @@ from runwire.access.visibility import Exposure, View
 from runwire.delivery.hub import Notice
 from runwire.delivery.outbox import Outbox
 from runwire.delivery.subscription import Source
+from runwire.delivery.thread_watch import ThreadWatch
 from runwire.delivery.topics import of_owner, of_scope, of_threads
 from runwire.delivery.watched_set import Unread, WatchedSet
 from runwire.store.database import Unavailable
@@ -41,6 +42,7 @@ class Watch:
         self._filters = wanted.model_dump(include={"thread_id", "graph"}, exclude_none=True)
         since = wanted.since.timestamp() if wanted.since else None
         self._set = WatchedSet(user, self._filters, since)
+        self._threads = ThreadWatch(source, outbox, watch_id, user, self._filters)
         self._unread: Unread | None = None
         """Set while a large set is being sent."""
         self._live = False
@@ -58,6 +60,7 @@ class Watch:
         for topic in self._topics():
             self._source.hub.listeners.leave(topic, self)
         self._outbox.forget(self)
+        self._threads.close()
 
     def notice(self, notice: Notice) -> None:
         if any(getattr(notice.run, name) != value for name, value in self._filters.items()):
@@ -121,6 +124,7 @@ class Watch:
         if more:
             first["more"] = True
         self._outbox.say("runs", first)
+        self._threads.begin(self._set.since)
 
     def _send_further(self, page: Iterable[Notice], *, more: bool) -> None:
         for notice in page:

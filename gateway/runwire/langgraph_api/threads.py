@@ -3,14 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import orjson
-
 from runwire.access import permissions
 from runwire.access.identity import User
-from runwire.commands.authorization import require_indexable
 from runwire.commands.cancel import requested_by
 from runwire.commands.context import Server
-from runwire.commands.sharing import record_contributor
 from runwire.commands.start import open_thread
 from runwire.commands.start_point import turn_to_undo
 from runwire.langgraph_api import models
@@ -45,27 +41,6 @@ async def create_thread(
 
     await server.require_usable_id(thread_id)
     return await server.journal.change(create)
-
-
-async def add_metadata(
-    server: Server, user: User, thread_id: str, metadata: Mapping[str, Any]
-) -> Thread:
-    """Set some keys of a thread's metadata, and keep the others."""
-
-    def merge(transaction: Transaction) -> Thread:
-        thread = permissions.own(user, transaction.thread(thread_id), "thread")
-        merged = {**thread.metadata, **metadata}
-        has_grown = len(orjson.dumps(merged)) > len(orjson.dumps(thread.metadata))
-        if has_grown:  # A thread may have been stored with more than the limit.
-            models.ThreadPatch.parse({"metadata": merged})
-        if server.handlers:
-            require_indexable(merged)
-        record_contributor(thread, user)  # A graph reads its thread's metadata.
-        thread.metadata = merged
-        thread.updated_at = transaction.now
-        return thread
-
-    return await server.journal.change(merge)
 
 
 async def change_lifetime(server: Server, user: User, thread_id: str, ttl: models.Ttl) -> None:

@@ -18,6 +18,7 @@ from runwire.graphs.checkpoints.moving.erasing import erase
 from runwire.runs.journal import Journal
 from runwire.runs.lost_keys import drop_unreadable
 from runwire.runs.transaction import Transaction
+from runwire.search import indexer
 from runwire.store import (
     approvals,
     checkpoints,
@@ -55,6 +56,7 @@ async def finish(
     run_keys = await database.read(partial(runs.keys_to_erase, thread_id=thread_id))
     erasing = _Erasing(thread_id, deque(run_keys))
     await in_batches(partial(journal.change, erasing.some, flush=False))
+    await indexer.erase(database, thread_id)
     await in_batches(partial(database.write, partial(webhooks.erase_some, thread_id=thread_id)))
     database.erased()
     if erasing.had_uploads:

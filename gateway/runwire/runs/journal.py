@@ -107,12 +107,12 @@ class Journal:
                 transaction.queued_webhooks = self._webhooks.add(
                     sql, transaction.logged, transaction.now
                 )
-            notify(sql, self._bus.notifications((), transaction.notices))
+            notify(sql, self._bus.notifications((), transaction.notices, transaction.edits))
             return transaction, result
 
         await give_way()
         transaction, result = await self._database.write(transact)
-        self._bus.committed((), transaction.notices)
+        self._bus.committed((), transaction.notices, transaction.edits)
         self._publish(transaction)
         if flush:
             await self._database.flush()
@@ -262,6 +262,8 @@ class Journal:
             self._hub.publish(run_id, chunks)
         for notice in transaction.notices:
             self._bus.announce(notice)
+        for edit in transaction.edits:
+            self._bus.announce_edit(edit)
         for status in transaction.ended:
             self._metrics.runs_ended.labels(status).inc()
         if self._webhooks and transaction.queued_webhooks:

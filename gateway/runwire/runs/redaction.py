@@ -51,6 +51,7 @@ def _redact_in(transaction: Transaction, run: Run, message_id: str, text: str) -
         runs.save_request(sql, run, request)
         if gave_the_title:
             thread.title = lifecycle.title(request)
+            transaction.edited(thread)
 
 
 def with_text(message: Mapping[str, Any], text: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from sqlalchemy import Connection
 
-from runwire.delivery.hub import Notice
+from runwire.delivery.hub import Notice, ThreadNotice
 from runwire.json_values import for_log, timestamp
 from runwire.store import approvals, legs, log, runs, threads
 from runwire.store.keyring import Keyring
@@ -33,6 +33,7 @@ class Transaction:
         self.at = timestamp(self.now)
         self.chunks: dict[str, list[Chunk]] = {}
         self.notices: list[Notice] = []
+        self.edits: list[ThreadNotice] = []
         self.ended: list[RunStatus] = []
         self.queued_webhooks = False
         self.keyring = keyring
@@ -164,6 +165,12 @@ class Transaction:
         """Have watches and schedulers hear of this run."""
         run.updated_at = self.now
         self._changed[run.id] = run
+
+    def edited(self, thread: Thread) -> None:
+        """Have watches hear of its new title or metadata."""
+        # Clients tell the later of two edits by this time, which they get in milliseconds.
+        thread.updated_at = thread.edited_at = max(self.now, thread.updated_at + 0.001)
+        self.edits.append(ThreadNotice(thread, thread.edited_at))
 
     def write(self) -> None:
         """Store it all. The journal calls this last, and publishes once it has committed."""

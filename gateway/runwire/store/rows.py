@@ -38,6 +38,8 @@ class Thread:
     """Whether it has been given any, so that other threads' runs need not look."""
     assistant_id: str | None = None
     """Of its last turn's assistant, if a user wrote that one."""
+    edited_at: float | None = None
+    """When its title or metadata was last changed."""
 
     @property
     def thread_id(self) -> str:

@@ -243,11 +243,12 @@ def page(
     thread_id: str | None = None,
     graph: str | None = None,
     status: RunStatus | None = None,
+    owner: str | None = None,
     before: int | None = None,
     limit: int,
 ) -> list[Run]:
     """List runs, newest first."""
-    filters = _given(thread_id=thread_id, graph=graph, status=status)
+    filters = _given(thread_id=thread_id, graph=graph, status=status, owner=owner)
     query = ALL.filter_by(**filters).where(~runs.c.deleted, among.clause(sql, runs))
     if before is not None:
         query = query.where(runs.c.key < before)

@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 from sqlalchemy import (
+    DDL,
     BigInteger,
     Boolean,
     Column,
@@ -21,6 +22,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    event,
     false,
     text,
     true,
@@ -108,9 +110,11 @@ threads = Table(
     Column("key_id", Text),
     Column("has_uploads", Boolean, nullable=False, server_default=false()),
     Column("assistant_id", Text),
+    Column("edited_at", Double),
     Index("runwire_threads_by_owner", "owner", "updated_at", "id"),
     Index("runwire_threads_by_use", "updated_at", "id"),
     _partial("runwire_threads_by_assistant", "assistant_id", where="assistant_id IS NOT NULL"),
+    _partial("runwire_threads_edited", "edited_at", "id", where="edited_at IS NOT NULL"),
     _partial("runwire_threads_deleted", "deleted_at", where="deleted_at IS NOT NULL"),
 )
 
@@ -121,6 +125,37 @@ thread_labels = Table(
     Column("label", Text, primary_key=True),
     Column("thread_id", Text, primary_key=True),
     Index("runwire_thread_labels_by_thread", "thread_id"),
+)
+
+# The index of threads' words, which `search/` describes.
+terms = Table(
+    "runwire_terms",
+    metadata,
+    Column("key", _Key, primary_key=True),
+    Column("thread_id", Text, nullable=False),
+    Column("run_key", BigInteger, nullable=False),
+    Column("terms", Text, nullable=False),
+    Index("runwire_terms_by_thread", "thread_id", "run_key"),
+)
+TERMS_AS_TSVECTOR = "array_to_tsvector(string_to_array(ltrim(terms), ' '))"
+_BY_TERM = f"CREATE INDEX runwire_terms_by_term ON runwire_terms USING gin ({TERMS_AS_TSVECTOR})"
+event.listen(terms, "after_create", DDL(_BY_TERM).execute_if(dialect="postgresql"))  # type: ignore[no-untyped-call]
+
+# One row, which counts the changes to `terms`.
+terms_version = Table(
+    "runwire_terms_version",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("number", BigInteger, nullable=False),
+)
+
+# Triggers add a row for each run, or thread's title, that is written.
+unindexed = Table(
+    "runwire_unindexed",
+    metadata,
+    Column("key", _Key, primary_key=True),
+    Column("run_key", BigInteger),
+    Column("thread_id", Text),
 )
 
 # Every group of events updates this row, so it stays narrow: what is large is in `run_bodies`.

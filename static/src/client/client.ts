@@ -129,6 +129,8 @@ export class Client {
         this.#watches.complete();
       } else if (envelope.event === "run") {
         watched.push(envelope.data);
+      } else if (envelope.event === "thread") {
+        this.#watches.updateThread(envelope.data);
       } else if (envelope.run_id && isRunAction(envelope)) {
         const actions = byRun.get(envelope.run_id) ?? [];
         byRun.set(envelope.run_id, actions);

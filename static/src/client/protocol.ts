@@ -153,6 +153,12 @@ export type UnloggedEvent =
       run_id?: string;
     }
   | {
+      event: "thread";
+      data: WatchedThread;
+      id?: string | number | null;
+      run_id?: string;
+    }
+  | {
       event: "reauth";
       data: Reauth;
       id?: string | number | null;
@@ -630,6 +636,21 @@ export interface WatchedRun {
   watch_id: string;
 }
 /**
+ * A watched thread's title or metadata changed. The latest `updated_at` wins.
+ */
+export interface WatchedThread {
+  thread_id: string;
+  graph: string | null;
+  owner: string;
+  title: string;
+  created_at: string;
+  updated_at: string;
+  metadata: {
+    [k: string]: unknown;
+  };
+  watch_id: string;
+}
+/**
  * The credential is about to expire.
  */
 export interface Reauth {
@@ -653,6 +674,7 @@ export interface Commands {
   fork: Fork;
   replay: Replay;
   update_state: UpdateState;
+  update_thread: UpdateThread;
   delete_thread: DeleteThread;
   get_run: GetRun;
   get_thread: GetThread;
@@ -814,6 +836,16 @@ export interface UpdateState {
   as_node?: string | null;
 }
 /**
+ * Rename a thread, or set some keys of its metadata. The title is the metadata's `title`.
+ */
+export interface UpdateThread {
+  thread_id: string;
+  title?: string | null;
+  metadata?: {
+    [k: string]: unknown;
+  } | null;
+}
+/**
  * Delete a thread with its runs, events and checkpoints.
  */
 export interface DeleteThread {
@@ -878,14 +910,16 @@ export interface ListRuns {
   graph?: string | null;
   status?:
     ("queued" | "running" | "waiting" | "cancelling" | "completed" | "failed" | "cancelled") | null;
+  owner?: string | null;
 }
 /**
- * List the threads that the caller may see.
+ * List the threads that the caller may see, or those that have all the words of `query`.
  */
 export interface ListThreads {
   limit?: number;
   cursor?: string | null;
   graph?: string | null;
+  query?: string | null;
 }
 /**
  * List open approvals and the record of decided ones.
@@ -919,6 +953,7 @@ export interface Results {
   fork: Started;
   replay: Started;
   update_state: Updated;
+  update_thread: ThreadDetails;
   delete_thread: Empty;
   get_run: Snapshot;
   get_thread: Transcript;
@@ -970,11 +1005,29 @@ export interface Updated {
   checkpoint_id: string;
 }
 /**
+ * A thread with its metadata.
+ */
+export interface ThreadDetails {
+  thread_id: string;
+  graph: string | null;
+  owner: string;
+  title: string;
+  created_at: string;
+  updated_at: string;
+  metadata: {
+    [k: string]: unknown;
+  };
+}
+/**
  * The newest runs of a branch, oldest first. `cursor` leads to earlier ones.
  */
 export interface Transcript {
   thread_id: string;
   graph: string | null;
+  title: string;
+  metadata: {
+    [k: string]: unknown;
+  };
   runs: Turn[];
   cursor?: string;
 }
@@ -1097,7 +1150,7 @@ export interface ThreadPage {
   cursor?: string;
 }
 /**
- * A thread in a list. `title` is the beginning of its first message.
+ * A thread in a list. Until it is given a `title`, that is how its first message begins.
  */
 export interface ThreadSummary {
   thread_id: string;

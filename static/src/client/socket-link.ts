@@ -76,6 +76,7 @@ export class SocketLink implements Link {
       case "runs":
       case "runs_end":
       case "run":
+      case "thread":
         return envelope.data.watch_id === this.#watch.id;
       default:
         return this.#runs.get(envelope.run_id ?? "")?.live === true;

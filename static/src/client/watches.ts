@@ -1,9 +1,11 @@
 import { hasEnded } from "./fold.js";
-import type { Nack, RunSummary, Watch } from "./protocol.js";
+import type { Nack, RunSummary, ThreadDetails, Watch } from "./protocol.js";
 
 export interface WatchState {
   /** Newest first. Absent until the server has sent them. */
   runs?: RunSummary[];
+  /** By id, those whose title or metadata has changed. It starts afresh at a reconnection. */
+  threads?: ReadonlyMap<string, ThreadDetails>;
   refusal?: Nack;
 }
 
@@ -14,6 +16,7 @@ interface Watcher {
   filter: Watch;
   listener: Listener;
   runs?: Map<string, RunSummary>;
+  threads?: Map<string, ThreadDetails>;
 }
 
 /**
@@ -48,6 +51,7 @@ export class Watches {
   /** With `more`, the set is shown only at `complete`, so that nothing vanishes meanwhile. */
   replace(runs: RunSummary[], more = false): void {
     this.#coming = byId(runs);
+    for (const watcher of this.#watchers) watcher.threads = new Map();
     if (!more) this.complete();
   }
 
@@ -62,7 +66,7 @@ export class Watches {
         (run) => matches(watcher.filter, run) && (!hasEnded(run.status) || recent(run)),
       );
       watcher.runs = byId(kept);
-      watcher.listener({ runs: newestFirst(watcher.runs) }, true);
+      watcher.listener({ runs: newestFirst(watcher.runs), threads: watcher.threads }, true);
     }
   }
 
@@ -71,11 +75,21 @@ export class Watches {
       apply(changes, this.#coming);
       return;
     }
-    for (const { filter, listener, runs } of this.#watchers) {
+    for (const { filter, listener, runs, threads } of this.#watchers) {
       const matching = changes.filter((run) => matches(filter, run));
       if (!runs || matching.length === 0) continue;
       apply(matching, runs);
-      listener({ runs: newestFirst(runs) }, false);
+      listener({ runs: newestFirst(runs), threads }, false);
+    }
+  }
+
+  updateThread(thread: ThreadDetails): void {
+    for (const watcher of this.#watchers) {
+      const { filter, listener, runs, threads } = watcher;
+      const known = threads?.get(thread.thread_id) ?? thread;
+      if (!matches(filter, thread) || known.updated_at > thread.updated_at) continue;
+      watcher.threads = new Map(threads).set(thread.thread_id, thread);
+      if (runs) listener({ runs: newestFirst(runs), threads: watcher.threads }, false);
     }
   }
 
@@ -106,8 +120,8 @@ function apply(changes: RunSummary[], runs: Map<string, RunSummary>): void {
   }
 }
 
-function matches({ thread_id, graph }: Watch, run: RunSummary): boolean {
-  return (!thread_id || thread_id === run.thread_id) && (!graph || graph === run.graph);
+function matches({ thread_id, graph }: Watch, item: RunSummary | ThreadDetails): boolean {
+  return (!thread_id || thread_id === item.thread_id) && (!graph || graph === item.graph);
 }
 
 function newestFirst(runs: Map<string, RunSummary>): RunSummary[] {

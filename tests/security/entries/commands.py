@@ -37,9 +37,9 @@ def starts(command, *ids, **data):
     return attempt
 
 
-def lists(command, *ids):
+def lists(command, *ids, **data):
     async def attempt(caller, target):
-        require_listed(target, await caller.wire.ask(command, **_data(target, ids, {})))
+        require_listed(target, await caller.wire.ask(command, **_data(target, ids, data)))
 
     return attempt
 
@@ -155,7 +155,9 @@ ENTRIES = [
     ),
     Entry("list_runs", lists("list_runs"), READERS, "ask"),
     Entry("list_runs", lists("list_runs", "thread_id"), READERS, "refund", "of a guarded thread"),
+    Entry("list_runs", lists("list_runs", owner="alice"), READERS, "ask", "of an owner"),
     Entry("list_threads", lists("list_threads"), READERS, "refund"),
+    Entry("list_threads", lists("list_threads", query="refund"), READERS, "refund", "by a word"),
     Entry("list_approvals", lists("list_approvals"), READERS, "ask"),
     Entry("list_approvals", lists("list_approvals"), READERS | REVIEWER, "refund", "guarded"),
     # Running
@@ -177,6 +179,7 @@ ENTRIES = [
     Entry("cancel", cancels, OWNERS | {"admin"}, "refund"),
     Entry("retry", starts("retry", "from_run_id"), OWNERS, "fail"),
     Entry("fork", starts("fork", "from_run_id"), OWNERS),
+    Entry("update_thread", asks("update_thread", "thread_id", title="Renamed"), OWNERS),
     Entry("delete_thread", asks("delete_thread", "thread_id"), OWNERS | {"admin"}),
     # Deciding, and changing state
     Entry("resume", resumes(), OWNERS, "ask"),

@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 from runwire.access import permissions
 from runwire.commands.authorization import for_new_thread, for_search, for_thread
 from runwire.commands.delete_thread import delete_thread
+from runwire.commands.update_thread import update_thread
 from runwire.graphs.loading.run_config import assistant_id
 from runwire.json_values import exact, timestamp
 from runwire.langgraph_api import extracting, models
@@ -27,7 +28,7 @@ from runwire.langgraph_api.supersteps import write_supersteps
 from runwire.langgraph_api.thread_copies import copy_thread
 from runwire.langgraph_api.thread_lifetimes import describe_lifetime
 from runwire.langgraph_api.thread_reader import ThreadReader
-from runwire.langgraph_api.threads import add_metadata, change_lifetime, create_thread
+from runwire.langgraph_api.threads import change_lifetime, create_thread
 from runwire.store import runs, threads
 from runwire.store.keyring import KeyMissing
 from runwire.store.paging import page_length
@@ -112,7 +113,10 @@ async def _patch(call: Call) -> dict[str, Any] | None:
         deleter = await call.allowed_to("delete")
         permissions.own(deleter.user, await deleter.thread(), "thread")
     call = await call.allowed_to("update", value)
-    await add_metadata(call.server, call.user, call.thread_id, exact(value["metadata"]))
+    command = commands.UpdateThread.parse(
+        {"thread_id": call.thread_id, "metadata": exact(value["metadata"])}
+    )
+    await update_thread(call.server, call.user, command)
     if body.ttl:
         await change_lifetime(call.server, call.user, call.thread_id, body.ttl)
         _note_lifetime(call, body.ttl)
