@@ -94,6 +94,15 @@ def with_ext_hook(
     return changed
 
 
+CHECKPOINT_FORMAT: int = _checkpoint.LATEST_VERSION
+"""The `v` of a checkpoint that is made by hand. The public constant is that of an older format."""
+
+CHECKPOINT_METADATA = frozenset(CheckpointMetadata.__annotations__) - {"run_id"}
+"""The keys that LangGraph itself needs. It copies a run's config in beside them."""
+
+PUSH: str = _constants.PUSH
+"""Begins the path of a task that a `Send` made."""
+
 PREVIOUS = "__previous__"
 """The channel with an entrypoint's memory, whose messages must not be sent again as new."""
 

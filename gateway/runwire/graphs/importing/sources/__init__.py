@@ -1,0 +1,1 @@
+"""The places that threads are imported from. None of them is ever written to."""

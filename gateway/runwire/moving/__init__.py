@@ -1,0 +1,1 @@
+"""Moving in from LangGraph, and up from SQLite to PostgreSQL."""

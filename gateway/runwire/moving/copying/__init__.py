@@ -1,0 +1,1 @@
+"""`runwire copy`."""

@@ -1,0 +1,1 @@
+"""`runwire import`. What it needs of LangGraph is in `graphs/importing/`."""
