@@ -1,5 +1,6 @@
 """A graph gets an attachment whole, and nothing that is stored or sent has its bytes."""
 
+import io
 import json
 import random
 from base64 import b64decode, b64encode
@@ -60,6 +61,13 @@ async def assert_stored_once(server, wire):
     assert await stored_beside_uploads(server) < len(PHOTO)
 
 
+def sdk_of(server, stack):
+    headers = {"Authorization": f"Bearer {mint('alice', 'runwire:state:read')}"}
+    sdk = get_client(url=f"{server.url}/langgraph", headers=headers)
+    stack.push_async_callback(sdk.aclose)
+    return sdk
+
+
 @pytest.fixture
 def served(serve, as_user):
     """`await served(graph)` gives the server, Alice's wire, and her photo."""
@@ -104,7 +112,7 @@ async def test_a_thread_with_a_15_mb_photo_grows_the_database_by_that_once(
     large = random.Random(2).randbytes(15 * MIB)
     before = await size()
     alice = await as_user(server)
-    run = await alice.start(message=[await upload(alice, large)], modes=EVERY_MODE)
+    run = await alice.start(message=[await upload(alice, io.BytesIO(large))], modes=EVERY_MODE)
     await run.completed()
     for _ in range(5):
         turn = await alice.start(thread_id=run.thread_id, message="And now?", modes=EVERY_MODE)
@@ -340,9 +348,7 @@ async def test_an_answer_and_an_edit_can_bring_attachments_which_routing_sees(se
 
 async def test_the_langgraph_api_takes_and_gives_references(served, model, stack):
     server, alice, photo = await served(chat_graph(model))
-    headers = {"Authorization": f"Bearer {mint('alice', 'runwire:state:read')}"}
-    sdk = get_client(url=f"{server.url}/langgraph", headers=headers)
-    stack.push_async_callback(sdk.aclose)
+    sdk = sdk_of(server, stack)
     thread_id = (await sdk.threads.create())["thread_id"]
     given = {"messages": [{"role": "user", "content": [naming(photo)]}]}
     modes = ["values", "updates", "messages", "debug", "events", "tasks", "checkpoints"]
@@ -356,6 +362,25 @@ async def test_the_langgraph_api_takes_and_gives_references(served, model, stack
     assert [files_in(each) for each in model.histories] == [[PHOTO]] * 2
     assert ENCODED[:100] not in str([heard, await sdk.threads.get_history(thread_id)])
     await assert_stored_once(server, alice)
+
+
+@pytest.mark.parametrize("stock", [False, True])
+async def test_a_copy_of_a_thread_keeps_its_attachments_when_the_original_goes(
+    served, model, stack, database, stock
+):
+    server, alice, photo = await served(chat_graph(model), checkpointer=database if stock else None)
+    run = await alice.start(message=[photo])
+    await run.completed()
+    copy_id = (await sdk_of(server, stack).threads.copy(run.thread_id))["thread_id"]
+    await alice.ask("delete_thread", thread_id=run.thread_id)
+
+    await (await alice.start(thread_id=copy_id, message="And now?")).completed()
+
+    assert files_in(model.histories[1]) == [PHOTO]
+    assert await count(server, tables.uploads) == 1
+    await assert_stored_once(server, alice)
+    await alice.ask("delete_thread", thread_id=copy_id)
+    assert await count(server) == 0
 
 
 async def test_no_command_can_name_another_users_upload(chat, as_user, database):
@@ -379,7 +404,7 @@ async def test_no_command_can_name_another_users_upload(chat, as_user, database)
             assert (await alice.refused(command, **data))["code"] == "not_found"
 
     assert await count(server, tables.thread_uploads) == 0
-    assert len((await alice.ask("list_threads"))["threads"]) == 1
+    assert len((await alice.ask("list_threads"))["items"]) == 1
 
 
 async def test_a_reference_that_a_graph_writes_opens_only_what_its_thread_holds(served, as_user):

@@ -145,7 +145,10 @@ def give_to_thread(sql: Connection, thread_id: str, ids: Collection[str]) -> Non
 
 
 def share(sql: Connection, from_thread_id: str, to_thread_id: str) -> None:
-    """Let a new copy of a thread hold its uploads too. The original must be locked."""
+    """Let a new copy of a thread hold its uploads too."""
+    original = select(threads.c.id).filter_by(id=from_thread_id, deleted_at=None)
+    if sql.scalar(original.with_for_update()) is None:  # Or its deletion could take them meanwhile.
+        raise Refusal("not_found", "There is no such thread.")
     held = _ids_in(from_thread_id).add_columns(literal(to_thread_id))
     sql.execute(insert(thread_uploads).from_select(["upload_id", "thread_id"], held))
     its_row = update(threads).where(threads.c.id == to_thread_id, _ids_in(to_thread_id).exists())

@@ -30,7 +30,7 @@ def may_name_uploads(given: object) -> bool:
 def attach(
     sql: Connection, settings: Settings, user: User, thread: Thread, given: _T, now: float
 ) -> _T:
-    """Return `given` with each of its blocks described. The thread must be locked, and saved.
+    """Return `given` with each of its blocks described. The thread must be locked, and is changed.
 
     It may name the caller's own uploads, and those that the thread already holds.
     """
