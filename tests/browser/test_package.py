@@ -52,6 +52,7 @@ async def test_the_packed_client_runs_a_turn_in_node_and_refreshes_its_token(
     assert said["snapshot"] == stored
     assert said["phases"][-2:] == ["running", "completed"]
     assert (said["sockets"], said["hasDom"]) == (1, False)
+    assert said["downloaded"] == "A note"
 
 
 async def test_the_hooks_hold_under_strict_mode(static, serve, open_console, tmp_path, monkeypatch):

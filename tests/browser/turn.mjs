@@ -20,6 +20,9 @@ const snapshot = await new Promise((resolve) => {
   });
 });
 
+const { upload_id } = await client.upload(new File(["A note"], "note.txt"));
+const downloaded = await (await client.download(upload_id)).text();
+
 const hasDom = "document" in globalThis;
-console.log(JSON.stringify({ phases: [...phases], snapshot, sockets, hasDom }));
+console.log(JSON.stringify({ phases: [...phases], snapshot, sockets, hasDom, downloaded }));
 client.close();

@@ -1,9 +1,9 @@
 import { Connection, type ConnectionState } from "./connection.js";
-import { type FileBody, Files, type UploadOptions } from "./files.js";
+import { type FileBody, Files, type Upload, type UploadOptions } from "./files.js";
 import { type Envelope, isReply } from "./link.js";
 import { type ClientOptions, newId } from "./options.js";
 import { Outbox } from "./outbox.js";
-import type { Commands, Results, RunSummary, Upload, Watch } from "./protocol.js";
+import type { Commands, Results, RunSummary, Watch } from "./protocol.js";
 import type { RunAction, RunState } from "./reducer.js";
 import { type RunLog, Runs } from "./runs.js";
 import { Cell, type Store } from "./store.js";

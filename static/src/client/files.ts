@@ -1,6 +1,9 @@
 import type { ClientOptions } from "./options.js";
-import type { Nack, Upload } from "./protocol.js";
+import type { Nack, Upload as Reply } from "./protocol.js";
 import { nack, Refusal } from "./refusal.js";
+
+/** Not an interface, which TypeScript would not take for one of a message's blocks. */
+export type Upload = { [Key in keyof Reply]: Reply[Key] };
 
 export interface UploadOptions {
   /** By default, a `File`'s own. */

@@ -1,6 +1,6 @@
 export { Client, type CommandName } from "./client.js";
 export type { ConnectionState } from "./connection.js";
-export type { UploadOptions } from "./files.js";
+export type { Upload, UploadOptions } from "./files.js";
 export { fold, hasEnded, type RunStatus } from "./fold.js";
 export { type ClientOptions, newId } from "./options.js";
 export type * as Protocol from "./protocol.js";

@@ -3,9 +3,9 @@
 To cover another API, write its entries in a module here and add them below.
 """
 
-from tests.security.entries import commands, langgraph, routes
+from tests.security.entries import commands, langgraph, routes, uploads
 
-ENTRIES = [*commands.ENTRIES, *routes.ENTRIES, *langgraph.ENTRIES]
+ENTRIES = [*commands.ENTRIES, *routes.ENTRIES, *uploads.ENTRIES, *langgraph.ENTRIES]
 
 # A route is tried once. A command is tried on each transport that carries it.
 CASES = [

@@ -1,8 +1,8 @@
-import { Ban, type LucideIcon, Paperclip, Scissors } from "lucide-react";
+import { Ban, type LucideIcon, Scissors } from "lucide-react";
 import { memo } from "react";
 import type { Protocol } from "runwire";
-import { count } from "../format";
 import { Markdown } from "../parts/Markdown";
+import { Attachments } from "./Attachments";
 
 type FinishReason = NonNullable<Protocol.MessageItem["finish_reason"]>;
 
@@ -38,7 +38,7 @@ export const Message = memo(function Message({ message, live }: Props) {
         </details>
       )}
       {text && <Markdown text={text} />}
-      <Attachments message={message} />
+      <Attachments blocks={blocks} />
       {unfinished && (
         <p className="activity">
           <unfinished.icon /> {unfinished.words}
@@ -54,17 +54,7 @@ export function Said({ message }: Pick<Props, "message">) {
     <div className="bubble">
       <span className="visually-hidden">The person said:</span>
       <p className="plain">{message.text}</p>
-      <Attachments message={message} />
+      <Attachments blocks={message.blocks} />
     </div>
-  );
-}
-
-function Attachments({ message }: Pick<Props, "message">) {
-  const others = message.blocks?.filter(({ type }) => type !== "text") ?? [];
-  if (others.length === 0) return null;
-  return (
-    <p className="activity">
-      <Paperclip /> {count(others.length, "attachment")}, not shown here
-    </p>
   );
 }
