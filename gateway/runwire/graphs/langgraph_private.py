@@ -97,9 +97,6 @@ def with_ext_hook(
 CHECKPOINT_FORMAT: int = _checkpoint.LATEST_VERSION
 """The `v` of a checkpoint that is made by hand. The public constant is that of an older format."""
 
-CHECKPOINT_METADATA = frozenset(CheckpointMetadata.__annotations__) - {"run_id"}
-"""The keys that LangGraph itself needs. It copies a run's config in beside them."""
-
 PUSH: str = _constants.PUSH
 """Begins the path of a task that a `Send` made."""
 
