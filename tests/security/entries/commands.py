@@ -2,6 +2,7 @@
 
 from runwire_protocol import Refusal
 from tests.security.callers import (
+    CALLERS,
     OWNERS,
     READERS,
     SIGNED_IN,
@@ -10,7 +11,6 @@ from tests.security.callers import (
 )
 from tests.security.entries.entry import Entry, require_listed
 from tests.security.marked_agent import APPROVE, IN_STATE, PRIVATE_STATE, RAW_MODES
-from tests.security.target_threads import OWNER
 
 NOTES = {"notes": "edited"}
 BUSY = ("reject", "enqueue", "interrupt", "rollback")
@@ -148,7 +148,7 @@ ENTRIES = [
     Entry("get_usage", asks("get_usage"), SIGNED_IN),
     Entry(
         "get_usage",
-        asks("get_usage", user=OWNER),
+        asks("get_usage", user=CALLERS["owner"][0]),
         READERS,
         variant="of the owner",
         refusals=dict.fromkeys(SIGNED_IN - READERS, "forbidden"),
