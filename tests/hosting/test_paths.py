@@ -40,7 +40,7 @@ async def test_the_api_and_the_project_are_at_the_root_or_under_the_prefix(
 
 async def test_at_the_root_only_what_belongs_to_the_api_is_unsupported(host, ask):
     server = await host()
-    assert (await ask(server, "POST /runs/crons/search", json={})).status == 501
+    assert (await ask(server, "POST /runs/no/such/route", json={})).status == 501
     assert (await ask(server, "GET /threadsmith")).status == 404
     assert (await ask(server, "GET /runs/unknown")).said["error"]["code"] == "not_found"
     assert (await ask(server, "GET /")).status == 200

@@ -39,7 +39,7 @@ async def test_a_sitting_in_agent_chat_ui(serve, agent, http, stack):
     async def last_values(opened):
         return [said for said in await opened.rest() if said.event == "values"][-1].data
 
-    assert (await call("GET", "/info"))["flags"]["crons"] is False
+    assert (await call("GET", "/info"))["flags"]["crons"] is True
     thread = "/threads/" + (await call("POST", "/threads", {"metadata": {}}))["thread_id"]
 
     # An answer, rejoined and stopped.

@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 
 from runwire import json_text
 from runwire.json_text import command_id_in, outline_of
-from runwire.langgraph_api import models, store_models
+from runwire.langgraph_api import assistant_models, models, store_models
+from runwire.langgraph_api.crons import models as cron_models
 from runwire_protocol import commands
 
 MODELS = {
     kind
-    for module in (commands, models, store_models)
+    for module in (commands, models, store_models, assistant_models, cron_models)
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, commands.Command)
 }

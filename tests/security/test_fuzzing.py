@@ -14,7 +14,8 @@ import psutil
 import pytest
 
 from runwire.access.identity import ADMIN
-from runwire.langgraph_api import models, store_models
+from runwire.langgraph_api import assistant_models, models, store_models
+from runwire.langgraph_api.crons import models as cron_models
 from runwire.settings import MIB
 from runwire_protocol import commands
 from tests.security.fuzzing import Fuzzer, encoded
@@ -28,12 +29,22 @@ MEMORY = 768 * MIB
 LONGEST_REFUSAL = 5000
 
 THREAD = "/langgraph/threads/{thread_id}"
+ASSISTANT = "/langgraph/assistants/{assistant_id}"
 ROUTES = [
     ("POST", "/chat", commands.Start),
     ("POST", "/resume", commands.ResumeOne),
     ("POST", "/tickets", commands.TicketRequest),
     ("GET", "/history", commands.GetHistory),
-    ("POST", "/langgraph/assistants/search", models.AssistantSearch),
+    ("POST", "/langgraph/assistants", assistant_models.NewAssistant),
+    ("POST", "/langgraph/assistants/search", assistant_models.AssistantSearch),
+    ("PATCH", ASSISTANT, assistant_models.AssistantPatch),
+    ("POST", ASSISTANT + "/versions", assistant_models.VersionSearch),
+    ("POST", ASSISTANT + "/latest", assistant_models.VersionChoice),
+    ("GET", ASSISTANT + "/subgraphs", assistant_models.SubgraphSearch),
+    ("POST", "/langgraph/runs/crons", cron_models.NewCron),
+    ("POST", THREAD + "/runs/crons", cron_models.NewCron),
+    ("POST", "/langgraph/runs/crons/search", cron_models.CronSearch),
+    ("PATCH", "/langgraph/runs/crons/{cron_id}", cron_models.CronPatch),
     ("GET", "/langgraph/assistants/brief/graph", models.Drawing),
     ("POST", "/langgraph/threads", models.NewThread),
     ("POST", "/langgraph/threads/search", models.ThreadSearch),
@@ -100,11 +111,13 @@ async def rounds(server, open_wire):
             "run_id": [uuid4().hex, *(run.id for run in runs)],
             "answers": [{approval_id: {"a": ["b"]}}],
             "channels[]": ["values", "custom:a"],
+            "schedule": ["0 3 1 7 *", "@yearly"],
+            "timezone": ["Asia/Tokyo"],
         }
         for names, values in (
             (["from_run_id", "branch", "parent_run_id"], [run.id for run in runs]),
             (["checkpoint_id", "expected_checkpoint_id"], [checkpoint_id]),
-            (["graph", "assistant_id"], ["brief", "asking"]),
+            (["graph", "graph_id", "assistant_id"], ["brief", "asking"]),
             (["approval_id", "interrupt_id"], [approval_id]),
             (["as_node", "node"], ["model", "ask", "__start__"]),
         ):
@@ -130,13 +143,28 @@ async def test_no_command_breaks_the_server(server, open_wire):
     assert min(outcomes["ack"], outcomes["invalid"]) > outcomes.total() / 10
 
 
+async def _write_records(server, wire):
+    """The ids of an assistant and of a cron that are the user's."""
+    ids = {}
+    for key, path, body in (
+        ("assistant_id", "assistants", {"graph_id": "brief"}),
+        ("cron_id", "runs/crons", {"assistant_id": "brief", "schedule": "@yearly"}),
+    ):
+        async with wire.http.post(f"{server.url}/langgraph/{path}", json=body) as response:
+            ids[key] = (await response.json())[key]
+    return ids
+
+
 async def test_no_body_or_query_breaks_a_route(server, open_wire):
     fuzzer = Fuzzer(SEED)
     statuses = Counter()
     async for wire, known in rounds(server, open_wire):
+        written = await _write_records(server, wire)
         for method, path, model in fuzzer.sample(ROUTES, len(ROUTES)):
             fields = fuzzer.made_for(model, known)
-            url = server.url + path.format(thread_id=fuzzer.choice(known["thread_id"]))
+            if path.endswith("/wait"):  # It would wait for as long.
+                fields.pop("after_seconds", None)
+            url = server.url + path.format(**written, thread_id=fuzzer.choice(known["thread_id"]))
             text = encoded(fields)
             sent = {"data": io.BytesIO(text.encode())}
             if method == "GET":

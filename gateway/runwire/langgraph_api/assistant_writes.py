@@ -37,7 +37,7 @@ async def create(server: Server, user: User, body: NewAssistant) -> Assistant:
     value = _value(body) | {"if_exists": body.if_exists}
     access = await _access(server, user, assistant_id, "create", value)
     now = time.time()
-    definition = {"config": {}, "context": {}, "description": None}
+    definition: dict[str, Any] = {"config": {}, "context": {}, "description": None}
     blank = Assistant(assistant_id, 1, user.identity, "", "Untitled", {}, definition, now, now)
     new = _patched(server, blank, _as_edited(body, value))
     _require_permitted(server, user, new)

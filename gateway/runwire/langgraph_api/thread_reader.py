@@ -102,16 +102,16 @@ class ThreadReader:
             run = runs.get(sql, run_id)
             if run is None or run.deleted or run.thread_id != thread.id:
                 return {}
-            return runs.request(sql, run)["metadata"] or {}
+            return thread_config(run.graph, thread.id, runs.request(sql, run))["metadata"]
 
         if run_id and run_id not in self._run_metadata:
             self._run_metadata.clear()  # A run's checkpoints are mostly read one after another.
             self._run_metadata[run_id] = await server.database.read(read)
         if not state["metadata"] or thread.graph is None:
             return state
-        theirs = without_reserved(thread.metadata | self._run_metadata.get(run_id, {}))
         ids = thread_config(thread.graph, thread.id, None)["metadata"]
-        return {**state, "metadata": theirs | ids | state["metadata"]}
+        theirs = without_reserved(thread.metadata) | ids | self._run_metadata.get(run_id, {})
+        return {**state, "metadata": theirs | state["metadata"]}
 
     def opened(self, server: Server) -> AbstractAsyncContextManager[ThreadState]:
         head = self.head

@@ -3,9 +3,15 @@
 To cover another API, write its entries in a module here and add them below.
 """
 
-from tests.security.entries import commands, langgraph, routes, uploads
+from tests.security.entries import commands, langgraph, routes, schedules, uploads
 
-ENTRIES = [*commands.ENTRIES, *routes.ENTRIES, *uploads.ENTRIES, *langgraph.ENTRIES]
+ENTRIES = [
+    *commands.ENTRIES,
+    *routes.ENTRIES,
+    *uploads.ENTRIES,
+    *langgraph.ENTRIES,
+    *schedules.ENTRIES,
+]
 
 # A route is tried once. A command is tried on each transport that carries it.
 CASES = [
