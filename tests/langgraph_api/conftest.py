@@ -12,6 +12,7 @@ from tests.langgraph_api.agent import Agent, two_questions
 from tests.security.tokens import SECRET, mint
 from tests.support.browser import browser, open_page  # noqa: F401
 from tests.support.packages import installed_in
+from tests.support.services import mongodb
 
 HERE = Path(__file__).parent
 
@@ -55,6 +56,14 @@ def ordinary(serve, sdk_for):
         return client
 
     return ordinary
+
+
+@pytest.fixture(params=["own", "stock", "memory", pytest.param("mongodb", marks=pytest.mark.slow)])
+async def checkpointer(request, database_url, stack):
+    """Each kind, as a server's setting."""
+    if request.param == "mongodb":
+        return await stack.enter_async_context(mongodb())
+    return {"own": None, "stock": database_url, "memory": "memory://"}[request.param]
 
 
 @pytest.fixture

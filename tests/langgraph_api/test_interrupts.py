@@ -3,7 +3,6 @@
 import pytest
 from langgraph.graph import START, StateGraph
 from langgraph_sdk.errors import (
-    APIStatusError,
     ConflictError,
     NotFoundError,
     UnprocessableEntityError,
@@ -184,13 +183,18 @@ async def test_running_again_from_a_question_asks_it_again(sdk, thread, agent):
     assert agent.sent == ["ann"]
 
 
-async def test_a_waiting_run_refuses_a_breakpoint_that_it_would_not_stop_at(paused):
-    sdk, _ = await paused(steps(noting("a"), asking("b"), noting("c")), interrupt_before=["b"])
-    for log, command in ((["a"], None), (["a", "b=1", "c"], {"resume": 1})):
-        with pytest.raises(APIStatusError, match="interrupt_before that the waiting run"):
-            await sdk.runs.create("t", "g", command=command, interrupt_before=["c"])
-        result = await sdk.runs.wait("t", "g", command=command, interrupt_before=["b"])
-        assert result["log"] == log
+async def test_a_breakpoint_that_comes_with_an_answer_holds_from_the_next_step_on(paused):
+    sdk, _ = await paused(steps(noting("a"), asking("b"), noting("c")))
+    stopped = await sdk.runs.wait("t", "g", command={"resume": 1}, interrupt_before=["b", "c"])
+    assert stopped["log"] == ["a", "b=1"]
+    assert (await sdk.threads.get_state("t"))["next"] == ["c"]
+    assert (await sdk.runs.wait("t", "g"))["log"] == ["a", "b=1", "c"]
+
+
+async def test_a_run_that_goes_on_from_a_breakpoint_stops_at_a_new_one(paused):
+    sdk, _ = await paused(steps(noting("a"), noting("b"), noting("c")), interrupt_before=["b"])
+    assert (await sdk.runs.wait("t", "g", interrupt_after=["b"]))["log"] == ["a", "b"]
+    assert (await sdk.runs.wait("t", "g"))["log"] == ["a", "b", "c"]
 
 
 async def test_a_later_leg_has_the_context_that_its_run_began_with(paused):

@@ -14,6 +14,18 @@ MALFORMED = [
     ("/threads", {"thread_id": "a\0"}, "thread_id"),
     ("/threads", {"metadata": {"graph_id": 5}}, "metadata.graph_id"),
     ("/threads", [], "body"),
+    ("/threads", {"ttl": {"ttl": 0}}, "ttl"),
+    ("/threads", {"ttl": {"ttl": 1, "strategy": "archive"}}, "ttl.strategy"),
+    ("/threads", {"supersteps": [{"updates": []}]}, "supersteps"),
+    ("/threads/search", {"extract": {"a": "owner"}}, "extract"),
+    ("/threads/search", {"extract": {f"a{n}": "values" for n in range(11)}}, "extract"),
+    ("/threads/prune", {"thread_ids": ["t"], "strategy": "oldest"}, "strategy"),
+    ("/threads/prune", {"thread_ids": ["t"] * 1001}, "thread_ids"),
+    ("/runs/batch", RUN, "array"),
+    ("/runs/batch", [RUN] * 101, "100"),
+    ("/runs/batch", [RUN, 5], "run 1"),
+    ("/runs/cancel", {}, "status"),
+    ("/runs/cancel", {"thread_id": "t", "status": "all"}, "status"),
     ("/threads/search", {"limit": -1}, "limit"),
     ("/threads/search", {"status": "asleep"}, "status"),
     ("/threads/t/history", {"before": 5}, "before"),
@@ -80,15 +92,9 @@ async def test_no_odd_value_in_any_field_is_a_server_fault(sdk, path, valid, kin
 
 
 async def test_what_is_not_supported_gets_501_with_its_name(sdk, thread):
-    both = {"resume": 1, "goto": "model"}
     for name, call in {
-        "/runs/crons": lambda: sdk.crons.search(),
-        "POST /assistants": lambda: sdk.assistants.create("agent"),
-        "DELETE /assistants/agent": lambda: sdk.assistants.delete("agent"),
-        "/copy": lambda: sdk.threads.copy(thread),
-        "ttl": lambda: sdk.threads.create(ttl=5),
-        "after_seconds": lambda: sdk.runs.create(thread, **RUN, after_seconds=5),
-        "command.goto": lambda: sdk.runs.create(thread, "agent", command=both),
+        "feedback_keys": lambda: drained(sdk.runs.stream(thread, **RUN, feedback_keys=["score"])),
+        "POST /threads/t/rewind": lambda: sdk.http.post("/threads/t/rewind", json={}),
     }.items():
         with pytest.raises(APIStatusError) as raised:
             await call()
@@ -102,7 +108,7 @@ async def test_a_socket_answers_a_bad_command_and_stays_open(server, thread, htt
         for said, code, word in [
             ("{", "invalid_argument", "JSON"),
             ('{"id": 2, "method": "run.start"}', "invalid_argument", "assistant_id"),
-            ('{"id": 3, "method": "state.fork"}', "not_supported", "state.fork"),
+            ('{"id": 3, "method": "state.undo"}', "not_supported", "state.undo"),
         ]:
             await socket.send_str(said)
             reply = await socket.receive_json()

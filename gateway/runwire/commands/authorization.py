@@ -86,7 +86,7 @@ async def for_copying(server: Server, user: User, thread_id: str) -> User:
     asker = _asker(user)
     reading = await _rule(server, asker, "read", {"thread_id": as_id(thread_id)})
     thread = await _find(server, thread_id)
-    return replace(asker, grant=thread and _grant(asker, thread, reading, reading))
+    return replace(asker, grant=_grant(asker, thread, reading, reading) if thread else None)
 
 
 async def for_many(server: Server, user: User, action: str, value: dict[str, Any]) -> User:

@@ -81,6 +81,20 @@ async def starts_and_joins(caller, target, url):
     )
 
 
+async def starts_a_batch(caller, target, url):
+    batch = [run(input=FINISH, thread_id=target.thread_id)(target)]
+    await _joins(caller, *json.loads(await caller.fetch("POST", url, json=batch)))
+
+
+def prunes(strategy):
+    async def attempt(caller, target, url):
+        body = {"thread_ids": [target.thread_id], "strategy": strategy}
+        if not json.loads(await caller.fetch("POST", url, json=body))["pruned_count"]:
+            raise Refusal("not_found", "left out")
+
+    return attempt
+
+
 def commands(method, params):
     async def attempt(caller, target, url):
         command = {"id": 1, "method": method, "params": params(target)}
@@ -152,6 +166,22 @@ ENTRIES = [
         STATE_OWNERS,
         lambda target: {"thread_id": target.thread_id, "if_exists": "do_nothing"},
     ),
+    entry(f"POST {THREAD}/copy", STATE_OWNERS, reveals=IN_STATE),
+    entry(f"POST {THREAD}/copy", STATE_OWNERS, course="refund", variant="that is guarded"),
+    *(
+        entry("POST /threads/prune", STATE_OWNERS | {"admin"}, attempt=prunes(each), variant=each)
+        for each in ("delete", "keep_latest")
+    ),
+    entry(f"PATCH {THREAD}", STATE_OWNERS, {"ttl": {"ttl": 60}}, variant="with a ttl"),
+    entry(f"PATCH {THREAD}/state", STATE_OWNERS, {"metadata": {"title": "Mine"}}),
+    entry(f"DELETE {RUN}", STATE_OWNERS | {"admin"}),
+    entry("GET /runs/{run_id}/stream", STATE_READERS, reveals=IN_STATE),
+    entry("POST /runs/batch", STATE_OWNERS, attempt=starts_a_batch),
+    entry(
+        "POST /runs/cancel",
+        STATE_OWNERS | {"admin"},
+        lambda target: {"thread_id": target.thread_id, "run_ids": [target.run_id]},
+    ),
     entry("POST /threads/search", STATE_READERS, attempt=searches, reveals={PRIVATE_STATE}),
     entry("POST /threads/count", STATE_READERS, attempt=counts),
     entry(f"GET {THREAD}", STATE_READERS, reveals=IN_STATE),
@@ -185,6 +215,18 @@ ENTRIES = [
             ("to regenerate", STATE_OWNERS, "finish", from_within_the_turn),
             ("to give input within a turn", STATE_WRITERS, "finish", input_within_the_turn),
             ("to dismiss", STATE_OWNERS, "refund", run(command={"goto": "__end__"})),
+            (
+                "to resume and go to",
+                STATE_WRITERS,
+                "ask",
+                run(command={"resume": APPROVE, "goto": "audit"}),
+            ),
+            (
+                "to resume and stop",
+                STATE_WRITERS,
+                "ask",
+                run(command={"resume": APPROVE}, interrupt_after=["audit"]),
+            ),
             ("to resume a guarded one", set(), "refund", run(command={"resume": APPROVE})),
         )
     ),

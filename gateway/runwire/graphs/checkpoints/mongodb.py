@@ -1,7 +1,7 @@
 """Checkpoints in MongoDB."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
@@ -14,7 +14,23 @@ from pymongo.errors import ConnectionFailure, WriteConcernError
 
 from runwire.errors import StartupError
 from runwire.graphs.checkpoints.backend import Persistence
+from runwire.graphs.checkpoints.headers import Header
 from runwire.graphs.storage import Storage
+
+
+class MongoSaver(MongoDBSaver):
+    async def erase(self, thread_id: str, doomed: Collection[Header]) -> None:
+        def erase_each() -> None:
+            for header in doomed:
+                where = {
+                    "thread_id": thread_id,
+                    "checkpoint_ns": header.ns,
+                    "checkpoint_id": header.id,
+                }
+                self.writes_collection.delete_many(where)
+                self.checkpoint_collection.delete_many(where)
+
+        await asyncio.to_thread(erase_each)
 
 
 @asynccontextmanager
@@ -38,7 +54,7 @@ async def open_mongodb(url: str, storage: Storage) -> AsyncIterator[Persistence]
 def _set_up(client: MongoClient[dict[str, Any]]) -> Persistence:
     database = client.get_default_database("runwire")
     return Persistence(
-        MongoDBSaver(client, database.name),
+        MongoSaver(client, database.name),
         MongoDBStore(database["store"]),
         transient=(ConnectionFailure, WriteConcernError),
         checks={"checkpointer": partial(asyncio.to_thread, client.admin.command, "ping")},

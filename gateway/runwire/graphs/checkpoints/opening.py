@@ -4,11 +4,11 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
-from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
 from runwire.errors import StartupError, missing_extra
 from runwire.graphs.checkpoints.backend import Persistence
+from runwire.graphs.checkpoints.memory import MemorySaver
 from runwire.graphs.checkpoints.own.saver import Saver
 from runwire.graphs.memory_store.sqlite import open_sqlite_store
 from runwire.graphs.serializers import cipher_from_environment, protect
@@ -116,6 +116,6 @@ def _open(
 async def _open_memory(storage: Storage) -> AsyncIterator[Persistence]:
     if storage.embedder or storage.store_ttl:  # In an InMemoryStore nothing ever expires.
         async with open_sqlite_store(None, storage) as (store, _):
-            yield Persistence(InMemorySaver(), store, durable=False)
+            yield Persistence(MemorySaver(), store, durable=False)
     else:
-        yield Persistence(InMemorySaver(), InMemoryStore(), durable=False)
+        yield Persistence(MemorySaver(), InMemoryStore(), durable=False)

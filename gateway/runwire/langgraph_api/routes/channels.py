@@ -10,6 +10,7 @@ from runwire.langgraph_api import models, resume
 from runwire.langgraph_api.ignored_fields import HEADER, Ignored, sift_context
 from runwire.langgraph_api.models import Unsupported
 from runwire.langgraph_api.routes.authorizing import allowed_to_answer, launch
+from runwire.langgraph_api.routes.channel_methods import READS, STARTS
 from runwire.langgraph_api.routes.routing import Call, Routes
 from runwire.langgraph_api.routes.streaming import Stream, message
 from runwire.langgraph_api.streams.channels import read_channels
@@ -49,8 +50,16 @@ async def do(call: Call, command: models.Envelope) -> dict[str, Any]:
     user = call.user
     thread_id = call.thread_id
     ignored = Ignored()
+    if command.method in READS:
+        return await READS[command.method](await call.allowed_to("read"), command.params)
     if command.method == "run.start":
         body = models.NewRun.read({**command.params, **_EVERY_CHANNEL, "if_not_exists": "create"})
+        _, api_run = await launch(call, body, ignored)
+    elif command.method in STARTS:
+        asked = STARTS[command.method](command.params)
+        thread = (await (await call.allowed_to("read")).head()).thread
+        assistant = thread.assistant_id or server.catalog.get(thread.graph).name
+        body = models.NewRun.read({**asked, **_EVERY_CHANNEL, "assistant_id": assistant})
         _, api_run = await launch(call, body, ignored)
     elif command.method == "input.respond":
         given = models.Responding.read(command.params)
@@ -68,7 +77,7 @@ async def do(call: Call, command: models.Envelope) -> dict[str, Any]:
         )
     else:
         raise Unsupported(f"method {command.method!r}")
-    result = {"run_id": api_run.id}
+    result = {"run_id": api_run.id, "thread_id": thread_id}
     headers = ignored.report(thread_id)
     if headers:  # A socket has no headers, so the result names the ignored fields.
         result["ignored"] = headers[HEADER]

@@ -27,10 +27,10 @@ async def _history(call: Call) -> web.StreamResponse:
     if not body.checkpoint.checkpoint_ns:  # Only the root graph's checkpoints are indexed.
         naming = body.checkpoint.checkpoint_id or body.before.checkpoint_id
     reader = await ThreadReader.settled(call.server, call.user, call.thread_id, naming)
-    return await array(call, _found(call, reader, body))
+    return await array(call, past_states(call, reader, body))
 
 
-async def _found(
+async def past_states(
     call: Call, reader: ThreadReader, body: models.History
 ) -> AsyncGenerator[dict[str, Any], None]:
     if reader.head.checkpoint_id is None:

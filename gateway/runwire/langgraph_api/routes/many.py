@@ -182,7 +182,7 @@ async def _unfinished(
     value = {"thread_id": None, "action": action, "metadata": {"run_ids": None, "status": status}}
     among = permissions.removal_reach(await for_many(server, call.user, "update", value))
     run_ids = await server.database.read(partial(runs.live_ids, among=among))
-    found = []
+    found: list[tuple[Call, ApiRun]] = []
     for run_id in reversed(run_ids):
         run = await server.database.read(partial(runs.get, run_id=run_id))
         allowed = run and await _if_cancellable(call, run, action)

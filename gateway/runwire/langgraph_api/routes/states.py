@@ -21,17 +21,21 @@ routes = Routes()
 
 @routes.on("GET", "/threads/{thread_id}/state", "/threads/{thread_id}/state/{checkpoint_id}")
 async def _get(call: Call) -> dict[str, Any]:
-    return await _read(call, call.path.checkpoint_id, "", call.query(models.StateRead).subgraphs)
+    return await read_state(
+        call, call.path.checkpoint_id, "", call.query(models.StateRead).subgraphs
+    )
 
 
 @routes.on("POST", "/threads/{thread_id}/state/checkpoint")
 async def _get_at(call: Call) -> dict[str, Any]:
     body = await call.body(models.StateRead)
     where = body.checkpoint
-    return await _read(call, where.checkpoint_id, where.checkpoint_ns, body.subgraphs)
+    return await read_state(call, where.checkpoint_id, where.checkpoint_ns, body.subgraphs)
 
 
-async def _read(call: Call, checkpoint_id: str | None, ns: str, subgraphs: bool) -> dict[str, Any]:
+async def read_state(
+    call: Call, checkpoint_id: str | None, ns: str, subgraphs: bool
+) -> dict[str, Any]:
     naming = None if ns else checkpoint_id
     reader = await ThreadReader.settled(call.server, call.user, call.thread_id, naming)
     if not ns and checkpoint_id in (None, reader.head.checkpoint_id):

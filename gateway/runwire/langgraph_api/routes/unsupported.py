@@ -1,4 +1,4 @@
-"""Any other route of the API: crons, writing assistants, and what has yet to exist."""
+"""Any other route of the API, such as one that a later client knows."""
 
 from runwire.langgraph_api.models import Unsupported
 from runwire.langgraph_api.routes.routing import Call, Routes

@@ -17,6 +17,7 @@ from runwire.commands.dispatch import as_refusal
 from runwire.commands.order import Claim, Place
 from runwire.langgraph_api import models
 from runwire.langgraph_api.models import Unsupported
+from runwire.langgraph_api.routes.channel_methods import READS, STARTS
 from runwire.langgraph_api.routes.channels import EVENTS, do, subscribe
 from runwire.langgraph_api.routes.routing import BEARER_PROTOCOL, Call, Routes
 from runwire.langgraph_api.routes.streaming import feed, items
@@ -26,7 +27,14 @@ from runwire_protocol import Refusal
 
 routes = Routes()
 
-_METHODS = {"run.start", "input.respond", "subscription.subscribe", "subscription.unsubscribe"}
+_METHODS = {
+    "run.start",
+    "input.respond",
+    "subscription.subscribe",
+    "subscription.unsubscribe",
+    *READS,
+    *STARTS,
+}
 _ERRORS = {
     "forbidden": "permission_denied",
     "already_decided": "no_such_interrupt",
