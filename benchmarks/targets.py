@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import product
 from statistics import median
 
-from benchmarks.scenarios import long_thread, reconnect, soak, usage
+from benchmarks.scenarios import long_thread, reconnect, search, soak, usage
 from benchmarks.workloads import DELAYED, WORKLOADS, Figures
 
 _TIMES = "\N{MULTIPLICATION SIGN}"
@@ -162,6 +163,12 @@ def _usage(got: Got) -> Iterator[Row]:
         yield _alone(f"{query}, at {got['threads']:,.0f} threads", Target(got[query], 100, "ms"))
 
 
+def _search(got: Got) -> Iterator[Row]:
+    for query, caller in product(search.QUERIES, search.CALLERS):
+        name = f"{query}, for {caller}"
+        yield _alone(f"{name}, at {got['threads']:,.0f} threads", Target(got[name], 100, "ms"))
+
+
 def _hop(got: Got) -> Iterator[Row]:
     delays = f"{number(got['p50_ms'])} and {number(got['p99_ms'])} ms"
     yield Row("Model to client, light, p50 and p99", delays)
@@ -265,6 +272,7 @@ SECTIONS: dict[str, list[tuple[str, Rows]]] = {
     "With one `worker` and one `web` server": [("hop", _hop)],
     "A long thread": [("long_thread", _long_thread)],
     "`get_usage`": [("usage", _usage)],
+    "Search": [("search", _search)],
     "Connections": [
         ("idle", _idle),
         ("fan_out", _fan_out),

@@ -160,3 +160,23 @@ test("a thread follows pages that the server cut short, and has every unfinished
   expect([turns.length, turns[0]?.runId, hasEarlier]).toEqual([26, "r5", true]);
   expect(socket().all("get_thread")).toHaveLength(26);
 });
+
+test("a watch keeps its threads' latest titles, until the set is sent afresh", async () => {
+  const { client, socket } = fakeClient();
+  socket().greet();
+  const watches = [client.watch(), client.watch({ thread_id: "other" })];
+  for (const watch of watches) watch.subscribe(listen);
+  await pass();
+  const titles = () => watches.map((watch) => watch.get().threads?.get("t")?.title);
+  const set = { event: "runs", data: { watch_id: "w", runs: [] } };
+  const named = (title: string, second: number) => ({
+    event: "thread",
+    data: { watch_id: "w", thread_id: "t", title, updated_at: `2026-01-01T00:00:0${second}.000Z` },
+  });
+  socket().reply("watch", "ack", { watch_id: "w" });
+  socket().say(set, named("Later", 2), named("Earlier", 1));
+  expect(titles()).toEqual(["Later", undefined]);
+
+  socket().say(set);
+  expect(titles()).toEqual([undefined, undefined]);
+});

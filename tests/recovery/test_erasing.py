@@ -14,6 +14,7 @@ from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel
 from tests.support.turns import turn
 from tests.support.waiting import eventually
+from tests.threads.searching import found, indexed
 
 SECRET = "zebra crossing"
 _FIND = """
@@ -79,6 +80,30 @@ async def test_a_deleted_thread_leaves_the_files(serve, open_wire, holding, stoc
     await wire.ask("delete_thread", thread_id="doomed")
     await _goes(holding)
     assert len((await wire.ask("get_thread", thread_id="kept"))["runs"]) == 2
+
+
+@pytest.mark.parametrize("command", ["delete_thread", "update_thread"])
+async def test_so_do_its_words_or_its_old_title_in_the_full_text_index(
+    serve, open_wire, holding, monkeypatch, command
+):
+    monkeypatch.setattr("runwire.store.search.volumes._ROWS", 4)
+    monkeypatch.setattr("runwire.store.search.matching._STRETCH_THREADS", 1)
+    monkeypatch.setattr("runwire.search.indexer._GATHER_SECONDS", 0.01)
+    server = await serve(_graphs())
+    wire = await open_wire(server)
+    for thread_id in ("doomed", "kept"):
+        await turn(wire, thread_id, thread_id=thread_id)
+    await wire.ask("update_thread", thread_id="doomed", title="QUAGGA")
+    for _ in range(4):
+        await turn(wire)
+    await indexed(server)
+    assert await holding("quagga")  # Only the index has it in lower case.
+
+    await wire.ask(command, thread_id="doomed", **{"title": "New"} if "update" in command else {})
+
+    await _goes(holding, "quagga")
+    await indexed(server)
+    assert await found(wire, "kept") == ["kept"]
 
 
 async def test_a_backup_only_puts_that_off_and_holds_up_no_run(

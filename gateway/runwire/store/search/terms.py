@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, exists, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from runwire.store.batches import BATCH_ROWS
-from runwire.store.bulk import Insert, Row, as_json, json_in
+from runwire.store.bulk import Insert, Row
 from runwire.store.search import volumes
 from runwire.store.tables import terms, terms_version, threads
 
@@ -50,10 +50,8 @@ class Change:
 
     def store(self, sql: Connection) -> None:
         _remove(sql, self.stale_keys)
-        if sql.dialect.name == "sqlite":
-            _ADD(sql, self.new_rows)
-        elif self.new_rows:
-            sql.exec_driver_sql(_ADD.on_postgres(json_in("rows")), {"rows": as_json(self.new_rows)})
+        if self.new_rows:
+            _ADD.at_once(sql, self.new_rows)
 
 
 def advance(sql: Connection, *, only_from: int | None = None) -> bool:
