@@ -12,6 +12,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 
+from runwire.client import Client
 from tests.security.test_long_lines import chats_at_length
 from tests.security.tokens import mint
 from tests.support.graphs import chat_graph
@@ -140,3 +141,11 @@ async def test_a_server_with_no_auth_is_not_published_by_putting_nginx_in_front(
     async with http.get(f"{front.url}/events?watch=1", headers=ACCEPT) as response:
         assert response.status == 403
         assert "forwarded" in (await response.json())["error"]["message"]
+
+
+async def test_an_upload_may_be_larger_than_a_command(serve_with_auth, nginx):
+    proxy = await nginx(await serve_with_auth({"chat": chat_graph(ScriptedModel("Hello"))}))
+    photo = os.urandom(9 << 20)
+
+    async with Client(proxy.url, token=mint()) as client:
+        assert await client.download((await client.upload(photo))["upload_id"]) == photo

@@ -123,7 +123,7 @@ class BranchSaver(BaseCheckpointSaver[Any]):
             at_start_up = cipher_of(persistence.graph_savers.get(graph))
             self._saver = self._saver.for_one_job(graph, branch_head.carrier(), at_start_up)
         self._encrypts = not self._own and cipher_of(persistence.saver) is not None
-        self._transient = (*persistence.transient, Unavailable)
+        self._transient: tuple[type[Exception], ...] = (*persistence.transient, Unavailable)
         self._attachments = attachments
         self._branch_head = branch_head
         self._single = single
