@@ -6,8 +6,10 @@ from contextlib import closing
 
 import pytest
 from langgraph_sdk import get_client
+from opentelemetry.sdk.trace import TracerProvider
 
 from runwire.client import Client
+from tests.docs.pages import block
 from tests.support.waiting import eventually
 from tests.tracing.conftest import PARENT_ID, TRACE_ID, TRACEPARENT
 from tests.tracing.graphs import SECRET
@@ -210,3 +212,27 @@ async def test_a_cancel_ends_every_span_that_was_open(traced, collector, open_wi
     for name in ("execute_tool hang", "node tools", "run hanging"):
         span = await collector.one(name)
         assert (span.attributes["runwire.status"], span.failed) == ("cancelled", False)
+
+
+async def test_each_firing_of_a_cron_begins_a_trace(traced, collector):
+    server = await traced("chat")
+    async with get_client(
+        url=f"{server.url}/langgraph", headers={"traceparent": TRACEPARENT}
+    ) as sdk:
+        await sdk.crons.create("chat", schedule="* * * * * *", input={"messages": [SECRET]})
+    await eventually(lambda: collector.named("run chat"), "a run")
+    await server.stop()
+
+    assert collector.tree("")[: 1 + len(CHAT)] == ["command cron", *CHAT]
+
+
+async def test_the_manuals_client_continues_the_current_span(traced, collector):
+    server = await traced("chat")
+    example = {}
+    exec(block("docs/tracing.md", "from opentelemetry").replace("8080", str(server.port)), example)
+    with TracerProvider().get_tracer("app").start_as_current_span("click") as click:
+        async with example["client"] as client:
+            await (await client.start("Hi")).wait()
+    await server.stop()
+
+    assert collector.tree(f"{click.context.span_id:016x}") == ["command start", *CHAT]
