@@ -273,7 +273,9 @@ async def _open_server(
             indexer,
             webhooks,
             Sightings(webhooks, settings.webhook_wait),
-            upkeep=ThreadUpkeep(database, persistence, catalog, journal, settings.poll_interval),
+            upkeep=ThreadUpkeep(
+                database, persistence, catalog, journal, indexer, settings.poll_interval
+            ),
         )
         yield server, scheduler
 

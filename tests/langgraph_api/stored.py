@@ -56,9 +56,10 @@ async def read(server, query):
 
 
 async def row_counts(server):
-    """Of each table that has any."""
+    """Of each table that has any, once the search index is up to date."""
+    await server.app[SERVER].indexer.catch_up()
     counts = {}
-    for table in tables.metadata.sorted_tables:
+    for table in set(tables.metadata.sorted_tables) - {tables.terms_version}:
         [(counts[table.name],)] = await read(server, select(func.count()).select_from(table))
     return {name: count for name, count in counts.items() if count}
 

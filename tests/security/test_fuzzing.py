@@ -16,6 +16,7 @@ import pytest
 from runwire.access.identity import ADMIN
 from runwire.langgraph_api import assistant_models, models, store_models
 from runwire.langgraph_api.crons import models as cron_models
+from runwire.langgraph_api.routes import channel_methods
 from runwire.settings import MIB
 from runwire_protocol import commands
 from tests.security.fuzzing import Fuzzer, encoded
@@ -49,6 +50,11 @@ ROUTES = [
     ("POST", "/langgraph/threads", models.NewThread),
     ("POST", "/langgraph/threads/search", models.ThreadSearch),
     ("POST", "/langgraph/runs/wait", models.NewRun),
+    ("POST", "/langgraph/runs/batch", models.BatchedRun),
+    ("POST", "/langgraph/runs/cancel", models.CancellingMany),
+    ("POST", "/langgraph/threads/prune", models.Pruning),
+    ("POST", THREAD + "/copy", models.Body),
+    ("GET", THREAD, models.ThreadRead),
     ("PATCH", THREAD, models.ThreadPatch),
     ("POST", THREAD + "/state", models.StateWrite),
     ("POST", THREAD + "/state/checkpoint", models.StateRead),
@@ -65,6 +71,11 @@ ROUTES = [
 METHODS = {
     "run.start": models.NewRun,
     "input.respond": models.Responding,
+    "input.inject": channel_methods.Injection,
+    "state.get": channel_methods.StateGet,
+    "state.listCheckpoints": channel_methods.Listing,
+    "state.fork": channel_methods.Fork,
+    "agent.getTree": channel_methods.Tree,
     "subscription.subscribe": models.Filter,
     "subscription.unsubscribe": models.Unsubscribing,
 }
@@ -115,7 +126,7 @@ async def rounds(server, open_wire):
             "timezone": ["Asia/Tokyo"],
         }
         for names, values in (
-            (["from_run_id", "branch", "parent_run_id"], [run.id for run in runs]),
+            (["from_run_id", "branch", "parent_run_id", "run_ids[]"], [run.id for run in runs]),
             (["checkpoint_id", "expected_checkpoint_id"], [checkpoint_id]),
             (["graph", "graph_id", "assistant_id"], ["brief", "asking"]),
             (["approval_id", "interrupt_id"], [approval_id]),
@@ -165,7 +176,7 @@ async def test_no_body_or_query_breaks_a_route(server, open_wire):
             if path.endswith("/wait"):  # It would wait for as long.
                 fields.pop("after_seconds", None)
             url = server.url + path.format(**written, thread_id=fuzzer.choice(known["thread_id"]))
-            text = encoded(fields)
+            text = encoded([fields] if path.endswith("/batch") else fields)
             sent = {"data": io.BytesIO(text.encode())}
             if method == "GET":
                 sent = {

@@ -396,6 +396,8 @@ class NewRun(NewTurn):
 
 
 class BatchedRun(NewRun):
+    inert = (*NewRun.inert, "signal")  # The JavaScript client sends all that it was given.
+
     thread_id: Name | None = None
 
 

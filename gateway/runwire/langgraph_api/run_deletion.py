@@ -32,7 +32,7 @@ async def delete_run(server: Server, user: User, run_id: str) -> None:
         except TimeoutError:
             raise Refusal("thread_busy", "This run is still being stopped. Try again.") from None
     try:
-        await run_deletion.finish(server.database, server.persistence, erasure)
+        await run_deletion.finish(server.database, server.persistence, server.indexer, erasure)
     except Refusal as refusal:
         server.upkeep.look_by(0)
         if refusal.code not in ("thread_busy", "conflict"):  # Then it is finished after that run.

@@ -20,6 +20,11 @@ class Header(NamedTuple):
     ns: str = ""
     parent_id: str | None = None
 
+    @property
+    def root_id(self) -> str:
+        """Its own id or, for a subgraph's checkpoint, that of the root graph's."""
+        return str((self.metadata.get("parents") or {}).get("", self.id))
+
 
 @runtime_checkable
 class ListsHeaders(Protocol):

@@ -65,16 +65,11 @@ def foreign_among(sql: Connection, thread_id: str, among: Sequence[Header]) -> s
     if threads.get(sql, thread_id) is None:
         return {header.id for header in among}
     unmarked = [header for header in among if MARK not in header.metadata]
-    indexed = checkpoints.indexed(sql, thread_id, set(map(_root_id, unmarked)))
-    unknown = [header for header in unmarked if _root_id(header) not in indexed]
+    indexed = checkpoints.indexed(sql, thread_id, {each.root_id for each in unmarked})
+    unknown = [header for header in unmarked if header.root_id not in indexed]
     named = runs.get_many(sql, set(map(_run_id, unknown)))
     its_runs = {run.id for run in named if run.thread_id == thread_id}
     return {header.id for header in unknown if _run_id(header) not in its_runs}
-
-
-def _root_id(header: Header) -> str:
-    """Its own id or, for a subgraph's checkpoint, that of the root graph's."""
-    return str((header.metadata.get("parents") or {}).get("", header.id))
 
 
 def _run_id(header: Header) -> str:

@@ -34,7 +34,7 @@ def unused(every: Sequence[Header], in_history: Collection[str], newest_id: str)
     for header in tree.roots:
         if header.id > newest_id and (header.parent_id is None or header.parent_id in kept):
             kept.add(header.id)
-    return [header for header in every if _root_id(header) not in kept]
+    return [header for header in every if header.root_id not in kept]
 
 
 async def prunable(
@@ -45,7 +45,7 @@ async def prunable(
     With `can_rewrite`, each is given a snapshot of its `DeltaChannel`s, and needs no ancestors.
     """
     tree = _Tree(every)
-    kept = {(each.ns, each.id) for each in every if _root_id(each) in wanted}
+    kept = {(each.ns, each.id) for each in every if each.root_id in wanted}
     for header in tree.roots:
         is_first_of_its_line = header.id in wanted and header.parent_id not in wanted
         if is_first_of_its_line:
@@ -70,11 +70,6 @@ class _Tree:
         while checkpoint_id and (header := self._headers.get((ns, checkpoint_id))):
             yield header
             checkpoint_id = header.parent_id
-
-
-def _root_id(header: Header) -> str:
-    """Its own id or, for a subgraph's checkpoint, that of the root graph's."""
-    return str(header.metadata["parents"][""]) if header.ns else header.id
 
 
 async def _memories(state: ThreadState, tree: _Tree, root_id: str) -> set[tuple[str, str]]:

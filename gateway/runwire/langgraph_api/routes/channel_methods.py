@@ -36,20 +36,20 @@ class _Within(models.Body):
         return {"checkpoint_ns": "|".join(self.namespace)}
 
 
-class _StateGet(_Within):
+class StateGet(_Within):
     keys: models.Labels | None = None
 
 
-class _Listing(_Within):
+class Listing(_Within):
     limit: PageSize = 10
     before: Name | None = None
 
 
-class _Tree(models.Body):
+class Tree(models.Body):
     run_id: Name | None = None
 
 
-class _Fork(models.Body):
+class Fork(models.Body):
     checkpoint_id: Name
     input: Input = None
     config: Object | None = None
@@ -61,13 +61,13 @@ class _Message(models.Body):
     called: Name | None = Field(None, alias="name")
 
 
-class _Injection(models.Body):
+class Injection(models.Body):
     namespace: Annotated[list[str], Field(max_length=0)] = Field(default_factory=list)
     message: _Message
 
 
 async def _state(call: Call, params: Object) -> dict[str, Any]:
-    wanted = _StateGet.read(params)
+    wanted = StateGet.read(params)
     ns = models.StateRead.read({"checkpoint": wanted.checkpoint}).checkpoint.checkpoint_ns
     state = await read_state(call, None, ns, subgraphs=False)
     values = state["values"]
@@ -78,7 +78,7 @@ async def _state(call: Call, params: Object) -> dict[str, Any]:
 
 
 async def _checkpoints(call: Call, params: Object) -> dict[str, Any]:
-    wanted = _Listing.read(params)
+    wanted = Listing.read(params)
     asked = {"limit": wanted.limit, "before": wanted.before, "checkpoint": wanted.checkpoint}
     reader = await ThreadReader.read(call.server, call.user, call.thread_id)
     async with aclosing(past_states(call, reader, models.History.read(asked))) as states:
@@ -95,7 +95,7 @@ async def _checkpoints(call: Call, params: Object) -> dict[str, Any]:
 
 async def _tree(call: Call, params: Object) -> dict[str, Any]:
     """The graph, and each subgraph in which a run has executed a node."""
-    run_id = _Tree.read(params).run_id
+    run_id = Tree.read(params).run_id
     await call.head()
     if run_id:
         api_run: api_runs.ApiRun | None = await api_runs.find(
@@ -132,12 +132,12 @@ READS: dict[str, Callable[[Call, Object], Awaitable[dict[str, Any]]]] = {
 
 
 def _forking(params: Object) -> Object:
-    return dict(_Fork.read(params))
+    return dict(Fork.read(params))
 
 
 def _injecting(params: Object) -> Object:
     """Nothing can be put into a step that is executing, so the message is the next turn."""
-    message = _Injection.read(params).message.model_dump(by_alias=True, exclude_none=True)
+    message = Injection.read(params).message.model_dump(by_alias=True, exclude_none=True)
     return {"input": {"messages": [message]}, "multitask_strategy": "enqueue"}
 
 

@@ -68,12 +68,12 @@ async def _create(call: Call) -> dict[str, Any]:
         ttl=body.ttl,
     )
     _note_lifetime(call, body.ttl)
-    if body.supersteps and is_new:
+    if body.supersteps and not (thread.head_run_id or thread.checkpoint_id):
         try:
             writer = await for_thread(call.server, user, thread.id, "update")
             await write_supersteps(call.server, writer, thread, body.supersteps)
         except Refusal as refusal:
-            if refusal.code != "conflict":  # Which says that somebody has begun to use it.
+            if is_new and refusal.code != "conflict":  # Which says that it is in use.
                 await discard(call.server, user, thread.id)
             raise
     return await _describe(replace(call, user=user), thread.id)

@@ -39,6 +39,7 @@ from runwire.store.batches import Batch, in_batches
 from runwire.store.bulk import Row, stored_form
 from runwire.store.database import Database, Unavailable
 from runwire.store.rows import NO_RETRY, Approval, CheckpointRef, Request, Run, Thread
+from runwire.store.search import backlog
 
 _RUNS_AT_ONCE = 20
 _LONGEST_GAP_SECONDS = 30
@@ -183,6 +184,7 @@ class ThreadCopy:
         thread.updated_at = transaction.now
         thread.checkpoint_id = source.checkpoint_id
         runs.reveal_copies(sql, thread.id)
+        backlog.add_runs(sql, thread.id)
         approvals.ADD(sql, self._approvals)
         uploads.share(sql, source.id, thread.id)
         if source.head_run_id:

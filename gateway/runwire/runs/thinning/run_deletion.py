@@ -20,6 +20,7 @@ from runwire.graphs.state import keeping
 from runwire.runs import deletion, lifecycle
 from runwire.runs.at_rest import AtRest, changed_meanwhile, only_waiting
 from runwire.runs.transaction import Transaction
+from runwire.search.indexer import Indexer
 from runwire.store import branches, checkpoints, erasures, log, runs, webhooks
 from runwire.store.batches import Batch, in_batches
 from runwire.store.database import Database
@@ -63,7 +64,9 @@ def begin(transaction: Transaction, run: Run) -> Erasure:
         parent.cut_checkpoint_id = NO_RETRY
     if thread.title == lifecycle.title(request):
         thread.title = _title_without(sql, thread, run)
-    thread.updated_at = run.updated_at = transaction.now
+        transaction.edited(thread)
+    thread.updated_at = max(thread.updated_at, transaction.now)
+    run.updated_at = transaction.now
     for approval in transaction.approvals(run):
         deletion.erase_values(sql, approval)
     run.deleted = True
@@ -73,10 +76,13 @@ def begin(transaction: Transaction, run: Run) -> Erasure:
     return erasure
 
 
-async def finish(database: Database, persistence: Persistence, erasure: Erasure) -> None:
+async def finish(
+    database: Database, persistence: Persistence, indexer: Indexer, erasure: Erasure
+) -> None:
     """Refuses if the thread is in use. Only storage of the graph's state is then left to free."""
     await in_batches(partial(database.write, partial(_erase_some, erasure)))
     database.erased()
+    await indexer.catch_up()
     if erasure.newest_checkpoint_id is not None:
         await _erase_checkpoints(database, persistence, erasure)
     await database.write(partial(erasures.remove, run_id=erasure.run_id))

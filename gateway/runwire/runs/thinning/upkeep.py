@@ -19,6 +19,7 @@ from runwire.runs.journal import Journal
 from runwire.runs.thinning import run_deletion
 from runwire.runs.thinning.pruning import prune
 from runwire.runs.transaction import Transaction
+from runwire.search.indexer import Indexer
 from runwire.store import erasures, idleness, lifetimes
 from runwire.store.database import Database, Unavailable
 from runwire.store.lifetimes import Strategy
@@ -39,6 +40,7 @@ class ThreadUpkeep:
     persistence: Persistence
     catalog: Catalog
     journal: Journal
+    indexer: Indexer
     pause: float
     _next_at: float = 0
     _moved_up: asyncio.Event = field(default_factory=asyncio.Event)
@@ -68,7 +70,7 @@ class ThreadUpkeep:
     async def _finish_erasures(self) -> None:
         for erasure in await self.database.read(erasures.find):
             try:
-                await run_deletion.finish(self.database, self.persistence, erasure)
+                await run_deletion.finish(self.database, self.persistence, self.indexer, erasure)
             except Refusal as refusal:
                 if refusal.code != "internal":  # Which says that another server has its key.
                     self.look_by(0)

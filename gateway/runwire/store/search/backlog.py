@@ -17,6 +17,7 @@ from sqlalchemy import (
     case,
     delete,
     func,
+    insert,
     select,
     type_coerce,
 )
@@ -96,6 +97,12 @@ def newest(sql: Connection) -> Due | None:
         *_titles(sql, {entry.thread_id for entry in entries} - {None}),
     ]
     return Due(found[0].version, [entry.key for entry in entries], sources, batch.is_full)
+
+
+def add_runs(sql: Connection, thread_id: str) -> None:
+    """For runs that were hidden when their bodies were stored, and so may have been passed over."""
+    its_runs = select(runs.c.key).where(runs.c.thread_id == thread_id)
+    sql.execute(insert(unindexed).from_select(["run_key"], its_runs))
 
 
 def settle(sql: Connection, due: Due, change: Change) -> bool:
