@@ -161,7 +161,7 @@ test("a thread follows pages that the server cut short, and has every unfinished
   expect(socket().all("get_thread")).toHaveLength(26);
 });
 
-test("a watch keeps its threads' latest titles, until the set is sent afresh", async () => {
+test("a watch keeps its threads' latest titles, also when the set is sent afresh", async () => {
   const { client, socket } = fakeClient();
   socket().greet();
   const watches = [client.watch(), client.watch({ thread_id: "other" })];
@@ -178,5 +178,5 @@ test("a watch keeps its threads' latest titles, until the set is sent afresh", a
   expect(titles()).toEqual(["Later", undefined]);
 
   socket().say(set);
-  expect(titles()).toEqual([undefined, undefined]);
+  expect(titles()).toEqual(["Later", undefined]);
 });

@@ -107,25 +107,21 @@ async def test_a_projects_update_handler_has_the_last_word(serve, open_wire):
     assert (thread["title"], thread["metadata"]["team"]) == ("Mine", 1)
 
 
-async def test_a_watch_whose_connection_is_full_gets_the_changes_later(
-    serve, open_wire, database, monkeypatch
-):
+async def test_a_watch_that_is_behind_reads_the_changes_in_pages(wire_to, database, monkeypatch):
     monkeypatch.setattr(thread_watch, "_PAGE_THREADS", 2)
-    server = await serve(CHAT)
-    wire = await open_wire(server)
+    wire = await wire_to(CHAT["chat"], max_unsent_bytes=1)  # An `ack` fills the outbox.
+    since = datetime.now(UTC).isoformat()
     for name in "abcde":
         await turn(wire, thread_id=name)
-    watch = await (await open_wire(server)).watch()
-    monkeypatch.setattr("runwire.delivery.outbox.Outbox.full", True)
-    for name in "abcde":
+    live = await wire.watch()
+    for name in "edcba":
         await wire.ask("update_thread", thread_id=name, title=name)
-    assert titles(watch) == []
+    await hears(live, "a")
 
-    monkeypatch.setattr("runwire.delivery.outbox.Outbox.full", False)
-    await watch.wire.ask("ping")
+    late = await wire.watch(since=since)
+    await hears(late, "a")
 
-    await hears(watch, "e")
-    assert titles(watch) == [*"abcde"]
+    assert titles(live) == titles(late) == [*"edcba"]
 
 
 @pytest.mark.slow

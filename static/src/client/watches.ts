@@ -4,7 +4,7 @@ import type { Nack, RunSummary, ThreadDetails, Watch } from "./protocol.js";
 export interface WatchState {
   /** Newest first. Absent until the server has sent them. */
   runs?: RunSummary[];
-  /** By id, those whose title or metadata has changed. It starts afresh at a reconnection. */
+  /** By id, those whose title or metadata was heard to change. */
   threads?: ReadonlyMap<string, ThreadDetails>;
   refusal?: Nack;
 }
@@ -51,7 +51,6 @@ export class Watches {
   /** With `more`, the set is shown only at `complete`, so that nothing vanishes meanwhile. */
   replace(runs: RunSummary[], more = false): void {
     this.#coming = byId(runs);
-    for (const watcher of this.#watchers) watcher.threads = new Map();
     if (!more) this.complete();
   }
 
