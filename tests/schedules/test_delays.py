@@ -1,6 +1,8 @@
 """`after_seconds`."""
 
+import asyncio
 import time
+from contextlib import aclosing
 from datetime import datetime
 
 import pytest
@@ -13,7 +15,8 @@ from tests.schedules.graphs import HOUR, refusal, status_of
 from tests.security.tokens import SECRET, mint
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel, Usage
-from tests.support.waiting import eventually
+from tests.support.sse import sse_messages
+from tests.support.waiting import PATIENCE, eventually
 
 
 async def later(sdk, text="later", graph="agent", **options):
@@ -67,13 +70,36 @@ async def test_a_threads_stream_has_it_in_its_place(server, sdk, time_comes):
     run_id = await later(sdk)
     first = await sdk.runs.create("t", "agent", input=say("first"))
     seen = []
-    async for part in await sdk.threads.join_stream("t", last_event_id="-"):
-        if part.event == "metadata" and part.data.get("status") == "run_done":
-            seen.append(part.data["run_id"])
-            time_comes(server)
-        if len(seen) == 2:
-            break
+    parts = await sdk.threads.join_stream("t", last_event_id="-")
+    async with aclosing(parts), asyncio.timeout(PATIENCE):
+        async for part in parts:
+            if part.event == "metadata" and part.data.get("status") == "run_done":
+                seen.append(part.data["run_id"])
+                time_comes(server)
+            if len(seen) == 2:
+                break
     assert seen == [first["run_id"], run_id]
+
+
+async def test_the_channels_of_a_thread_number_it_after_the_turns_that_went_first(
+    server, sdk, time_comes, http
+):
+    await later(sdk)
+    await sdk.runs.wait("t", "agent", input=say("first"))
+    url = f"{server.url}/langgraph/threads/t/stream/events"
+    seqs = []
+    async with (
+        http.post(url, json={"channels": ["lifecycle"]}) as response,
+        aclosing(sse_messages(response)) as messages,
+        asyncio.timeout(PATIENCE),
+    ):
+        async for message in messages:
+            if message.data["params"]["data"]["event"] == "completed":
+                seqs.append(message.data["seq"])
+                time_comes(server)
+            if len(seqs) == 2:
+                break
+    assert seqs[0] < seqs[1]
 
 
 async def test_it_waits_for_a_busy_thread_and_withdraws_no_question(server, sdk, agent, time_comes):
@@ -197,7 +223,7 @@ async def test_another_graph_is_handed_the_conversation_and_leaves_it_as_it_was(
     transcript = await wire.ask("get_thread", thread_id="t")
     assert [len(each["siblings"]) for each in transcript["runs"]] == [1, 1]
     assert (await wire.refused("fork", from_run_id=run["run_id"]))["code"] == "conflict"
-    its_own = (await wire.ask("get_run", run_id=run["run_id"]))["done"]["checkpoint_id"]
+    its_own = rows(database, "SELECT checkpoint_id FROM runwire_runs WHERE aside")[0][0]
     assert await status_of(sdk.runs.wait("t", "agent", checkpoint_id=its_own)) == 404
 
 

@@ -42,6 +42,7 @@ def admit(
 
 def join_queue(transaction: Transaction, run: Run) -> None:
     """End a run's delay. Its thread's queue must be empty, since queues are in order of key."""
+    run.due_at = transaction.now  # It orders those that join behind the same key.
     run.behind_key = runs.newest_key(transaction.sql, run.thread_id)
     transaction.thread_of(run).updated_at = transaction.now
     transaction.add_leg(Leg(run.key, transaction.now))

@@ -114,7 +114,7 @@ class Run:
     has_next: bool = False
     """Whether its ending may have more to do: give a leg to a run behind it, or call back."""
     due_at: float | None = None
-    """When it may begin, if it was delayed. Only then does it join its thread's queue."""
+    """If it was delayed: when it is to join its thread's queue and, after that, when it did."""
     behind_key: int | None = None
     """That of its thread's newest run when it joined, which gives it its place among them."""
     aside: bool = False

@@ -174,9 +174,9 @@ def ids_of_thread(sql: Connection, thread_id: str) -> list[str]:
 
 
 def count_earlier(sql: Connection, run: Run) -> int:
-    """How many runs its thread had before this one."""
-    query = select(func.count()).where(runs.c.thread_id == run.thread_id, runs.c.key < run.key)
-    return sql.execute(query).scalar_one()
+    """How many runs joined its thread's queue before this one."""
+    query = select(func.count()).where(runs.c.thread_id == run.thread_id, _HAS_JOINED)
+    return sql.execute(query.where(tuple_(*POSITION) < run.position)).scalar_one()
 
 
 def count_unfinished(sql: Connection, owner: str) -> int:

@@ -42,14 +42,14 @@ async def _join_thread(call: Call) -> web.StreamResponse:
     inclusive = bool(last_id or (first and first.live))
 
     async def events() -> AsyncGenerator[bytes, None]:
-        cursor = (first.run.key if first else 0, *seen)
+        cursor = (first.run.position if first else (), *seen)
         following = follow_thread(call.server, call.user, thread, first, inclusive=inclusive)
         async with aclosing(following):
             async for api_run in following:
                 async with aclosing(_thread_events(call, api_run, wanted)) as found:
                     async for position, name, data in found:
-                        if (api_run.run.key, *position) > cursor:
-                            cursor = (api_run.run.key, *position)
+                        if (api_run.run.position, *position) > cursor:
+                            cursor = (api_run.run.position, *position)
                             yield message(name, data, f"{api_run.id}:{written(position)}")
 
     with Stream(call) as stream:
