@@ -1,13 +1,14 @@
 """The `runwire` command."""
 
 from importlib import import_module
+from keyword import iskeyword
 from typing import Any
 
 import click
 
 from runwire.errors import StartupError
 
-_COMMANDS = ["serve", "chat", "token", "hand-over"]
+_COMMANDS = ["serve", "chat", "token", "hand-over", "import", "copy"]
 
 
 class _Group(click.Group):
@@ -19,7 +20,7 @@ class _Group(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        name = cmd_name.replace("-", "_")
+        name = cmd_name.replace("-", "_") + ("_" if iskeyword(cmd_name) else "")
         command: click.Command = getattr(import_module(f"{__name__}.{name}"), name)
         return command
 

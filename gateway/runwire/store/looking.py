@@ -5,9 +5,10 @@ import threading
 from contextlib import closing, suppress
 from pathlib import Path
 
-from sqlalchemy import URL, make_url
+from sqlalchemy import URL, Engine, NullPool, create_engine, make_url
 from sqlalchemy.exc import ArgumentError
 
+from runwire.errors import StartupError
 from runwire.store.hosts import with_hosts_in_query
 from runwire.store.tables import threads
 
@@ -40,6 +41,23 @@ def read_only(path: Path) -> sqlite3.Connection:
     # Even a reader makes a write-ahead file where there is none, unless it ignores that file.
     mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
     return sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)
+
+
+def read_only_engine(path: Path) -> Engine:
+    return create_engine(
+        "sqlite://", creator=lambda: read_only(path), poolclass=NullPool, hide_parameters=True
+    )
+
+
+def existing_file(url: str) -> Path:
+    """The file of a SQLite URL. Raises StartupError."""
+    path = Path(make_url(url).database or "").expanduser().resolve()
+    if not path.is_file():
+        raise StartupError(
+            f"There is no file {path}. After sqlite:/// comes a path from the working folder, so "
+            "one from the root makes four slashes."
+        )
+    return path
 
 
 def _in_sqlite(url: URL) -> bool:

@@ -41,14 +41,17 @@ async def open_mongodb(url: str, storage: Storage) -> AsyncIterator[Persistence]
             "that key, or keep the store with the database: in place of --checkpointer, set "
             '"checkpointer": {"backend": "mongo"} in langgraph.json, and MONGODB_URI.'
         )
-    # The driver blocks, and by default it waits 30 seconds for a server that is not there.
-    patient = "serverselectiontimeoutms" in urlsplit(url).query.lower()
-    options: dict[str, Any] = {} if patient else {"serverSelectionTimeoutMS": 5000}
-    client = await asyncio.to_thread(MongoClient[dict[str, Any]], url, **options)
+    client = await asyncio.to_thread(MongoClient[dict[str, Any]], url, **connection_options(url))
     try:
         yield await asyncio.to_thread(_set_up, client)
     finally:
         await asyncio.to_thread(client.close)
+
+
+def connection_options(url: str) -> dict[str, Any]:
+    """The driver blocks, and by default it waits 30 seconds for a server that is not there."""
+    patient = "serverselectiontimeoutms" in urlsplit(url).query.lower()
+    return {} if patient else {"serverSelectionTimeoutMS": 5000}
 
 
 def _set_up(client: MongoClient[dict[str, Any]]) -> Persistence:

@@ -5,7 +5,7 @@ from runwire.policy import Policy
 
 
 def node_names_in(graph: Graph) -> set[str]:
-    """Of the nodes whose steps can be read back: not a `@task`, or one of a graph that is unseen."""
+    """Those whose steps can be read back. A `@task`'s cannot, nor an unseen subgraph's."""
     graphs = [graph, *(inner for _, inner in graph.get_subgraphs(recurse=True))]
     return {name for each in graphs for name in getattr(each, "nodes", ())}
 

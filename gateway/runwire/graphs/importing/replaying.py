@@ -166,7 +166,7 @@ class Replay:
             if isinstance(component, dict):
                 self.translator.feed("custom", segments(ns), component)
         removed = [RemoveMessage(each) for each in Writes(result).removed_ids]
-        ended = {"id": task.id, "name": task.name, "error": None, "interrupts": []}
+        ended: dict[str, Any] = {"id": task.id, "name": task.name, "error": None, "interrupts": []}
         ended["result"] = {**result, "messages": [*removed, *written]}
         self.translator.feed("tasks", segments(ns), ended)
 

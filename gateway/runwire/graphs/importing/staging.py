@@ -12,7 +12,7 @@ from runwire.graphs.checkpoints.branch_saver import BranchHead, BranchSaver
 from runwire.graphs.checkpoints.own.saver import Carrier
 from runwire.graphs.importing.lineage import Lineage
 from runwire.graphs.importing.sources.source import Saved, Unfit
-from runwire.graphs.langgraph_private import CHECKPOINT_METADATA, TRIGGER_PREFIX
+from runwire.graphs.langgraph_private import TRIGGER_PREFIX
 from runwire.graphs.loading.catalog import Served
 from runwire.graphs.loading.factories import Graph
 from runwire.graphs.loading.run_config import thread_config
@@ -21,6 +21,7 @@ from runwire.json_values import exact
 from runwire.store.rows import Request
 from runwire.store.states import NewRows
 
+_LANGGRAPHS_OWN = CheckpointMetadata.__annotations__.keys() - {"run_id"}
 _CHECKED_EVERY = 20
 """A checkpoint has nearly all the parts of the few before it."""
 
@@ -82,7 +83,7 @@ def saver_of(state: ThreadState) -> BranchSaver:
 async def _put(state: ThreadState, saved: Saved) -> None:
     """The rest of its metadata is a copy of its run's config, with any secrets."""
     saver = saver_of(state)
-    kept = {key: value for key, value in saved.metadata.items() if key in CHECKPOINT_METADATA}
+    kept = {key: value for key, value in saved.metadata.items() if key in _LANGGRAPHS_OWN}
     metadata = cast(CheckpointMetadata, {"parents": {}, **kept})
     state.branch_head.head = None  # Or a subgraph's checkpoint would be given it as its parent.
     versions = saved.checkpoint["channel_versions"]

@@ -20,7 +20,7 @@ from runwire.graphs.state.pending import GraphCheckpoint
 from runwire.graphs.state.thread_state import ThreadState
 from runwire.json_values import exact
 from runwire.policy import Policy
-from runwire.store.rows import Asking
+from runwire.store.rows import Asking, Place
 
 
 async def ask_again(
@@ -91,11 +91,16 @@ async def _renumber(
 def _earlier(
     due: NewApproval, path: str, answers: Sequence[Any]
 ) -> Iterator[tuple[NewApproval, Any]]:
-    """The task runs again from its beginning, and must be given these again. They have its guards."""
-    card = {key: due.card[key] for key in ("next", "ns", "required_scope") if key in due.card}
+    """The task runs again from its beginning, and must be given these. They have its guards."""
+    card = {k: v for k, v in due.card.items() if k in ("next", "ns", "required_scope")}
     for number, answer in enumerate(answers):
-        place = due.place.copy()
-        place.update(question=question_id(path, number), call_ids=[], card_ids=[], by_position=True)
-        for key in ("asking", "inbox", "integers"):
-            place.pop(key, None)
-        yield NewApproval(place, {"kind": "value", "value": None, **card}, None), exact(answer)
+        place = Place(
+            question=question_id(path, number),
+            root_checkpoint_id=due.place["root_checkpoint_id"],
+            ns=due.place["ns"],
+            checkpoint_id=due.place["checkpoint_id"],
+            task_id=due.place["task_id"],
+            call_ids=[],
+            by_position=True,
+        )
+        yield NewApproval(place, dict(card, kind="value", value=None), None), exact(answer)

@@ -24,7 +24,7 @@ _NO_LIMIT = 2**31
 _PAGE = 50
 _TOLERATED_FAILURES = 5
 
-_CREATE_RECORD = """
+CREATE_RECORD = """
     CREATE TABLE IF NOT EXISTS runwire_store_index (signature text NOT NULL, done integer NOT NULL)
 """
 _WITHOUT_VECTORS = f"""
@@ -91,7 +91,7 @@ class VectorIndex:
         """Embed the items that were saved with no index, or with another one."""
         execute = self._tables.execute
         signature = self._embedder.signature
-        await execute(_CREATE_RECORD)
+        await execute(CREATE_RECORD)
         record = await execute("SELECT signature, done FROM runwire_store_index")
         if not record:
             await execute("INSERT INTO runwire_store_index VALUES (?, 0)", signature)
@@ -148,5 +148,5 @@ class VectorIndex:
 
 async def outdate_vectors(tables: StoreTables) -> None:
     """Items are about to change with no index, so the next server that has one must start anew."""
-    await tables.execute(_CREATE_RECORD)
+    await tables.execute(CREATE_RECORD)
     await tables.execute("UPDATE runwire_store_index SET signature = ''")

@@ -271,6 +271,7 @@ async def _sends(graph: _Graph, parent: Json) -> list[Send]:
 async def _with_routing(graph: _Graph, state: Json, task: Json) -> list[tuple[str, Any]]:
     """All that a finished task wrote: its result, and what its node's edges made of that."""
     saved = _saved(graph, state)
+    assert isinstance(graph.checkpointer, BaseCheckpointSaver)
     scratch = copy(graph)
     scratch.checkpointer = saver = InMemorySaver(serde=graph.checkpointer.serde)
     checkpoint = saved.checkpoint
@@ -293,7 +294,7 @@ def _add_joins(graph: _Graph, checkpoint: Checkpoint, steps: Mapping[str, _Step]
     earlier = []
     step = steps[checkpoint["id"]]
     due = step.nodes
-    while step.parent_id in steps:
+    while step.parent_id and step.parent_id in steps:
         step = steps[step.parent_id]
         earlier.append(step.nodes)
 

@@ -14,7 +14,7 @@ _OF_A_MESSAGE = {"type", "content", "additional_kwargs", "response_metadata"}
 
 
 def typed(channel: BaseChannel[Any, Any, Any], given: Any) -> Any:
-    """A value as its channel is annotated, if nothing is lost by that. Else only messages revive."""
+    """A value as its channel is annotated, if that loses nothing. Its messages always revive."""
     value = with_messages(given)
     # A type may have no schema, and a validator of the project's may raise anything.
     with suppress(Exception):
