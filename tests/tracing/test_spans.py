@@ -214,16 +214,20 @@ async def test_a_cancel_ends_every_span_that_was_open(traced, collector, open_wi
         assert (span.attributes["runwire.status"], span.failed) == ("cancelled", False)
 
 
-async def test_each_firing_of_a_cron_begins_a_trace(traced, collector):
+async def test_a_crons_firing_begins_a_trace(traced, collector, tmp_path):
     server = await traced("chat")
     async with get_client(
         url=f"{server.url}/langgraph", headers={"traceparent": TRACEPARENT}
     ) as sdk:
-        await sdk.crons.create("chat", schedule="* * * * * *", input={"messages": [SECRET]})
+        await sdk.crons.create("chat", schedule="0 0 1 1 *", input={"messages": [SECRET]})
+    await server.stop()
+    with closing(sqlite3.connect(tmp_path / "runwire.db", isolation_level=None)) as stored:
+        stored.execute("UPDATE runwire_crons SET due_at = 1")
+    await server.start()
     await eventually(lambda: collector.named("run chat"), "a run")
     await server.stop()
 
-    assert collector.tree("")[: 1 + len(CHAT)] == ["command cron", *CHAT]
+    assert collector.tree("") == ["command cron", *CHAT]
 
 
 async def test_the_manuals_client_continues_the_current_span(traced, collector):

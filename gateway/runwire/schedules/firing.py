@@ -28,6 +28,7 @@ from runwire.schedules.timetable import due_after
 from runwire.store import crons
 from runwire.store.rows import Cron, Request, Thread
 from runwire.store.webhooks import Callback
+from runwire.tracing.tracer import tracer
 from runwire_protocol import Refusal, commands
 
 log = structlog.get_logger()
@@ -58,6 +59,11 @@ async def fire(server: Server, prepare: Prepare, cron_id: str) -> bool:
     cron = await server.database.read(partial(crons.get, cron_id=cron_id))
     if cron is None or cron.due_at is None or cron.due_at > now:
         return True
+    with tracer().command("cron"):
+        return await _start_or_skip(server, prepare, cron, now)
+
+
+async def _start_or_skip(server: Server, prepare: Prepare, cron: Cron, now: float) -> bool:
     due_next = None
     try:
         due_next = due_after(cron, now)
