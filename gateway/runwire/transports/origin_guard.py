@@ -56,8 +56,11 @@ def install(
         is_page = for_project or request.match_info.route.resource in console
         if is_page and _follows_link(request):
             return await handler(request)
-        if (for_project or is_for_files(request)) and _is_embedded(request):
+        if for_project and _is_embedded(request):
             return await handler(_as_embedded(request, authenticated))
+        if is_for_files(request) and _is_embedded(request):
+            has_ticket = authenticated and "ticket" in request.query
+            return await handler(_as_embedded(request, has_ticket))
         request = from_allowed_origin(request)
         if not for_project:
             require_json(request)
@@ -136,9 +139,9 @@ def _is_embedded(request: web.Request) -> bool:
     return is_plain_get and _is_from_elsewhere(request)
 
 
-def _as_embedded(request: web.Request, authenticated: bool) -> web.Request:
+def _as_embedded(request: web.Request, from_any_page: bool) -> web.Request:
     origin = "/".join(request.headers.get(hdrs.REFERER, "").split("/")[:3])
-    if authenticated and not request.app[_ORIGINS].covering(origin):
+    if from_any_page and not request.app[_ORIGINS].covering(origin):
         return _without_cookies(request)
     return _from_page(request, origin)
 
