@@ -6,8 +6,10 @@ from langgraph_sdk import get_client
 
 from tests.docs.pages import python_examples
 from tests.langgraph_api.agent import Agent, say
+from tests.support.versions import since
 
 
+@since("langgraph-sdk", "0.3.9", "`extract`")
 async def test_the_examples_do_what_they_say(serve):
     server = await serve({"agent": Agent().graph})
     async with get_client(url=f"{server.url}/langgraph", api_key=None) as client:

@@ -33,8 +33,9 @@ from psycopg_pool import AsyncConnectionPool
 import runwire
 from runwire.graphs import langgraph_private as private
 from runwire.graphs.node_config import node_config
+from tests.langgraph_api.stored import Deltas
 from tests.support.model import Call, ScriptedModel
-from tests.support.versions import before, since
+from tests.support.versions import DELTA_CHANNEL, before, since
 
 THREAD = {"configurable": {"thread_id": "t"}}
 NO_NOTES = {"notes": []}
@@ -408,6 +409,19 @@ def test_a_serializer_shows_its_allow_lists_and_takes_another_hook():
     stored = stock.dumps_typed(private.DeltaSnapshot(1))
     assert hooked.loads_typed(stored) == EXT_DELTA_SNAPSHOT
     assert ("langgraph.types", "Interrupt") in private.SAFE_MSGPACK_TYPES
+
+
+@DELTA_CHANNEL
+async def test_a_checkpoint_that_needs_its_ancestors_says_so_and_can_be_rebuilt():
+    graph = saved(StateGraph(Deltas).add_node("a", lambda _: {"log": [2]}).add_edge(START, "a"))
+    await graph.ainvoke({"log": [1]}, THREAD)
+    newest = await graph.checkpointer.aget_tuple(THREAD)
+    assert "log" not in newest.checkpoint["channel_values"]
+    assert "log" in newest.metadata[private.DELTA_COUNTERS]
+    assert (await private.rebuilt_channels(graph, newest, graph.checkpointer))["log"].get() == [
+        1,
+        2,
+    ]
 
 
 def test_the_classes_in_a_states_annotations_are_found():

@@ -89,8 +89,12 @@ class ThreadState:
     ) -> list[StateSnapshot]:
         """A subgraph's checkpoints, newest first. There are none if the graph has no such path."""
         earlier = self.at(ns, before) if before else None
-        history = self.graph.aget_state_history(self.at(ns, at), before=earlier, limit=limit)
         try:
+            if at:  # MongoDB's checkpointer would list from the newest, whichever is named.
+                named = await self.graph.aget_state(self.at(ns, at))
+                is_listed = named.metadata is not None and (before is None or at < before)
+                return [named] if is_listed else []
+            history = self.graph.aget_state_history(self.at(ns), before=earlier, limit=limit)
             return [state async for state in history]
         except ValueError:
             return []
