@@ -13,7 +13,13 @@ from runwire.errors import StartupError
 from runwire.json_values import digest
 from runwire.moving.copying import stock, store_items, target
 from runwire.moving.copying.source import Files, open_files
-from runwire.moving.copying.tables import Transfer, continue_sequences, counted, of_runwire
+from runwire.moving.copying.tables import (
+    Transfer,
+    continue_sequences,
+    counted,
+    of_runwire,
+    without_triggers,
+)
 from runwire.moving.copying.target import Record
 from runwire.moving.progress import Progress, Say
 from runwire.store import log, tables
@@ -105,8 +111,9 @@ class _Copying:
             self.progress.say("The source has changed, so its earlier copy is replaced.")
         self.sql.exec_driver_sql(f"TRUNCATE {', '.join(each.name for each in own)}")
 
-        for transfer, sqlite in self.sources:
-            self._copy_table(transfer, sqlite, wanted[transfer.name])
+        with without_triggers(self.sql):
+            for transfer, sqlite in self.sources:
+                self._copy_table(transfer, sqlite, wanted[transfer.name])
         continue_sequences(self.sql)
         moved = stock.copy_checkpoints(self.files, self.sql, self.progress)
         if self.files.may_have_lost_writes:

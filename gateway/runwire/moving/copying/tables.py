@@ -1,6 +1,7 @@
 """Copying one table's rows as they are stored, and telling whether two tables have the same."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
@@ -64,6 +65,16 @@ def counted(rows: Iterable[Row], progress: Progress, doing: str) -> Iterator[Row
     for count, row in enumerate(rows, start=1):
         progress.now_and_then(f"{doing}: {count:,} rows")
         yield row
+
+
+@contextmanager
+def without_triggers(postgres: Connection) -> Iterator[None]:
+    """They would queue for the search index what is copied with its part of that index."""
+    for table in metadata.sorted_tables:
+        postgres.exec_driver_sql(f"ALTER TABLE {table.name} DISABLE TRIGGER USER")
+    yield
+    for table in metadata.sorted_tables:
+        postgres.exec_driver_sql(f"ALTER TABLE {table.name} ENABLE TRIGGER USER")
 
 
 def continue_sequences(postgres: Connection) -> None:

@@ -22,10 +22,9 @@ from runwire.store import moves, threads
 from runwire.store.database import Database
 from runwire.store.moves import Move
 from runwire_protocol import Refusal, commands
+from runwire_protocol.limits import MAX_TITLE_CHARS
 
 Result = Literal["imported", "updated", "unchanged", "deleted", "other graph", "left"]
-
-_TITLE_CHARS = 200
 
 
 @dataclass(frozen=True)
@@ -125,7 +124,7 @@ class Importer:
         thread.deleted_at = None
         thread.metadata = self.options.metadata_of(source, thread.owner)
         if isinstance(title := thread.metadata.get("title"), str):
-            thread.title = " ".join(title.split())[:_TITLE_CHARS]
+            thread.title = " ".join(title.split())[:MAX_TITLE_CHARS]
         if not (turns or "graph_id" in source.metadata):
             thread.graph = None  # Its first run will choose.
         rows.add_turns(sql, thread, turns)
