@@ -45,7 +45,7 @@ async def test_a_second_import_brings_only_what_has_changed(old, bring, serve, o
         for id_ in ("grown", "both", "taken")
     }
     assert said == {"grown": ["Hello", "There"], "both": ["Hello", "Here"], "taken": ["Here"]}
-    assert (await wire.refused("get_thread", thread_id="deleted")).code == "not_found"
+    assert (await wire.refused("get_thread", thread_id="deleted"))["code"] == "not_found"
     assert (await wire.ask("list_approvals"))["items"] == []
     assert done == ["refund A1"]
 

@@ -90,7 +90,7 @@ async def test_a_guard_applies_to_an_old_question(message, value, old, bring, se
     assert (await bob.ask("list_threads"))["items"] == []
     run, cards = await waiting(ann)
     given = {card["approval_id"]: value for card in cards}
-    assert (await ann.refused("resume", answers=given)).code == "forbidden"
+    assert (await ann.refused("resume", answers=given))["code"] == "forbidden"
     await boss.ask("resume", answers=given)
     await run.completed()
     assert len([each for each in done if not each.startswith("look")]) == len(cards)

@@ -119,7 +119,10 @@ async def test_replies_that_a_hidden_node_may_have_written_are_withheld(old, bri
 
 
 async def test_a_hidden_tag_needs_the_operator_to_name_its_node(old, bring, wire_to):
-    graph, policy = chain(think, speak).compile(), Policy(hidden_tags={"inner"})
+    graph, policy = (
+        chain(think, speak).compile(),
+        Policy(hidden_tags={"inner"}, optional_names={"inner"}),
+    )
     await old.say(graph, "One")
     with pytest.raises(StartupError, match="the tag 'inner', which no checkpoint records"):
         await bring(old.url, graph, policy)

@@ -5,14 +5,14 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, cast
 
 from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple
-from langgraph.checkpoint.serde.types import TASKS
+from langgraph.checkpoint.serde.types import RESUME, TASKS
 
 from runwire.graphs.attachments.loaded import Attachments
 from runwire.graphs.checkpoints.branch_saver import BranchHead, BranchSaver
 from runwire.graphs.checkpoints.own.saver import Carrier
 from runwire.graphs.importing.lineage import Lineage
 from runwire.graphs.importing.sources.source import Saved, Unfit
-from runwire.graphs.langgraph_private import TRIGGER_PREFIX
+from runwire.graphs.langgraph_private import NULL_TASK_ID, TRIGGER_PREFIX
 from runwire.graphs.loading.catalog import Served
 from runwire.graphs.loading.factories import Graph
 from runwire.graphs.loading.run_config import thread_config
@@ -64,6 +64,7 @@ async def stage(
     async for saved in checkpoints:
         if not (saved.ns or graph_changed):
             _require_same_graph(state.graph, saved)
+        saved = _without_bare_answer(saved)
         if last and (last.ns != saved.ns or count % _CHECKED_EVERY == 0):
             await _check(state, last)
         await _put(state, saved)
@@ -78,6 +79,16 @@ async def stage(
 def saver_of(state: ThreadState) -> BranchSaver:
     assert isinstance(state.graph.checkpointer, BranchSaver)
     return state.graph.checkpointer
+
+
+def _without_bare_answer(saved: Saved) -> Saved:
+    """LangGraph keeps an answer that named no question, and would give it to the next one too."""
+    tasks = [
+        task
+        for task in saved.tasks
+        if (task.task_id, [channel for channel, _ in task.writes]) != (NULL_TASK_ID, [RESUME])
+    ]
+    return saved._replace(tasks=tasks)
 
 
 async def _put(state: ThreadState, saved: Saved) -> None:

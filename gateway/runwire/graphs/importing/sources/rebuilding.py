@@ -270,11 +270,10 @@ async def _sends(graph: _Graph, parent: Json) -> list[Send]:
 
 async def _with_routing(graph: _Graph, state: Json, task: Json) -> list[tuple[str, Any]]:
     """All that a finished task wrote: its result, and what its node's edges made of that."""
-    saved = _saved(graph, state)
     assert isinstance(graph.checkpointer, BaseCheckpointSaver)
     scratch = copy(graph)
     scratch.checkpointer = saver = InMemorySaver(serde=graph.checkpointer.serde)
-    checkpoint = saved.checkpoint
+    checkpoint = _saved(scratch, state).checkpoint
     where = await saver.aput(
         {"configurable": {"thread_id": "scratch", "checkpoint_ns": ""}},
         checkpoint,
