@@ -5,7 +5,7 @@ from langgraph_sdk.errors import APIStatusError, RateLimitError, UnprocessableEn
 
 from runwire import JwtAuth
 from runwire.access.identity import STATE_READ
-from runwire.langgraph_api import models
+from runwire.langgraph_api import assistant_models, models
 from tests.langgraph_api.agent import BEGINNING, drained, say, until_shown
 from tests.security.tokens import SECRET, mint
 
@@ -72,7 +72,7 @@ async def test_a_malformed_body_gets_422_with_the_field_and_changes_nothing(sdk)
     [
         ("/threads", {}, models.NewThread),
         ("/threads/search", {}, models.ThreadSearch),
-        ("/assistants/search", {}, models.AssistantSearch),
+        ("/assistants/search", {}, assistant_models.AssistantSearch),
         ("/threads/t/history", {}, models.History),
         ("/threads/t/state", {}, models.StateWrite),
         ("/threads/t/state/checkpoint", {}, models.StateRead),
