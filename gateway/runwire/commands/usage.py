@@ -1,6 +1,7 @@
 """`get_usage`, and the daily limit."""
 
 import asyncio
+from collections.abc import Sequence
 from datetime import date, timedelta
 from functools import partial
 from typing import cast
@@ -79,7 +80,7 @@ async def _read(server: Server, query: sums.Query, limit: int) -> list[Row]:
         await asyncio.sleep(PAUSE_SECONDS)
 
 
-def _item(row: Row, names: list[str]) -> Row:
+def _item(row: Row, names: Sequence[str]) -> Row:
     """An unnamed model is None, and a sum over no rows is 0."""
     group = {name: row[_COLUMNS[name]] or None for name in names}
     return group | {name: row[name] or 0 for name in USAGE_COUNTS}
