@@ -7,10 +7,13 @@ from datetime import UTC, datetime, timedelta
 from subprocess import PIPE
 
 import pytest
+from langgraph_sdk import Auth
 from structlog.testing import capture_logs
 
 from runwire import JwtAuth, Policy
-from runwire.access.identity import STATE_READ, STATE_WRITE
+from runwire.access.identity import STATE_READ, STATE_WRITE, User
+from runwire.runs.handover import hand_over
+from runwire.transports.requests import SERVER
 from tests.langgraph_api.agent import say, texts
 from tests.recovery.databases import rows
 from tests.schedules.graphs import HOUR, YEARLY, refusal, status_of
@@ -239,13 +242,15 @@ async def test_handlers_share_one_and_whoever_rewrites_it_becomes_its_user(
     assert (await ann.threads.count(), await eve.threads.count()) == (2, 0)
 
 
-async def test_the_run_handler_is_asked_at_each_time(start, sdk_for, time_comes):
+@pytest.mark.parametrize("status", [403, 503])
+async def test_the_run_handler_is_asked_at_each_time(start, sdk_for, time_comes, status):
     auth = signing_in()
     banned = set()
 
     @auth.on.threads.create_run
     async def allow(ctx, value):
-        return ctx.user.identity not in banned
+        if ctx.user.identity in banned:
+            raise Auth.exceptions.HTTPException(status, "Not you.")
 
     server = await start(auth)
     sdk = await sdk_for(server, mint("al", STATE_WRITE))
@@ -254,7 +259,7 @@ async def test_the_run_handler_is_asked_at_each_time(start, sdk_for, time_comes)
     time_comes(server)
     await has_moved_on(sdk)
     assert await sdk.threads.count() == 0
-    assert await status_of(sdk.crons.create("spy", schedule=YEARLY)) == 403
+    assert await status_of(sdk.crons.create("spy", schedule=YEARLY)) == status
 
 
 async def test_a_handler_may_narrow_a_search_in_place_of_giving_a_filter(start, sdk_for):
@@ -270,6 +275,21 @@ async def test_a_handler_may_narrow_a_search_in_place_of_giving_a_filter(start, 
     await ann.assistants.create("spy", name="Mine")
     assert [await each.crons.count() for each in (ann, bob)] == [1, 0]
     assert [await each.assistants.count(name="Mine") for each in (ann, bob)] == [1, 0]
+
+
+async def test_a_hand_over_gives_a_user_the_crons_and_assistants_made_with_no_auth(start, sdk_for):
+    server = await start()
+    nobody = await sdk_for(server)
+    await nobody.crons.create(
+        (await nobody.assistants.create("spy"))["assistant_id"], schedule=YEARLY
+    )
+    running = server.app[SERVER]
+    await hand_over(running.database, running.persistence, User("al"))
+    server.auth = JwtAuth(SECRET)
+    await server.restart()
+
+    sdk = await sdk_for(server, mint("al", STATE_READ))
+    assert (await sdk.crons.count(), await sdk.assistants.count(name="Untitled")) == (1, 1)
 
 
 async def test_the_javascript_client_has_every_method(packages, server, sdk):

@@ -222,9 +222,39 @@ async def test_another_graph_is_handed_the_conversation_and_leaves_it_as_it_was(
     wire = await open_wire(server, token=token)
     transcript = await wire.ask("get_thread", thread_id="t")
     assert [len(each["siblings"]) for each in transcript["runs"]] == [1, 1]
+    total = (await wire.ask("get_history", thread_id="t"))["total_checkpoints"]
+    assert total == len(await sdk.threads.get_history("t"))
     assert (await wire.refused("fork", from_run_id=run["run_id"]))["code"] == "conflict"
     its_own = rows(database, "SELECT checkpoint_id FROM runwire_runs WHERE aside")[0][0]
     assert await status_of(sdk.runs.wait("t", "agent", checkpoint_id=its_own)) == 404
+
+
+async def test_another_graphs_questions_stops_and_failures_leave_the_conversation_whole(
+    serve, sdk_for, agent, open_wire
+):
+    server = await serve({"agent": agent.graph, "other": agent.graph}, poll_interval=0.05)
+    sdk = await sdk_for(server)
+    await sdk.threads.create(thread_id="t")
+    await sdk.runs.wait("t", "agent", input=say("first"))
+
+    async def aside(text):
+        return (await sdk.runs.create("t", "other", input=say(text), after_seconds=0.01))["run_id"]
+
+    [asked] = (await sdk.runs.join("t", await aside("email")))["__interrupt__"]
+    await sdk.runs.wait("t", "agent", command={"resume": {asked["id"]: APPROVE}})
+    assert "__error__" in await sdk.runs.join("t", await aside("fail"))
+    await aside("story")
+    await agent.gate.reached()
+    await sdk.runs.wait("t", "agent", input=say("second"), multitask_strategy="rollback")
+
+    assert (agent.sent, await said(sdk)) == (["ann"], ["first", "second"])
+    wire = await open_wire(server)
+    await eventually(lambda: found(wire, "second"))
+    assert not await found(wire, "email")
+
+
+async def found(wire, query):
+    return (await wire.ask("list_threads", query=query))["items"]
 
 
 async def test_a_guarded_graph_is_not_handed_what_another_said(serve, sdk_for, agent):

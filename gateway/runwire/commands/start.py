@@ -104,7 +104,7 @@ def with_input(request: Request, served: Served, user: User, given: Any) -> Requ
 
 
 def _require_latest(transaction: Transaction, thread: Thread, parent_run_id: str) -> None:
-    queue = transaction.queue(thread)
+    queue = [run for run in transaction.queue(thread) if not run.aside]
     latest_run_id = queue[-1].id if queue else thread.head_run_id
     if parent_run_id != latest_run_id:
         raise Refusal("conflict", "parent_run_id is not this thread's latest run. Reload it.")

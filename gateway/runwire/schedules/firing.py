@@ -10,6 +10,7 @@ The next time is counted from now. Hence times that were missed are made up for 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from uuid import uuid4
@@ -26,6 +27,7 @@ from runwire.commands.start import open_thread
 from runwire.runs.transaction import Transaction
 from runwire.schedules.timetable import due_after
 from runwire.store import crons
+from runwire.store.database import Unavailable
 from runwire.store.rows import Cron, Request, Thread
 from runwire.store.webhooks import Callback
 from runwire.tracing.tracer import tracer
@@ -56,11 +58,13 @@ Prepare = Callable[[Server, User, Cron], Awaitable[Prepared]]
 async def fire(server: Server, prepare: Prepare, cron_id: str) -> bool:
     """Start a due cron's run, or skip this time if that is refused. False means: try again."""
     now = time.time()
-    cron = await server.database.read(partial(crons.get, cron_id=cron_id))
-    if cron is None or cron.due_at is None or cron.due_at > now:
-        return True
-    with tracer().command("cron"):
-        return await _start_or_skip(server, prepare, cron, now)
+    with suppress(Unavailable):
+        cron = await server.database.read(partial(crons.get, cron_id=cron_id))
+        if cron is None or cron.due_at is None or cron.due_at > now:
+            return True
+        with tracer().command("cron"):
+            return await _start_or_skip(server, prepare, cron, now)
+    return False
 
 
 async def _start_or_skip(server: Server, prepare: Prepare, cron: Cron, now: float) -> bool:
@@ -72,7 +76,8 @@ async def _start_or_skip(server: Server, prepare: Prepare, cron: Cron, now: floa
         await _start(server, prepare, cron, due_next)
     except Exception as error:
         refusal = as_refusal(error)
-        if refusal.code == "unavailable":
+        # Not for a handler's 503: crons that stayed due for ever would keep all others waiting.
+        if isinstance(refusal, Unavailable) or server.draining:
             return False
         if await server.database.write(partial(crons.advance, cron=cron, due_at=due_next)):
             log.warning("cron_skipped", cron_id=cron.id, code=refusal.code, cause=refusal.message)

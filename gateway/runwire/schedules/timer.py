@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import structlog
 
@@ -20,6 +21,8 @@ from runwire.store.database import Unavailable
 from runwire_protocol import Refusal
 
 log = structlog.get_logger()
+
+_T = TypeVar("_T")
 
 _DAY = 24 * 3600
 _AT_ONCE = 20
@@ -41,12 +44,7 @@ class Timer:
     async def run(self) -> None:
         while not self.server.draining:
             self.server.rescheduled.clear()
-            pause = self.server.settings.poll_interval
-            try:
-                with suppress(Unavailable):
-                    pause = await self._round()
-            except Exception:
-                log.exception("upkeep_failed")
+            pause = await _unless_it_fails(self._round(), self.server.settings.poll_interval)
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self.server.rescheduled.wait()
@@ -67,7 +65,8 @@ class Timer:
                 pauses.append(due_at - now)
             elif due_at is not None:
                 # What is due and could not be done waits for a run to end, or for the database.
-                pauses.append(0 if await job(now) else settings.poll_interval)
+                did_some = await _unless_it_fails(job(now), False)
+                pauses.append(0 if did_some else settings.poll_interval)
         return min(pauses)
 
     async def _end_delays(self, now: float) -> bool:
@@ -108,6 +107,15 @@ class Timer:
                     server.database, server.persistence, server.journal, thread_id
                 )
         return bool(finished)
+
+
+async def _unless_it_fails(work: Awaitable[_T], otherwise: _T) -> _T:
+    try:
+        with suppress(Unavailable):
+            return await work
+    except Exception:
+        log.exception("upkeep_failed")
+    return otherwise
 
 
 def _begin_deletion(run_id: str, transaction: Transaction) -> bool:

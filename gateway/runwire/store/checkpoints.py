@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import Connection, bindparam, delete, exists, func, select
+from sqlalchemy import Connection, bindparam, case, delete, exists, func, select
 
 from runwire.store.batches import BATCH_ROWS
 from runwire.store.bulk import Insert
@@ -18,7 +18,13 @@ _IN_HISTORY = _OF_THREAD & ~exists().where(runs.c.id == checkpoints.c.run_id, ru
 _ALL = selecting(checkpoints, CheckpointRef).where(_IN_HISTORY)
 _GET = _ALL.where(checkpoints.c.id == bindparam("id"))
 _OLDEST = select(func.min(checkpoints.c.id)).where(_OF_THREAD)
-_COUNT = select(func.count()).select_from(checkpoints).where(_IN_HISTORY)
+_COUNT = select(func.count()).where(_OF_THREAD)
+_ASIDE = select(runs.c.id).where(runs.c.thread_id == bindparam("thread_id"), runs.c.aside)
+# Apart, so that a thread with no such run is counted from the index alone.
+_COUNT_ASIDE = case(
+    (_ASIDE.exists(), _COUNT.where(checkpoints.c.run_id.in_(_ASIDE)).scalar_subquery()), else_=0
+)
+_COUNT_HISTORY = select(_COUNT.scalar_subquery() - _COUNT_ASIDE)
 
 
 def get(sql: Connection, thread_id: str, checkpoint_id: str) -> CheckpointRef | None:
@@ -54,7 +60,7 @@ def add(sql: Connection, refs: Sequence[CheckpointRef]) -> None:
 
 
 def count(sql: Connection, thread_id: str) -> int:
-    return sql.execute(_COUNT, {"thread_id": thread_id}).scalar_one()
+    return sql.execute(_COUNT_HISTORY, {"thread_id": thread_id}).scalar_one()
 
 
 def page(

@@ -75,7 +75,7 @@ _RUNS = select(
     *(runs.c[name] for name in ("thread_id", "key", "graph", "key_id")),
     _undecoded(case((run_bodies.c.snapshot.is_(None), run_bodies.c.request))),
     _undecoded(run_bodies.c.snapshot),
-).outerjoin(run_bodies, (run_bodies.c.run_key == runs.c.key) & ~runs.c.deleted)
+).outerjoin(run_bodies, (run_bodies.c.run_key == runs.c.key) & ~runs.c.deleted & ~runs.c.aside)
 _TITLES = select(threads.c.id, threads.c.graph, threads.c.key_id, _undecoded(threads.c.title))
 _OF_RUNS = select(terms_table).join(
     runs, (runs.c.thread_id == terms_table.c.thread_id) & (runs.c.key == terms_table.c.run_key)
