@@ -86,10 +86,10 @@ def read_some(
 ) -> tuple[list[Row], str | None]:
     """Groups in order, of the users from `first` on. Also the user to go on with, if any is left.
 
-    Only a query that goes through the users takes several calls.
+    It takes several calls only to go through the users on SQLite.
     """
     following = None
-    if query.goes_through_users:
+    if query.goes_through_users and sql.dialect.name == "sqlite":
         following = sql.scalar(_IDENTITY_FURTHER_ON, {"first": first, "rows": _ROWS_AT_ONCE})
 
     def first_groups(table: Table, *more: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
@@ -105,8 +105,9 @@ def read_some(
         first_groups(usage, *([usage.c.identity == EVERYONE] if is_of_everyone else [])),
         first_groups(charges, charges.c.summed_at.is_(None)),
     )
-    found = sql.execute(_grouped(both.subquery(), query, limit))
-    return [row._asdict() for row in found], following
+    found = sql.execute(_grouped(both.subquery(), query, limit)).all()
+    names = (*query.group_by, *USAGE_COUNTS)
+    return [dict(zip(names, row, strict=True)) for row in found], following
 
 
 def _grouped(source: FromClause, query: Query, limit: int) -> Select[*tuple[Any, ...]]:
