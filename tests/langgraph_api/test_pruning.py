@@ -1,10 +1,15 @@
 """`threads.prune`, and a thread's own `ttl`."""
 
+from functools import partial
+
 import pytest
 from langgraph_sdk.errors import ConflictError
 from sqlalchemy import select, text
 
+import runwire
 from runwire.graphs.checkpoints.own import whole_threads
+from runwire.graphs.loading.manifest import ThreadTtl
+from runwire.graphs.storage import Storage
 from runwire.store import tables
 from runwire.transports.requests import SERVER
 from tests.langgraph_api.agent import APPROVE, asking, noting, say, steps, texts
@@ -204,7 +209,11 @@ async def test_a_thread_is_deleted_when_its_own_ttl_has_passed(serve, database, 
     await sdk.runs.wait("waits", "agent", command={"resume": APPROVE})
     await server.restart()
     await eventually(lambda: left_are("stays", "plain"))
-    assert await read(server, select(tables.thread_lifetimes.c.thread_id)) == [("stays",)]
+
+    async def only_its_row_is_left():
+        return await read(server, select(tables.thread_lifetimes.c.thread_id)) == [("stays",)]
+
+    await eventually(only_its_row_is_left)
     ttl = (await sdk.http.get("/threads/stays", params={"include": "ttl"}))["ttl"]
     assert (ttl["strategy"], ttl["ttl_minutes"]) == ("delete", 60)
 
@@ -230,3 +239,20 @@ async def test_a_threads_ttl_cannot_outlast_the_servers_setting(serve, sdk_for, 
         return not await sdk.threads.count()
 
     await eventually(is_gone)
+
+
+async def test_a_threads_ttl_takes_the_place_of_the_projects_default(
+    serve, sdk_for, agent, monkeypatch
+):
+    default = ThreadTtl(default_ttl=3 * A_MOMENT, sweep_interval_minutes=A_MOMENT)
+    with_default = partial(runwire.create_app, storage=Storage(thread_ttl=default))
+    monkeypatch.setattr(runwire, "create_app", with_default)
+    sdk = await sdk_for(await serve({"agent": agent.graph}))
+    await sdk.threads.create(thread_id="stays", ttl=60)
+    await sdk.threads.create(thread_id="goes")
+
+    async def one_is_gone():
+        return await sdk.threads.count() < 2
+
+    await eventually(one_is_gone)
+    assert [each["thread_id"] for each in await sdk.threads.search()] == ["stays"]

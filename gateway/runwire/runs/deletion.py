@@ -43,8 +43,6 @@ def begin(transaction: Transaction, thread: Thread) -> None:
     """Hide a thread whose runs have all ended."""
     drop_unreadable(transaction, thread)
     runs.mark_deleted(transaction.sql, thread.id, transaction.now)
-    lifetimes.remove(transaction.sql, thread.id)
-    erasures.remove(transaction.sql, thread_id=thread.id)
     thread.deleted_at = transaction.now
     thread.title = ""
 
@@ -105,6 +103,8 @@ class _Erasing:
         if thread.has_uploads:
             uploads.release(transaction.sql, thread.id)
             self.had_uploads = True
+        lifetimes.remove(transaction.sql, thread.id)
+        erasures.remove(transaction.sql, thread_id=thread.id)
         runs.remove_hidden_copies(transaction.sql, thread.id)
         thread.metadata = {}  # Last, because it says which watches hear of the runs.
         return False
