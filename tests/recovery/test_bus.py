@@ -76,7 +76,10 @@ class Work:
         self.statements.clear()
 
     def _note(self, _sql, _cursor, statement, *_):
-        if re.search("runwire_(runs|chunks|legs)", statement):
+        is_indexing = re.search(
+            "runwire_(unindexed|terms)|THEN runwire_run_bodies.request", statement
+        )
+        if re.search("runwire_(runs|chunks|legs)", statement) and not is_indexing:
             self.statements.append(statement)
 
 

@@ -38,7 +38,7 @@ _UNDECOMPOSED = str.maketrans("øłđħ\N{LATIN SMALL LETTER DOTLESS I}", "oldhi
     ord("æ"): "ae",
     ord("œ"): "oe",
 }
-_PIECE = re.compile(r".{1,8000}[\w@./+'-]{0,1000}", re.DOTALL)
+_PIECE = re.compile(r".{1,2000}[\w@./+'-]{0,200}", re.DOTALL)
 
 
 class _Folding(dict[int, str]):

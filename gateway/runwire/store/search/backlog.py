@@ -72,7 +72,10 @@ _ENTRIES = (
     .limit(_ENTRIES_AT_ONCE)
 )
 _RUNS = select(
-    *(runs.c[name] for name in ("thread_id", "key", "graph", "key_id")),
+    runs.c.thread_id,
+    runs.c.key,
+    runs.c.graph,
+    runs.c.key_id,
     _undecoded(case((run_bodies.c.snapshot.is_(None), run_bodies.c.request))),
     _undecoded(run_bodies.c.snapshot),
 ).outerjoin(run_bodies, (run_bodies.c.run_key == runs.c.key) & ~runs.c.deleted & ~runs.c.aside)
