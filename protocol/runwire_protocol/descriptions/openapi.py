@@ -148,7 +148,7 @@ def _turns(schemas: Schemas) -> dict[str, Json]:
 
 
 def _streams(schemas: Schemas) -> dict[str, Json]:
-    named = {
+    named: dict[int, Json] = {
         200: {"description": "The run's events, by their names.", "content": _STREAM},
         204: {"description": "You have had all of them."},
     }
