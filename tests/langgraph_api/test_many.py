@@ -23,7 +23,9 @@ async def statuses(sdk, thread_id):
 
 
 async def test_a_batch_starts_each_run_in_a_new_thread_or_the_one_named(sdk, thread):
-    as_javascript_sends = run("c", assistantId="agent", multitaskStrategy="reject", streamMode=[])
+    as_javascript_sends = run(
+        "c", assistantId="agent", multitaskStrategy="reject", streamMode=[], signal={}
+    )
     made = await sdk.runs.create_batch([run("a"), run("b", thread_id=thread), as_javascript_sends])
     assert made[1]["thread_id"] == thread
     results = [await sdk.runs.join(each["thread_id"], each["run_id"]) for each in made]

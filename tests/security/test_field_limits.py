@@ -10,11 +10,12 @@ from runwire import json_text
 from runwire.json_text import command_id_in, outline_of
 from runwire.langgraph_api import assistant_models, models, store_models
 from runwire.langgraph_api.crons import models as cron_models
+from runwire.langgraph_api.routes import channel_methods
 from runwire_protocol import commands
 
 MODELS = {
     kind
-    for module in (commands, models, store_models, assistant_models, cron_models)
+    for module in (channel_methods, commands, models, store_models, assistant_models, cron_models)
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, commands.Command)
 }
@@ -47,7 +48,9 @@ def unlimited(schema, path):
         case "object":
             if "maxProperties" not in schema or "propertyNames" not in schema:
                 yield path
-            for value in schema.get("patternProperties", {"": {}}).values():
+            others = schema.get("additionalProperties")
+            any_key = {"": others if isinstance(others, dict) else {}}
+            for value in schema.get("patternProperties", any_key).values():
                 yield from unlimited(value, f"{path}.*")
         case None if "anyOf" not in schema:
             yield path

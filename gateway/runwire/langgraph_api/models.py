@@ -396,8 +396,6 @@ class NewRun(NewTurn):
 
 
 class BatchedRun(NewRun):
-    inert = (*NewRun.inert, "signal")  # The JavaScript client sends all that it was given.
-
     thread_id: Name | None = None
 
 

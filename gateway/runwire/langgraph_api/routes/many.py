@@ -236,7 +236,7 @@ def _spend(call: Call, parts: int) -> None:
 
 
 def _in_snake_case(payload: object) -> dict[str, Any]:
-    """The JavaScript client sends a batch's options as its caller wrote them."""
+    """The JavaScript client sends a batch's options as it was given them, even a `signal`."""
     if not isinstance(payload, dict) or len(payload) > MAX_ITEMS:
         raise Refusal("invalid", "each run must be a JSON object of options.")
-    return {to_snake(key[:100]): value for key, value in payload.items()}
+    return {to_snake(key[:100]): value for key, value in payload.items() if key != "signal"}
