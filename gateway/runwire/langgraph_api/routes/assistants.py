@@ -182,16 +182,15 @@ async def _versions_found(
     call: Call, assistant: Assistant, wanted: assistant_models.VersionSearch
 ) -> AsyncGenerator[dict[str, Any], None]:
     read = call.server.database.read
-    numbers = await read(partial(stored.version_numbers, assistant_id=assistant.id))
+    if not assistant.owner:  # A graph's own has only the one.
+        if not wanted.offset and contains(assistant.metadata, wanted.metadata):
+            yield _described(assistant)
+        return
     to_skip = wanted.offset
     to_find = wanted.limit
-    for number in numbers or [assistant.version]:
+    for number in await read(partial(stored.version_numbers, assistant_id=assistant.id)):
         await asyncio.sleep(0)  # Reading SQLite never suspends.
-        version = (
-            assistant
-            if not numbers
-            else await read(partial(stored.version, assistant_id=assistant.id, number=number))
-        )
+        version = await read(partial(stored.version, assistant_id=assistant.id, number=number))
         if version is None or not contains(version.metadata, wanted.metadata):
             continue
         if to_skip:
