@@ -12,7 +12,7 @@ int fsync(int file) {
     char link[64], path[PATH_MAX] = "", partial[PATH_MAX], kept[PATH_MAX], bytes[65536];
     const char *folder = getenv("SYNCED_FOLDER");
     snprintf(link, sizeof link, "/proc/self/fd/%d", file);
-    if (readlink(link, path, sizeof path - 1) < 0 || !strstr(path, "/runwire.")) return 0;
+    if (readlink(link, path, sizeof path - 1) < 0 || !strstr(path, ".db")) return 0;
     snprintf(partial, sizeof partial, "%s/partial-%d", folder, gettid());
     snprintf(kept, sizeof kept, "%s%s", folder, strrchr(path, '/'));
 

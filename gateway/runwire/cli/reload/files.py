@@ -67,7 +67,7 @@ class Recorder:
                 self._report(Use(path, written, _version(path)))
 
     def _may_matter(self, path: Path) -> bool:
-        if is_skipped(path):
+        if is_skipped(path) or path.is_dir():  # A folder is opened to be synced.
             return False
         is_in_project = any(map(path.is_relative_to, self._folders))
         return is_in_project or path.suffix == ".py" or _is_settings(path)
