@@ -32,7 +32,7 @@ from runwire.store.rows import Thread
 from tests.recovery.databases import rows
 from tests.support.graphs import chain, chat_graph
 from tests.support.model import Call, ScriptedModel
-from tests.support.turns import turn
+from tests.support.turns import answers, settled, turn
 from tests.support.versions import DELTA_CHANNEL
 from tests.support.waiting import Gate
 
@@ -311,6 +311,39 @@ async def test_a_page_of_history_reads_no_state(wire_to, database, monkeypatch):
     assert newest["message_count"] == 25
     assert len(read) < 10
     assert len((await wire.ask("get_history", thread_id="t"))["checkpoints"]) > 20
+
+
+async def test_a_turn_does_not_fetch_a_long_thread_again_nor_share_its_messages(
+    wire_to, database, monkeypatch
+):
+    def scribble(state):
+        first = state["messages"][0]
+        first.additional_kwargs["marks"] = first.additional_kwargs.get("marks", 0) + 1
+        said = f"{first.additional_kwargs['marks']} of {len(state['messages'])}"
+        return {"messages": [AIMessage(said)]}
+
+    fetched, find = [], states.find
+
+    def counting(*given, **named):
+        found = find(*given, **named)
+        fetched.append(len(found.parts))
+        return found
+
+    monkeypatch.setattr(states, "find", counting)
+    wire = await wire_to(chain(scribble))
+    earlier = [{"role": "user", "content": f"Message {number}"} for number in range(600)]
+    await turn(wire, input={"messages": earlier}, thread_id="t")
+    run = await turn(wire, thread_id="t")
+    assert (answers(run), fetched[-1] > 600) == (["2 of 602"], True)
+
+    for _ in range(2):
+        started = await wire.ask("fork", from_run_id=run.id)
+        forked = await wire.subscribe(started["run_id"], after=0)
+        assert (await settled(wire, forked))["answer"] == "2 of 602"
+        assert fetched[-1] < 40
+    assert answers(await turn(wire, thread_id="t")) == ["3 of 604"]
+    messages = (await wire.ask("get_state", thread_id="t"))["values"]["messages"]
+    assert [each["content"] for each in messages[:600]] == [each["content"] for each in earlier]
 
 
 async def test_a_leg_that_has_lost_its_lease_stores_no_checkpoint(serve, open_wire, database):

@@ -10,7 +10,18 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Connection, TextClause, delete, func, or_, select, text, tuple_
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    TextClause,
+    delete,
+    func,
+    or_,
+    select,
+    text,
+    tuple_,
+)
 
 from runwire.store.batches import BATCH_ROWS, Batch
 from runwire.store.bulk import Insert, Row
@@ -47,6 +58,7 @@ class Found(NamedTuple):
     state: State
     writes: list[Write]
     parts: dict[str, bytes]
+    left_out: list[str]
 
 
 @dataclass(slots=True)
@@ -94,19 +106,25 @@ _OF_PART = "(SELECT {} FROM runwire_state_parts WHERE thread_id = :thread_id AND
 _PART_BODY = _OF_PART.format("body")
 _IN_NS = "thread_id = :thread_id AND ns = :ns"
 _PART_REFS = _OF_PART.format("refs")
+_IS_WANTED = {
+    "sqlite": "part.id NOT IN (SELECT value FROM json_each(:but))",
+    "postgresql": "part.id NOT IN (SELECT json_array_elements_text(CAST(:but AS json)))",
+}
 
 # The relation `part`: the digests that `root` names, those that their parts name, and so on.
+# It does not look into the parts that the parameter `but` lists.
 _REACHABLE = {
     "sqlite": f"""part (id) AS (
         SELECT ref.value FROM root, json_each(root.refs) AS ref
         UNION SELECT ref.value FROM part, json_each({_PART_REFS}) AS ref
+        WHERE {_IS_WANTED["sqlite"]}
     )""",
     # With a row for each part, PostgreSQL would expect millions, and spend a second compiling.
     "postgresql": f"""level (ids) AS (
         SELECT ARRAY(SELECT json_array_elements_text(CAST(refs AS json)) FROM root)
         UNION ALL SELECT ARRAY(
             SELECT DISTINCT json_array_elements_text(CAST({_PART_REFS} AS json))
-            FROM unnest(ids) AS part (id)
+            FROM unnest(ids) AS part (id) WHERE {_IS_WANTED["postgresql"]}
         ) FROM level WHERE cardinality(ids) > 0
     ), part (id) AS (SELECT DISTINCT unnest(ids) FROM level)""",
 }
@@ -126,22 +144,28 @@ def _whole(dialect: str, *, by_id: bool) -> TextClause:
         ), {_REACHABLE[dialect]}
         SELECT 'write', task_path, task_id, position, channel, body FROM written
         UNION ALL SELECT 'state', id, parent_id, NULL, NULL, body FROM state
-        UNION ALL SELECT 'part', id, NULL, NULL, NULL, {_PART_BODY} FROM part
+        UNION ALL SELECT CASE WHEN {_IS_WANTED[dialect]} THEN 'part' ELSE 'left out' END,
+            id, NULL, NULL, NULL, {_PART_BODY} FROM part
     """)
 
 
-def find(sql: Connection, thread_id: str, ns: str, checkpoint_id: str | None) -> Found | None:
-    """A checkpoint, or else the newest, with its writes and every part of both."""
+def find(
+    sql: Connection, thread_id: str, ns: str, checkpoint_id: str | None, but: Collection[str] = ()
+) -> Found | None:
+    """A checkpoint, or else the newest, with its writes and the parts of both, `but` for these."""
     query = _whole(sql.dialect.name, by_id=checkpoint_id is not None)
-    state, writes, found = None, [], {}
-    for row in sql.execute(query, {"thread_id": thread_id, "ns": ns, "id": checkpoint_id}).all():
+    given = {"thread_id": thread_id, "ns": ns, "id": checkpoint_id, "but": as_refs(but)}
+    state, writes, found, left_out = None, [], {}, []
+    for row in sql.execute(query, given).all():
         if row[0] == "part":
             found[row[1]] = row[5]
+        elif row[0] == "left out":
+            left_out.append(row[1])
         elif row[0] == "write":
             writes.append(Write(*row[1:]))
         else:
             state = State(thread_id, ns, row[1], row[2], row[5])
-    return state and Found(state, sorted(writes), found)
+    return state and Found(state, sorted(writes), found, left_out)
 
 
 def parts(sql: Connection, thread_id: str, digests: Collection[str]) -> dict[str, bytes]:
@@ -150,8 +174,8 @@ def parts(sql: Connection, thread_id: str, digests: Collection[str]) -> dict[str
         WITH RECURSIVE root AS (SELECT CAST(:refs AS text) AS refs), {_REACHABLE[sql.dialect.name]}
         SELECT id, {_PART_BODY} FROM part
     """)
-    rows = sql.execute(query, {"thread_id": thread_id, "refs": as_refs(digests)}) if digests else ()
-    return {row[0]: row[1] for row in rows}
+    given = {"thread_id": thread_id, "refs": as_refs(digests), "but": None}
+    return {row[0]: row[1] for row in sql.execute(query, given)} if digests else {}
 
 
 _STATES = select(*(states.c[name] for name in State._fields))
@@ -172,14 +196,19 @@ def place_of(state: State) -> tuple[str, ...]:
     return state.id, state.thread_id, state.ns
 
 
-def get_many(sql: Connection, thread_id: str, ids: Iterable[str]) -> list[State]:
+def _is_among(column: Column[str], ids: Collection[str]) -> ColumnElement[bool]:
+    """Without the range, PostgreSQL may go through all the rows of a long thread."""
+    return column.in_(ids) & (column >= min(ids, default="")) & (column <= max(ids, default=""))
+
+
+def get_many(sql: Connection, thread_id: str, ids: Collection[str]) -> list[State]:
     """Checkpoints of the root graph."""
-    query = _STATES.filter_by(thread_id=thread_id, ns="").where(states.c.id.in_(ids))
+    query = _STATES.filter_by(thread_id=thread_id, ns="").where(_is_among(states.c.id, ids))
     return [State(*row) for row in sql.execute(query)]
 
 
 def with_writes_by(
-    sql: Connection, thread_id: str, ids: Iterable[str], tasks: Iterable[str], but: str
+    sql: Connection, thread_id: str, ids: Collection[str], tasks: Iterable[str], but: str
 ) -> set[str]:
     """Of the root graph's checkpoints, those with a write to any channel `but` that one.
 
@@ -188,7 +217,7 @@ def with_writes_by(
     columns = state_writes.c
     query = select(columns.checkpoint_id).filter_by(thread_id=thread_id, ns="")
     is_by_one = or_(*(columns.task_id.startswith(each) for each in tasks))
-    query = query.where(columns.checkpoint_id.in_(ids), is_by_one, columns.channel != but)
+    query = query.where(_is_among(columns.checkpoint_id, ids), is_by_one, columns.channel != but)
     return set(sql.scalars(query))
 
 
@@ -218,7 +247,7 @@ def writes_to(
     columns = state_writes.c
     query = select(columns.checkpoint_id, *(columns[name] for name in Write._fields))
     query = query.filter_by(thread_id=among[0].thread_id, ns=among[0].ns)
-    query = query.where(columns.checkpoint_id.in_(found), columns.channel.in_(channels))
+    query = query.where(_is_among(columns.checkpoint_id, found), columns.channel.in_(channels))
     for checkpoint_id, *write in sql.execute(query):
         found[checkpoint_id].append(Write(*write))
     return {checkpoint_id: sorted(writes) for checkpoint_id, writes in found.items()}

@@ -28,6 +28,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import CipherProtocol, SerializerProtocol
 from langgraph.types import Overwrite, Send
 
+from runwire.graphs.checkpoints.own.recent import Revived
 from runwire.graphs.langgraph_private import DeltaSnapshot
 from runwire.store.bulk import Row
 from runwire.store.keyring import Keyring
@@ -77,6 +78,8 @@ class Parts:
         self._stored: set[str] = set()
         self._slices: dict[bytes, Node] = {}
         """By fingerprint."""
+        self.newly_revived: dict[str, Revived] | None = None
+        """If set, `join` adds the slices of messages that it revives."""
 
     def using(self, serde: SerializerProtocol) -> "Parts":
         """With the same memory. LangGraph may give each subgraph its own list of classes."""
@@ -106,11 +109,16 @@ class Parts:
             return [_SNAPSHOT, self.split(value.value, depth + 1)]
         return self._leaf(value)
 
-    def join(self, node: Node, parts: Mapping[str, bytes], *, in_slice: bool = False) -> Any:
-        """`parts` has all that the node names, as they are stored."""
+    def join(
+        self, node: Node, parts: Mapping[str, bytes | Revived], *, in_slice: bool = False
+    ) -> Any:
+        """`parts` has all that the node names, as they are stored or else revived."""
         if isinstance(node, str):
             body = parts[node]
             self._stored.add(node)
+            if isinstance(body, Revived):
+                self._slices[body.fingerprint] = node
+                return body.messages()
             node = self.decoded(body)
         kind = node[0]
         if kind == _LEAF:
@@ -185,17 +193,25 @@ class Parts:
         return self._leaf(items) if is_whole else self._list(items, depth)
 
     def _join_slices(
-        self, slices: Sequence[Node], parts: Mapping[str, bytes], in_slice: bool
+        self, slices: Sequence[Node], parts: Mapping[str, bytes | Revived], in_slice: bool
     ) -> list[Any]:
         """Only the largest slices get a fingerprint: those within them seldom need one."""
         *full, last = slices
         joined = []
         for node in full:
             items = self.join(node, parts, in_slice=True)
-            if not in_slice and (fingerprint := _fingerprint(items)):
-                self._slices[fingerprint] = node
+            is_known = isinstance(node, str) and isinstance(parts[node], Revived)
+            if not (in_slice or is_known):
+                self._remember(node, items)
             joined += items
         return [*joined, *self.join(last, parts, in_slice=in_slice)]
+
+    def _remember(self, node: Node, items: list[Any]) -> None:
+        if fingerprint := _fingerprint(items):
+            self._slices[fingerprint] = node
+            if self.newly_revived is not None and isinstance(node, str) and _are_messages(items):
+                with suppress(Exception):  # A subclass may be one that cannot be pickled.
+                    self.newly_revived[node] = Revived(fingerprint, pickle.dumps(items))
 
     def _part_unless_tiny(self, node: list[Any]) -> Node:
         packed = ormsgpack.packb(node)
@@ -234,13 +250,14 @@ def _is_plain(value: Any, most_bytes: int) -> bool:
         return False
 
 
-def _fingerprint(items: list[Any]) -> bytes | None:
-    """`marshal` is the quicker, but gives arrays of different types the same bytes.
+def _are_messages(items: list[Any]) -> bool:
+    return all(BaseMessage in kind.__mro__ for kind in set(map(type, items)))
 
-    Nothing is ever loaded from either.
-    """
+
+def _fingerprint(items: list[Any]) -> bytes | None:
+    """`marshal` is the quicker, but gives arrays of different types the same bytes."""
     with suppress(Exception):
-        if all(BaseMessage in kind.__mro__ for kind in set(map(type, items))):
+        if _are_messages(items):
             fields = [(id(type(each)), each.__dict__, each.__pydantic_extra__) for each in items]
             return sha256(marshal.dumps(fields, 2)).digest()
         return sha256(pickle.dumps(items)).digest()

@@ -29,6 +29,7 @@ from sqlalchemy import Connection
 from runwire.graphs.checkpoints.own.ciphers import WritingClear, have_one_key
 from runwire.graphs.checkpoints.own.deltas import delta_history
 from runwire.graphs.checkpoints.own.parts import Parts
+from runwire.graphs.checkpoints.own.recent import Recent, Revived
 from runwire.graphs.checkpoints.own.record import Record, record_of
 from runwire.graphs.serializers import cipher_of
 from runwire.store import states, threads
@@ -57,6 +58,8 @@ class Saver(BaseCheckpointSaver[Any]):
     def __init__(self, database: Database) -> None:
         super().__init__()
         self.database = database
+        self._recent = Recent()
+        self._graph = ""
         self._key_id: str | None = None
         self._runs_cipher: CipherProtocol | None = None
         self._carrier: Carrier | None = None
@@ -72,6 +75,7 @@ class Saver(BaseCheckpointSaver[Any]):
         `at_start_up` is the cipher that the graph had then.
         """
         saver = copy(self)
+        saver._graph = graph
         saver._key_id = self.database.keyring.ids_by_graph.get(graph)
         cipher = cipher_of(self)
         if cipher and at_start_up and not have_one_key(at_start_up, cipher):
@@ -145,10 +149,22 @@ class Saver(BaseCheckpointSaver[Any]):
         await self._catch_up()
         thread_id, ns = _place(config)
         wanted = get_checkpoint_id(config) or None
-        found = await self.database.read(lambda sql: states.find(sql, thread_id, ns, wanted))
-        if found and sum(map(len, found.parts.values())) > _LARGE_BYTES:
-            return await asyncio.to_thread(self._as_tuple, found)
-        return found and self._as_tuple(found)
+        # Others may read with another list of classes, or another key.
+        uses_recent = self._carrier is not None and not ns and self._runs_cipher is None
+        at_hand = self._recent.of(self._graph, thread_id) if uses_recent else {}
+        finding = partial(states.find, thread_id=thread_id, ns=ns, checkpoint_id=wanted)
+        found = await self.database.read(partial(finding, but=at_hand.keys()))
+        if found is None:
+            return None
+        parts = copy(self.parts_of(thread_id))
+        revived = parts.newly_revived = {} if uses_recent else None
+        still_used = {digest: at_hand[digest] for digest in found.left_out}
+        joining = partial(_as_tuple, found, parts, still_used)
+        is_large = sum(map(len, found.parts.values())) > _LARGE_BYTES
+        saved = await asyncio.to_thread(joining) if is_large else joining()
+        if revived is not None:
+            self._recent.keep(self._graph, thread_id, still_used | revived)
+        return saved
 
     async def alist(
         self,
@@ -211,23 +227,6 @@ class Saver(BaseCheckpointSaver[Any]):
         if self._carrier:
             await self._carrier.deliver()
 
-    def _as_tuple(self, found: Found) -> CheckpointTuple:
-        thread_id, ns, checkpoint_id, parent_id, body = found.state
-        parts = self.parts_of(thread_id)
-        record = Record(*parts.decoded(body))
-        values = {name: parts.join(node, found.parts) for name, node in record.values.items()}
-        checkpoint = {**record.checkpoint, "channel_values": values}
-        return CheckpointTuple(
-            _config(thread_id, ns, checkpoint_id),
-            cast(Checkpoint, parts.revived(record.whole) if record.whole else checkpoint),
-            record.metadata,
-            _config(thread_id, ns, parent_id) if parent_id else None,
-            [
-                (write.task_id, write.channel, parts.join(parts.decoded(write.body), found.parts))
-                for write in found.writes
-            ],
-        )
-
     async def _newest_first(
         self, config: RunnableConfig | None, before: RunnableConfig | None
     ) -> AsyncIterator[State]:
@@ -245,6 +244,24 @@ class Saver(BaseCheckpointSaver[Any]):
             if len(page) < _PAGE:
                 return
             after = states.place_of(page[-1])
+
+
+def _as_tuple(found: Found, parts: Parts, at_hand: Mapping[str, Revived]) -> CheckpointTuple:
+    thread_id, ns, checkpoint_id, parent_id, body = found.state
+    named: dict[str, bytes | Revived] = {**found.parts, **at_hand}
+    record = Record(*parts.decoded(body))
+    values = {name: parts.join(node, named) for name, node in record.values.items()}
+    checkpoint = {**record.checkpoint, "channel_values": values}
+    return CheckpointTuple(
+        _config(thread_id, ns, checkpoint_id),
+        cast(Checkpoint, parts.revived(record.whole) if record.whole else checkpoint),
+        record.metadata,
+        _config(thread_id, ns, parent_id) if parent_id else None,
+        [
+            (write.task_id, write.channel, parts.join(parts.decoded(write.body), named))
+            for write in found.writes
+        ],
+    )
 
 
 def _is_long(value: object) -> bool:
