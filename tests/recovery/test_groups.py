@@ -220,6 +220,20 @@ async def test_a_retry_does_not_break_up_its_group(wire_to):
     assert "starts_not_grouped" not in [each["event"] for each in logged]
 
 
+async def test_the_log_in_memory_outlasts_a_chunk_that_the_poll_brings_again(serve, open_wire):
+    gate = Gate()
+    server = await serve(_chat("Hel", gate, "lo"))
+    wire = await open_wire(server)
+    run = await wire.start(message="Hi")
+    await run.until(lambda: run.text == "Hel")
+    hub = server.app[SERVER].source.hub
+    so_far = [*hub.young[run.id].chunks]
+    hub.publish(run.id, so_far[-1:])
+    assert hub.young[run.id].chunks == so_far
+    gate.open()
+    assert (await settled(wire, run))["answer"] == "Hello"
+
+
 async def test_the_log_in_memory_does_not_outlive_a_redaction(serve, open_wire):
     gate = Gate()
 

@@ -53,7 +53,8 @@ class YoungLog:
     size: int = 0
 
     def extend(self, chunks: Sequence[Chunk]) -> bool:
-        """Return whether it is still whole and short."""
+        """Return whether it is still whole and short. The poll may bring a chunk again."""
+        chunks = [chunk for chunk in chunks if chunk.last_seq > self.chunks[-1].last_seq]
         follows = not chunks or chunks[0].first_seq == self.chunks[-1].last_seq + 1
         self.chunks += chunks
         self.size += sum(len(chunk.body) for chunk in chunks)
