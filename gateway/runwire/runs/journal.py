@@ -206,11 +206,13 @@ class Journal:
         async with asyncio.TaskGroup() as apart:
             while True:
                 await self._due.wait()
+                began = time.perf_counter()
                 group = self._next_group()
                 for each in filter(self._goes_apart, group):
                     apart.create_task(self._commit_apart(each))
                 if together := [each for each in group if not self._goes_apart(each)]:
                     await self._commit(together)
+                    self._gathering.last_group_seconds = time.perf_counter() - began
                 if self._due.is_set():
                     await asyncio.sleep(0)  # On SQLite a commit does not give way.
 

@@ -66,17 +66,22 @@ _ADVANCE = """
         size = run.size + {new}size,
         batch = {new}number,
         checkpoint_id = coalesce({new}checkpoint_id, run.checkpoint_id),
-        usage = coalesce({new}usage, run.usage),
-        ended_at = {new}completed_at,
-        updated_at = coalesce({new}completed_at, run.updated_at),
-        status = CASE WHEN {new}completed_at IS NULL THEN run.status ELSE 'completed' END,
-        lease = CASE WHEN {new}completed_at IS NULL THEN run.lease END
-    {source}
+        usage = coalesce({new}usage, run.usage)
+        {more}
     WHERE run.key = {new}key AND run.lease = {new}lease AND run.seq = {new}after
         AND run.batch = {new}number - 1 AND ({new}completed_at IS NULL OR NOT run.has_next)
 """
-_ADVANCE_ON_SQLITE = _ADVANCE.format(new=":", source="")
+_ENDING_ON_POSTGRES = """,
+    ended_at = new.completed_at,
+    updated_at = coalesce(new.completed_at, run.updated_at),
+    status = CASE WHEN new.completed_at IS NULL THEN run.status ELSE 'completed' END,
+    lease = CASE WHEN new.completed_at IS NULL THEN run.lease END
+"""
+# SQLite rewrites the indexes of any column that is assigned, so an ending's come apart.
+_ADVANCE_ON_SQLITE = _ADVANCE.format(new=":", more="")
 _COMPLETE_ON_SQLITE = (
+    "UPDATE runwire_runs SET status = 'completed', lease = NULL, "
+    "ended_at = :completed_at, updated_at = :completed_at WHERE key = :key",
     "UPDATE runwire_run_bodies SET snapshot = :snapshot, kept_since = :completed_at "
     "WHERE run_key = :key",
     "DELETE FROM runwire_legs WHERE run_key = :key",
@@ -170,13 +175,14 @@ def _on_postgres(inserts: Collection[str], *, completes: bool) -> str:
         checkpoint_id text, usage bytea, completed_at float8, snapshot bytea
         {"".join(f", {name} json" for name in inserts)}
     )"""
+    ending = _ENDING_ON_POSTGRES if completes else ""
     inserting = (
         f", added_{name} AS ({_INSERTS[name].on_postgres(f'held.{name}', 'held')})"
         for name in inserts
     )
     return f"""
         WITH held AS (
-            {_ADVANCE.format(new="new.", source=source)} AND run.key = ANY(%(keys)s::int8[])
+            {_ADVANCE.format(new="new.", more=ending + source)} AND run.key = ANY(%(keys)s::int8[])
             RETURNING new.*
         ){"".join(inserting)}{_COMPLETE_ON_POSTGRES if completes else ""}
         SELECT lease, ({NOTIFY}) FROM held
