@@ -62,7 +62,7 @@ class _Message(models.Body):
 
 
 class Injection(models.Body):
-    namespace: Annotated[list[str], Field(max_length=0)] = Field(default_factory=list)
+    namespace: Annotated[list[Name], Field(max_length=0)] = Field(default_factory=list)
     message: _Message
 
 
