@@ -60,7 +60,7 @@ def add(sql: Connection, refs: Sequence[CheckpointRef]) -> None:
 
 
 def count(sql: Connection, thread_id: str) -> int:
-    return sql.execute(_COUNT_HISTORY, {"thread_id": thread_id}).scalar_one()
+    return int(sql.execute(_COUNT_HISTORY, {"thread_id": thread_id}).scalar_one())
 
 
 def page(
