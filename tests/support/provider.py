@@ -41,7 +41,7 @@ class Provider:
         self._hang_ups.open()
 
     async def __aenter__(self):
-        app = web.Application()
+        app = web.Application(client_max_size=0)
         app.router.add_post("/v1/chat/completions", self._complete)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=1)
         await self._runner.setup()
