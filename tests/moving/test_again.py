@@ -82,7 +82,8 @@ async def test_the_command_finds_the_project_as_serve_does(old, tmp_path, wire_t
 
     (tmp_path / "agent.py").write_text(
         "from langgraph.graph import MessagesState, StateGraph\n"
-        "graph = StateGraph(MessagesState).add_node('chat', dict).set_entry_point('chat')\n"
+        "graph = StateGraph(MessagesState).add_node('chat', lambda _: {})\n"
+        "graph.set_entry_point('chat')\n"
     )
     (tmp_path / "langgraph.json").write_text('{"graphs": {"chat": "./agent.py:graph"}}')
     (tmp_path / ".env").write_text(f"RUNWIRE_DATABASE={sqlite_url}\n")

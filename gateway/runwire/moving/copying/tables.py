@@ -96,7 +96,7 @@ def _as_it_is(table: Table) -> Transfer:
             for kind, value in zip(kinds, row, strict=True)
         ]
 
-    return Transfer(table.name, table.columns.keys(), for_postgres)
+    return Transfer(str(table.name), table.columns.keys(), for_postgres)
 
 
 def _kind_of(column: Column[Any]) -> type | None:
