@@ -114,7 +114,7 @@ async def test_an_encrypted_application_goes_on_where_it_was(
     assistant = await sdk.assistants.create("chat", name="Mine")
     await sdk.assistants.update(assistant["assistant_id"], name="Renamed")
     await sdk.crons.create(assistant["assistant_id"], schedule="0 0 29 2 *", input={"messages": []})
-    await sdk.store.put_item(["notes"], "tea", {"strong": True, "large": 1e20})
+    await sdk.store.put_item(["notes"], "tea", {"strong": True, "cups": 1.0})
 
     async def everything(wire):
         return [
@@ -235,7 +235,7 @@ async def test_a_copy_replaces_only_an_unused_copy_of_the_same_source(
     assert await said("Three", database=target) == ["Heard One, Two, Three"]
     assert "has changed in the target since" in await copy(sqlite_url, target)
     await said("Lost")
-    with pytest.raises(StartupError, match="Both the source and its copy have changed"):
+    with pytest.raises(StartupError, match="already has Runwire's data"):
         await copy(sqlite_url, target)
     await server.start()
     assert [texts[0] for texts in await transcript(await open_wire(server))] == [

@@ -118,6 +118,22 @@ async def test_a_node_keeps_the_answers_that_it_has_had(old, bring, wire_to):
     assert (await run.completed())["output"] == {"notes": ["first", "second", "third"]}
 
 
+async def test_a_question_that_was_answered_before_a_failure_does_not_wait(old, bring, wire_to):
+    def pay(state):
+        interrupt("Pay?")
+        raise ConnectionError
+
+    graph = chain(pay, state=Notes).compile()
+    with pytest.raises(ConnectionError):
+        await old.say(graph, {"notes": []}, Command(resume="yes"))
+    assert "it was answered before a failure" in (await bring(old.url, graph)).said
+    wire = await wire_to(graph)
+    [failed] = (await wire.ask("get_thread", thread_id="t"))["runs"]
+    assert (failed["status"], failed["approvals"]) == ("failed", [])
+    [card] = await (await wire.start("retry", from_run_id=failed["run_id"])).waiting()
+    assert card["value"] == "Pay?"
+
+
 async def test_a_join_and_a_deferred_node_remember_what_has_run(asked_at, bring, wire_to):
     builder = StateGraph(Notes).add_node("ask", lambda _: {"notes": [interrupt("?")]})
     for name in ("early", "first", "beside", "after", "join", "last"):

@@ -193,7 +193,10 @@ class Turns:
             self._close(replay)
             return
         if had_question and self._source.can_go_on:
-            self._source.notes.append("Its question could not be brought: no node now asks it.")
+            self._source.notes.append(
+                "Its question was not brought: it was answered before a failure, "
+                "or no node now asks it."
+            )
         if not (point.tasks or had_question or not self._source.can_go_on):
             await self._complete(replay)
             return

@@ -38,8 +38,11 @@ async def ask_again(
             given = _answers_to(task, saved)
             call = _call_of(task, saved, checkpoint)
             for question in task.interrupts:
+                is_next = question.id == question_id(path, len(given))
+                if task.error and not is_next:
+                    return  # It had its answer, and may have acted on it before it failed.
                 # Any other was asked by a graph inside the task, of which LangGraph shows nothing.
-                if question.id not in (question_id(path, 0), question_id(path, len(given))):
+                if not is_next and question.id != question_id(path, 0):
                     continue
                 await _renumber(state, saved, task, question, question_id(path, len(given)))
                 answers[question.id] = (path, given)

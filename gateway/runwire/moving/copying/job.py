@@ -69,11 +69,11 @@ async def copy_database(
 async def _copy(files: Files, to: str, progress: Progress) -> str:
     url = make_url(with_hosts_in_query(to)).set(drivername="postgresql+psycopg")
     engine = create_engine(url, poolclass=NullPool, hide_parameters=True)
-    with engine.connect() as sql:
-        target.look_first(sql)
     of_store = store_items.worth_copying(files.store) if files.store else []
     sources = [(each, files.database) for each in of_runwire()]
     sources += [(each, files.store) for each in of_store if files.store]
+    with engine.connect() as sql:
+        target.look_first(sql, needs_store=bool(of_store))
     async with open_database(to, alone=True) as database:  # No server can start meanwhile.
         if of_store:
             await store_items.set_up(cast(Postgres, database), of_store)
@@ -98,17 +98,8 @@ class _Copying:
         wanted = self._in_source(self.sources)
         source_digest = _one([wanted, self._of_stock()])
         own = target.own_tables(self.sql)
-        if used := target.first_used(self.sql, own):
-            record = target.read_record(self.sql)
-            if record is None or not target.is_copy_of(self.files, record, self.sql):
-                raise StartupError(target.IN_USE.format(used))
-            is_as_copied = record.target_digest == _one([self._in_target(own)])
-            if record.source_digest == source_digest:
-                since = "checked again" if is_as_copied else "has changed in the target since"
-                return f"This was already copied, and {since}. Nothing was written."
-            if not is_as_copied:
-                raise StartupError("Both the source and its copy have changed. Copy to another.")
-            self.progress.say("The source has changed, so its earlier copy is replaced.")
+        if already := self._as_already_copied(own, source_digest):
+            return already
         self.sql.exec_driver_sql(f"TRUNCATE {', '.join(each.name for each in own)}")
 
         with without_triggers(self.sql):
@@ -127,6 +118,21 @@ class _Copying:
         if moved:
             next_step += ", and with no --checkpointer: the state is now in Runwire's own"
         return f"Copied and checked. {counts}, rows in all: {rows + moved}\n{next_step}."
+
+    def _as_already_copied(self, own: list[Transfer], source_digest: str) -> str | None:
+        """What to say if there is nothing to do. Refuse a target that may not be emptied."""
+        used = target.first_used(self.sql, own)
+        if used is None:
+            return None
+        record = target.read_record(self.sql)
+        is_as_copied = record and record.target_digest == _one([self._in_target(own)])
+        if record and record.source_digest == source_digest:
+            since = "checked again" if is_as_copied else "has changed in the target since"
+            return f"This was already copied, and {since}. Nothing was written."
+        if not (record and is_as_copied and target.is_copy_of(self.files, record, self.sql)):
+            raise StartupError(target.IN_USE.format(used))
+        self.progress.say("The source has changed, so its earlier copy is replaced.")
+        return None
 
     def _copy_table(self, transfer: Transfer, sqlite: Connection, wanted: tuple[int, int]) -> None:
         rows = counted(transfer.in_sqlite(sqlite), self.progress, f"Copying {transfer.name}")

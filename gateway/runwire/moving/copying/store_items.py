@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection, inspect
 
-from runwire.errors import StartupError
 from runwire.graphs.checkpoints.postgres_pool import LentPool
 from runwire.graphs.memory_store.postgres import set_up_tables
 from runwire.graphs.memory_store.vectors import CREATE_RECORD
@@ -84,11 +83,5 @@ def worth_copying(store: Connection) -> list[Transfer]:
 
 async def set_up(database: Postgres, wanted: list[Transfer]) -> None:
     """Raises StartupError."""
-    pool = LentPool(database)
-    if (await set_up_tables(pool, vectors=False, ttl=False)).are_foreign:
-        raise StartupError(
-            'Another application made the table "store" in the target, and the two would have '
-            "each other's items. Copy to another database."
-        )
-    tables = await set_up_tables(pool, vectors=VECTORS in wanted, ttl=True)
+    tables = await set_up_tables(LentPool(database), vectors=VECTORS in wanted, ttl=True)
     await tables.execute(CREATE_RECORD)

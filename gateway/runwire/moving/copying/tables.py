@@ -1,9 +1,11 @@
 """Copying one table's rows as they are stored, and telling whether two tables have the same."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import chain
 from typing import Any
 
 import ormsgpack
@@ -14,6 +16,8 @@ from runwire.moving.progress import Progress
 from runwire.store.tables import metadata
 
 Row = Sequence[Any]
+
+_STATEMENT_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,17 @@ class Transfer:
             yield from cursor.stream(query.encode())
 
     def write(self, rows: Iterable[Row], postgres: psycopg.Connection) -> None:
-        statement = f"COPY {self.name} ({self.listed}) FROM STDIN"
-        with postgres.cursor() as cursor, cursor.copy(statement.encode()) as copy:
-            for row in rows:
-                copy.write_row(row)
+        """In several statements: the driver buffers all of one that the network has not taken."""
+        statement = f"COPY {self.name} ({self.listed}) FROM STDIN".encode()
+        left = iter(rows)
+        for first in left:
+            size = 0
+            with postgres.cursor() as cursor, cursor.copy(statement) as copy:
+                for row in chain([first], left):
+                    copy.write_row(row)
+                    size += sum(map(sys.getsizeof, row))
+                    if size > _STATEMENT_BYTES:
+                        break
 
     def digest(self, rows: Iterable[Row]) -> tuple[int, int]:
         """How many they are, and a number that does not depend on their order."""

@@ -27,28 +27,35 @@ class Record(NamedTuple):
     target_digest: str
 
 
-def look_first(sql: Connection) -> None:
+def look_first(sql: Connection, *, needs_store: bool) -> None:
     """Before it is opened, which would upgrade an earlier format. Raises StartupError."""
     if not sql.scalar(text(f"SELECT pg_try_advisory_lock({SERVER_LOCK})")):
         raise StartupError("A Runwire process is using the target. Stop it first.")
     sql.execute(text(f"SELECT pg_advisory_unlock({SERVER_LOCK})"))
-    if read_record(sql) is None and (used := first_used(sql, of_runwire())):
+    if read_record(sql) is None and (used := first_used(sql, own_tables(sql))):
         raise StartupError(IN_USE.format(used))
+    if needs_store and inspect(sql).has_table("store") and not _has_own_store(sql):
+        raise StartupError(
+            'Another application made the table "store" in the target, and the two would have '
+            "each other's items. Copy to another database."
+        )
 
 
 def own_tables(sql: Connection) -> list[Transfer]:
     """Those that are there. The store is left out if another application made it."""
-    has_table = inspect(sql).has_table
+    every = [*of_runwire(), *(store_items.EVERY if _has_own_store(sql) else ())]
+    return [each for each in every if inspect(sql).has_table(each.name)]
+
+
+def _has_own_store(sql: Connection) -> bool:
     origin = text("SELECT made_by_runwire FROM runwire_store_origin")
-    has_store = has_table("runwire_store_origin") and sql.scalar(origin)
-    every = [*of_runwire(), *(store_items.EVERY if has_store else ())]
-    return [each for each in every if has_table(each.name)]
+    return inspect(sql).has_table("runwire_store_origin") and bool(sql.scalar(origin))
 
 
 def first_used(sql: Connection, among: list[Transfer]) -> str | None:
     """The name of a table that has more than a server makes by starting."""
     for name in (each.name for each in among if each.name not in _MADE_BY_A_START):
-        if inspect(sql).has_table(name) and sql.scalar(text(f"SELECT 1 FROM {name} LIMIT 1")):
+        if sql.scalar(text(f"SELECT 1 FROM {name} LIMIT 1")):
             return name
     return None
 

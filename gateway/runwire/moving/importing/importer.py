@@ -7,6 +7,7 @@ from typing import Literal
 
 from sqlalchemy import Connection
 
+from runwire.commands.update_thread import take_title
 from runwire.graphs.checkpoints import ownership
 from runwire.graphs.importing.sources.source import SourceThread, Unfit
 from runwire.graphs.importing.staging import StagingHead, stage, staged_state
@@ -22,7 +23,6 @@ from runwire.store import moves, threads
 from runwire.store.database import Database
 from runwire.store.moves import Move
 from runwire_protocol import Refusal, commands
-from runwire_protocol.limits import MAX_TITLE_CHARS
 
 Result = Literal["imported", "updated", "unchanged", "deleted", "other graph", "left"]
 
@@ -123,8 +123,7 @@ class Importer:
         thread.updated_at = max(filter(None, times), default=thread.updated_at)
         thread.deleted_at = None
         thread.metadata = self.options.metadata_of(source, thread.owner)
-        if isinstance(title := thread.metadata.get("title"), str):
-            thread.title = " ".join(title.split())[:MAX_TITLE_CHARS]
+        take_title(thread, thread.metadata)
         if not (turns or "graph_id" in source.metadata):
             thread.graph = None  # Its first run will choose.
         rows.add_turns(sql, thread, turns)

@@ -108,6 +108,11 @@ async def _each(source: Source, importer: Importer, say: Say) -> Summary:
                 outcome = await importer.bring(thread_id, thread)
         except Unavailable:
             raise
+        except source.away as error:
+            raise StartupError(
+                f"The source went away after {done - 1} threads: {cause_of(error, options.url)}. "
+                "Import again to go on."
+            ) from None
         except Unfit as error:
             outcome = Outcome("left", notes=[f"Not imported. {error}"])
         except Exception as error:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, exists, select
 
 from runwire.graphs.approvals.approval_cards import NewApproval
 from runwire.graphs.importing.turn import Turn
@@ -19,6 +19,7 @@ from runwire.runs.redaction import with_text
 from runwire.store import approvals, checkpoints, log, runs, threads
 from runwire.store.keyring import keyring_of
 from runwire.store.rows import Approval, CheckpointRef, Run, Thread
+from runwire.store.tables import crons
 from runwire_protocol import events, fold
 from runwire_protocol.lifecycle import ENDINGS
 
@@ -39,8 +40,9 @@ def version_here(sql: Connection, thread: Thread) -> str:
     """It changes when the thread is used in Runwire."""
     newest = runs.page(sql, thread_id=thread.id, limit=1)
     its_runs = [(run.id, run.seq, run.checkpoint_id) for run in newest]
+    has_cron = sql.scalar(select(exists().where(crons.c.thread_id == thread.id)))
     facts = [thread.owner, thread.updated_at, thread.title, thread.metadata, thread.checkpoint_id]
-    return keyring_of(sql.dialect).keyed(thread.key_id, digest([*facts, its_runs]))
+    return keyring_of(sql.dialect).keyed(thread.key_id, digest([*facts, its_runs, has_cron]))
 
 
 def hide(sql: Connection, thread: Thread) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from pymongo import MongoClient
 from pymongo.database import Database
+from pymongo.errors import ConnectionFailure
 
 from runwire.errors import StartupError
 from runwire.graphs.checkpoints.mongodb import connection_options
@@ -27,6 +28,8 @@ _AT_ONCE = 20
 
 
 class _Collections:
+    away: tuple[type[Exception], ...] = (ConnectionFailure,)
+
     def __init__(self, database: Database[dict[str, Any]], serde: SerializerProtocol) -> None:
         if "checkpoints" not in database.list_collection_names():
             raise StartupError(

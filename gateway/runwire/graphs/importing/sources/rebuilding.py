@@ -247,11 +247,11 @@ def _writes(graph: _Graph, ns: str, task: Json) -> Iterator[tuple[str, Any]]:
     if not _is_open(task):
         written = [*_result(graph, task)]
         yield from written or [(NO_WRITES, None)]
+    elif task["error"]:
+        yield ERROR, task["error"]
     elif task["interrupts"]:
         first_id = question_id(_path(ns, task), 0)
         yield INTERRUPT, [interrupt_with(each, first_id) for each in task["interrupts"]]
-    elif task["error"]:
-        yield ERROR, task["error"]
 
 
 def _result(graph: _Graph, task: Json) -> Iterator[tuple[str, Any]]:

@@ -27,6 +27,8 @@ _STATES_IN_A_PAGE = 20
 
 
 class _Server:
+    away: tuple[type[Exception], ...] = (httpx.ConnectError, httpx.ConnectTimeout)
+
     def __init__(self, client: LangGraphClient) -> None:
         self.thread_ids: list[str] = []
         self._client = client

@@ -54,6 +54,8 @@ class SourceThread:
 
 class Source(Protocol):
     thread_ids: list[str]
+    away: tuple[type[Exception], ...]
+    """The errors that mean that no thread can be read now."""
 
     def open(self, thread_id: str) -> AbstractAsyncContextManager[SourceThread]: ...
 

@@ -11,7 +11,7 @@ from typing import cast
 
 from langgraph.checkpoint.base import Checkpoint
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from sqlalchemy import Connection, Engine, create_engine, inspect, make_url
+from sqlalchemy import Connection, Engine, create_engine, exc, inspect, make_url
 
 from runwire.errors import StartupError
 from runwire.graphs.checkpoints.moving.stock_reading import (
@@ -37,6 +37,8 @@ from runwire.store.tables import threads
 
 
 class _Tables:
+    away: tuple[type[Exception], ...] = (exc.OperationalError,)
+
     def __init__(self, engine: Engine, reader: StockReader, serde: SerializerProtocol) -> None:
         self._engine = engine
         self._reader = reader
