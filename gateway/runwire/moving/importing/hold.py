@@ -7,6 +7,7 @@ the next import. The time on the row is renewed, or a running server would do th
 
 import asyncio
 import time
+from collections.abc import Callable
 from functools import partial
 
 from sqlalchemy import Connection
@@ -22,10 +23,18 @@ _RENEW_SECONDS = 5
 
 
 class Hold:
-    def __init__(self, database: Database, thread_id: str, owner: str, graph: str | None) -> None:
+    def __init__(
+        self,
+        database: Database,
+        thread_id: str,
+        owner: str,
+        graph: str,
+        on_work: Callable[[], None],
+    ) -> None:
         now = time.time()
         self._thread = Thread(thread_id, owner, now, now, graph, deleted_at=now)
         self._database = database
+        self._on_work = on_work
         self._renewed_at = now
 
     async def take(self) -> None:
@@ -40,6 +49,7 @@ class Hold:
     async def store(self, rows: NewRows) -> None:
         if rows or time.time() > self._renewed_at + _RENEW_SECONDS:
             self._renewed_at = await self._database.write(partial(self._add, rows))
+        self._on_work()
         await asyncio.sleep(0)  # SQLite's queries never yield.
 
     def is_mine(self, sql: Connection) -> bool:

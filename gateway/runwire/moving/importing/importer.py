@@ -1,6 +1,6 @@
 """Importing one thread: whether to, and then its checkpoints, its runs and its row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -42,7 +42,9 @@ class Importer:
     served: Served
     options: Options
 
-    async def bring(self, thread_id: str, source: SourceThread) -> Outcome:
+    async def bring(
+        self, thread_id: str, source: SourceThread, on_work: Callable[[], None]
+    ) -> Outcome:
         """Raises Unfit, or whatever the source or the graph does. Nothing is left in part."""
         graph = source.metadata.get("graph_id") or source.recorded.get("graph_id")
         if graph not in (None, self.served.name):
@@ -58,7 +60,7 @@ class Importer:
         await self._erase_remains(thread_id)
         await self._require_free_in_checkpointer(thread_id)
 
-        hold = Hold(self.database, thread_id, owner, self.served.name)
+        hold = Hold(self.database, thread_id, owner, self.served.name, on_work)
         await hold.take()
         try:
             turns = await self._stage(thread_id, source, hold, owner)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from runwire.delivery.bus import Bus
 from runwire.delivery.hub import Hub
@@ -102,15 +103,17 @@ async def _each(source: Source, importer: Importer, say: Say) -> Summary:
     say(f"Threads in {shown(options.url)}: {len(source.thread_ids)}")
     progress = Progress(say)
     summary = Summary()
-    for done, thread_id in enumerate(thread_ids, start=1):
+    for done, thread_id in enumerate(thread_ids):
+        report = partial(progress.now_and_then, f"Importing thread {done + 1} of {len(thread_ids)}")
+        report()
         try:
             async with source.open(thread_id) as thread:
-                outcome = await importer.bring(thread_id, thread)
+                outcome = await importer.bring(thread_id, thread, report)
         except Unavailable:
             raise
         except source.away as error:
             raise StartupError(
-                f"The source went away after {done - 1} threads: {cause_of(error, options.url)}. "
+                f"The source went away after {done} threads: {cause_of(error, options.url)}. "
                 "Import again to go on."
             ) from None
         except Unfit as error:
@@ -121,7 +124,6 @@ async def _each(source: Source, importer: Importer, say: Say) -> Summary:
         summary.add(outcome)
         for note in dict.fromkeys(outcome.notes):
             say(f"Thread {thread_id!r}: {_printable(note)}")
-        progress.now_and_then(f"{done} of {len(thread_ids)} threads")
     return summary
 
 
