@@ -144,6 +144,15 @@ async def test_each_execution_of_a_task_has_a_key_of_its_own():
     assert keys[0] is keys[1] is not keys[2]
 
 
+async def test_a_checkpoint_has_the_latest_format_and_a_sent_task_says_so_in_its_path():
+    sending = builder(lambda state: interrupt("?"))
+    graph = saved(sending.add_conditional_edges(START, lambda state: Send("a", state)))
+    await graph.ainvoke(NO_NOTES, THREAD)
+    assert (await graph.checkpointer.aget(THREAD))["v"] == private.CHECKPOINT_FORMAT
+    tasks = (await graph.aget_state(THREAD)).tasks
+    assert [each.path[0] == private.PUSH for each in tasks] == [True, False]
+
+
 async def test_a_tasks_counter_gives_a_subgraph_its_namespace():
     seen = []
     inner = builder(lambda state: seen.append(node_config()["configurable"]["checkpoint_ns"]))
