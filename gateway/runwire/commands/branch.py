@@ -31,6 +31,7 @@ from runwire.graphs.state.thread_state import thread_state
 from runwire.runs.transaction import Transaction
 from runwire.store import branches, checkpoints, runs, threads
 from runwire.store.rows import NO_RETRY, Approval, Request, Run, Thread
+from runwire.store.webhooks import Callback
 from runwire_protocol import Refusal, RunStatus, commands
 from runwire_protocol.results import Started
 
@@ -39,9 +40,13 @@ WAITING: frozenset[RunStatus] = frozenset({"waiting"})
 
 
 async def retry(
-    server: Server, user: User, command: commands.Retry, options: Options | None = None
+    server: Server,
+    user: User,
+    command: commands.Retry,
+    options: Options | None = None,
+    callback: Callback | None = None,
 ) -> Started:
-    build_plan = partial(_plan_retry, server, user, command, options or {})
+    build_plan = partial(_plan_retry, server, user, command, options or {}, callback)
     return await _branch(server, user, command, build_plan)
 
 
@@ -77,7 +82,7 @@ def _own_turn(sql: Connection, user: User, run_id: str) -> Run:
 
 
 async def _plan_retry(
-    server: Server, user: User, command: commands.Retry, options: Options
+    server: Server, user: User, command: commands.Retry, options: Options, callback: Callback | None
 ) -> Plan:
     def read(sql: Connection) -> tuple[Run, Request, list[Approval]]:
         source = _own_turn(sql, user, command.from_run_id)
@@ -116,6 +121,7 @@ async def _plan_retry(
         recheck=still_unretried,
         origin=failed.cut_checkpoint_id or failed.base_checkpoint_id,
         new_checkpoint_ids=new_checkpoint_ids,
+        callback=callback,
     )
 
 

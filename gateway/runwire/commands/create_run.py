@@ -36,7 +36,6 @@ from runwire.store import checkpoints
 from runwire.store.rows import CheckpointRef, Request, Run, Thread
 from runwire.store.webhooks import Callback
 from runwire.tracing.tracer import tracer
-from runwire.webhooks.queue import call_back
 from runwire_protocol import Refusal, RunStatus, commands, events
 from runwire_protocol.results import Started
 from runwire_protocol.snapshot import MessageItem
@@ -138,7 +137,7 @@ async def create_run(
         lifecycle.admit(transaction, thread, run, request, first=is_first)
         _record_preparation(transaction, run, ready)
         if ready.callback:
-            call_back(transaction.sql, run, ready.callback)
+            lifecycle.call_back(transaction, run, ready.callback)
         if not ready.executes:
             _complete_at_once(transaction, run, ready)
         return Started(run_id=run.id, thread_id=run.thread_id)

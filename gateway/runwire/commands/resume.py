@@ -22,6 +22,7 @@ from runwire.runs import answers, lifecycle
 from runwire.runs.transaction import Transaction
 from runwire.store import approvals, runs
 from runwire.store.rows import Answer, Approval, Run
+from runwire.store.webhooks import Callback
 from runwire.tracing.tracer import tracer
 from runwire_protocol import Refusal, commands
 from runwire_protocol.results import Recorded
@@ -35,10 +36,12 @@ async def resume(
     *,
     once: bool = False,
     goto: Sequence[tuple[str, Any]] = (),
+    callback: Callback | None = None,
 ) -> Recorded:
     """With `once`, even the same person's same answer is refused if it is already recorded.
 
-    `goto` has nodes to run beside those that asked, each with its input or None.
+    `goto` has nodes to run beside those that asked, each with its input or None. `callback` is for
+    the leg that the answers begin.
     """
 
     def find(sql: Connection) -> Approval:
@@ -110,6 +113,8 @@ async def resume(
         if fresh:
             update_request(transaction, run, fresh)
             lifecycle.proceed(transaction, run)
+        if callback:
+            lifecycle.call_back(transaction, run, callback)
         return Recorded(run_id=run.id)
 
     return await server.journal.change(decide)

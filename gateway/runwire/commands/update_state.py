@@ -22,6 +22,7 @@ from runwire.runs import lifecycle
 from runwire.runs.transaction import Transaction
 from runwire.store import approvals, checkpoints, runs
 from runwire.store.rows import Approval, CheckpointRef, Run, Thread
+from runwire.store.webhooks import Callback
 from runwire_protocol import ENDED, Refusal, commands
 from runwire_protocol.results import Updated
 
@@ -36,10 +37,11 @@ async def update_state(
     *,
     wait_at: WaitAt | None = None,
     options: Options | None = None,
+    callback: Callback | None = None,
 ) -> Updated:
     """A waiting run loses its open approvals and goes on, unless `wait_at` gives it new ones.
 
-    It goes on with `options` laid over its own.
+    It goes on with `options` laid over its own, and `callback` is for that leg.
     """
 
     def read(sql: Connection) -> tuple[StartPoint, list[Approval]]:
@@ -98,11 +100,14 @@ async def update_state(
             if server.auth:
                 request = taken_over(request, runner, headers, its_approvals)
             runs.save_request(transaction.sql, run, request)
+        withdrawn = [each for each in transaction.approvals(run) if each.decision is None]
         lifecycle.withdraw(transaction, run)
         show_update(transaction, run, values)
         for approval in new_approvals:
             lifecycle.ask(transaction, run, approval)
         lifecycle.proceed(transaction, run)
+        if callback:
+            lifecycle.call_back(transaction, run, {**callback, "approval_id": withdrawn[0].id})
 
     await server.journal.change(record)
     return Updated(checkpoint_id=checkpoint_id)

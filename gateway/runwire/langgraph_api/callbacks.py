@@ -14,10 +14,11 @@ from runwire.json_values import exact
 from runwire.langgraph_api import models
 from runwire.langgraph_api.api_runs import ApiRun
 from runwire.langgraph_api.streams.modes import failure
+from runwire.runs import lifecycle
 from runwire.runs.transaction import Transaction
 from runwire.store import approvals, runs, snapshots, webhooks
+from runwire.store.rows import Approval
 from runwire.store.webhooks import Callback, Webhook
-from runwire.webhooks.queue import call_back, queue_callbacks
 
 _KWARGS = {"context", "stream_mode", "interrupt_before", "interrupt_after"}
 
@@ -32,18 +33,23 @@ def asked_for(server: Server, body: models.NewRun) -> Callback | None:
     return Callback(url=body.webhook, receiver=receiver, kwargs=exact(kwargs), approval_id=None)
 
 
-async def add(server: Server, api_run: ApiRun, callback: Callback) -> None:
-    """For a leg that was let go on. If it has already paused or ended, the webhook is due now."""
-    opener_id = api_run.opener.id if api_run.opener else None
+def after(opener: Approval | None, callback: Callback | None) -> Callback | None:
+    """The same, for the leg that this approval's decision begins."""
+    return {**callback, "approval_id": opener.id} if callback and opener else callback
+
+
+async def add(server: Server, api_run: ApiRun, asked: Callback | None) -> None:
+    """For a request that changes nothing else, since its leg had already begun or paused."""
+    callback = after(api_run.opener, asked)
+    if callback is None:
+        return
 
     def add_to_run(transaction: Transaction) -> None:
         run = transaction.run(api_run.run.id, api_run.run.thread_id)
         if run and not run.deleted:
-            call_back(transaction.sql, run, {**callback, "approval_id": opener_id})
-            queue_callbacks(transaction.sql, run, transaction.now)
+            lifecycle.call_back(transaction, run, callback)
 
     await server.journal.change(add_to_run)
-    server.webhooks.changed.set()
 
 
 async def keep_bodies(server: Server, thread_id: str) -> None:

@@ -16,10 +16,11 @@ from runwire.commands.resume import resume
 from runwire.commands.run_options import Options, laid_over
 from runwire.commands.start_point import StartPoint, read_head
 from runwire.commands.update_state import update_state
-from runwire.langgraph_api import api_runs, interrupts, models
+from runwire.langgraph_api import api_runs, callbacks, interrupts, models
 from runwire.langgraph_api.api_runs import ApiRun
 from runwire.store import approvals
 from runwire.store.rows import Api, Approval
+from runwire.store.webhooks import Callback
 from runwire_protocol import Refusal, commands
 
 
@@ -39,6 +40,7 @@ async def answer(
     steering: models.Steering,
     options: Options,
     bare: Bare | None = None,
+    callback: Callback | None = None,
 ) -> ApiRun:
     """Decide the approvals that `given` names or, if it is a bare answer, the one that is open."""
     update = steering.update
@@ -63,7 +65,9 @@ async def answer(
     if first.decision is None:  # As in LangGraph, going on passes a breakpoint.
         answers = {each.id: None for each in _open_breakpoints(in_thread)} | answers
     command = commands.Resume.parse({"answers": answers, "update": update})
-    await resume(server, user, command, options, once=bare is not None, goto=goto)
+    callback = callbacks.after(first, callback)
+    once = bare is not None
+    await resume(server, user, command, options, once=once, goto=goto, callback=callback)
     return await api_runs.find(server, user, thread_id, f"{first.run_id}.{first.id}")
 
 
@@ -116,34 +120,47 @@ def _needs_id(why: str) -> Refusal:
 
 
 async def go_on(
-    server: Server, user: User, head: StartPoint, api_run: ApiRun, options: Options
+    server: Server,
+    user: User,
+    head: StartPoint,
+    api_run: ApiRun,
+    options: Options,
+    callback: Callback | None,
 ) -> ApiRun | None:
     """What no input means for a thread whose last run has not simply finished."""
     run = api_run.run
     stops = _open_breakpoints(api_run.approvals)
     if run.status == "waiting" and stops:
         answers = dict.fromkeys(each.id for each in stops)
-        await resume(server, user, commands.Resume(answers=answers), options)
+        callback = callbacks.after(stops[0], callback)
+        await resume(server, user, commands.Resume(answers=answers), options, callback=callback)
         return await api_runs.find(server, user, run.thread_id, f"{run.id}.{stops[0].id}")
     permissions.own(user, head.thread, "thread")
     if run.status == "waiting":
+        await callbacks.add(server, api_run, callback)
         return api_run  # LangGraph would only ask again, and its stream already ends with that.
     opened_by_edit = api_run.opener is not None and not api_run.opener.delivery
     if opened_by_edit and api_run.live:
         _require_same_options(api_run, options)
+        await callbacks.add(server, api_run, callback)
         return api_run  # A state write has already let the run go on.
     if run.status == "failed" and run.id == head.thread.head_run_id:
-        started = await retry(server, user, commands.Retry(from_run_id=run.id), options)
+        started = await retry(server, user, commands.Retry(from_run_id=run.id), options, callback)
         return await api_runs.find(server, user, run.thread_id, started["run_id"])
     return None
 
 
 async def edit_and_go_on(
-    server: Server, user: User, waiting: ApiRun, update: dict[str, Any], options: Options
+    server: Server,
+    user: User,
+    waiting: ApiRun,
+    update: dict[str, Any],
+    options: Options,
+    callback: Callback | None,
 ) -> ApiRun:
     """What `command.update` with no answer means for a run that waits."""
     edit = commands.UpdateState(thread_id=waiting.run.thread_id, values=update)
-    await update_state(server, user, edit, options=options)
+    await update_state(server, user, edit, options=options, callback=callback)
     return await api_runs.last(server, waiting.run)
 
 

@@ -96,11 +96,6 @@ async def _launch_in_thread(
     def read(sql: Connection) -> tuple[StartPoint, ApiRun | None]:
         return read_head(sql, user, thread_id, body.starts_at), api_runs.current(sql, thread_id)
 
-    async def calling_back(continued: ApiRun) -> ApiRun:
-        if callback:
-            await callbacks.add(server, continued, callback)
-        return continued
-
     body, within = await located(server, user, thread_id, body)
     head, current = await server.database.read(read)
     served = server.graph_of(head.thread, graph)
@@ -115,13 +110,13 @@ async def _launch_in_thread(
 
     if command.answers:
         bare = resume.Bare(body.starts_at, arrived)
-        answered = await resume.answer(
-            server, user, thread_id, command.resume, command, body.options, bare
+        return await resume.answer(
+            server, user, thread_id, command.resume, command, body.options, bare, callback
         )
-        return await calling_back(answered)
     if current and continues_waiting_run and command.update:
-        edited = await resume.edit_and_go_on(server, user, current, command.update, body.options)
-        return await calling_back(edited)
+        return await resume.edit_and_go_on(
+            server, user, current, command.update, body.options, callback
+        )
 
     if current:
         given = await sift_results(served, head, given, ignored, waiting=is_waiting)
@@ -135,9 +130,11 @@ async def _launch_in_thread(
     elif given is not None:
         plan = await run_plans.plan_input(server, user, call, history)
     else:
-        continued = current and await resume.go_on(server, user, head, current, body.options)
+        continued = current and await resume.go_on(
+            server, user, head, current, body.options, callback
+        )
         if continued:
-            return await calling_back(continued)
+            return continued
         plan = await run_plans.plan_no_input(server, user, call)
     started = await create_run(server, user, call.start, replace(plan, callback=callback))
     return await api_runs.find(server, user, thread_id, started["run_id"])

@@ -104,7 +104,7 @@ class Journal:
             result = apply(transaction)
             transaction.write()
             if self._webhooks:
-                transaction.queued_webhooks = self._webhooks.add(
+                transaction.queued_webhooks |= self._webhooks.add(
                     sql, transaction.logged, transaction.now
                 )
             notify(sql, self._bus.notifications((), transaction.notices, transaction.edits))

@@ -16,6 +16,8 @@ from runwire.graphs.loading import inputs
 from runwire.runs.transaction import Transaction
 from runwire.store import legs, log, runs, tool_executions
 from runwire.store.rows import Approval, Leg, Request, Run, Thread
+from runwire.store.webhooks import Callback
+from runwire.webhooks.queue import add_callback, queue_callbacks
 from runwire_protocol import Refusal, events
 
 _TITLE_CHARS = 80
@@ -148,6 +150,12 @@ def proceed(transaction: Transaction, run: Run) -> None:
     if has_reason_to_continue and "breakpoint" not in open_kinds:
         transaction.move(run, "queued")
         transaction.add_leg(Leg(run.key, transaction.now))
+
+
+def call_back(transaction: Transaction, run: Run, callback: Callback) -> None:
+    """Have a run call back when it next pauses or ends, or now if it is paused or has ended."""
+    add_callback(transaction.sql, run, callback)
+    transaction.queued_webhooks |= queue_callbacks(transaction.sql, run, transaction.now)
 
 
 def decide(

@@ -83,8 +83,8 @@ class Queue:
         }
 
 
-def call_back(sql: Connection, run: Run, callback: Callback) -> None:
-    """Have a run that this transaction has locked call back when it next pauses or ends."""
+def add_callback(sql: Connection, run: Run, callback: Callback) -> None:
+    """For a run that this transaction has locked. The same callback is stored once."""
     webhook_id = f"msg_{digest([run.id, callback['approval_id'], callback['url']])}"
     earlier = webhooks.ids_of_callbacks(sql, run)
     if len(earlier) >= _MAX_CALLBACKS:
