@@ -2,6 +2,7 @@
 
 import operator
 import random
+import threading
 from collections import deque
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -23,6 +24,7 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Command, Overwrite, Send, interrupt
 
+from runwire.graphs.checkpoints.own import recent
 from runwire.graphs.checkpoints.own.saver import Saver
 from runwire.graphs.serializers import protect
 from runwire.graphs.state.thread_state import ThreadState
@@ -344,6 +346,25 @@ async def test_a_turn_does_not_fetch_a_long_thread_again_nor_share_its_messages(
     assert answers(await turn(wire, thread_id="t")) == ["3 of 604"]
     messages = (await wire.ask("get_state", thread_id="t"))["values"]["messages"]
     assert [each["content"] for each in messages[:600]] == [each["content"] for each in earlier]
+
+
+async def test_many_messages_that_are_at_hand_are_revived_off_the_event_loop(wire_to, monkeypatch):
+    revived_on, messages = set(), recent.Revived.messages
+
+    def noting(revived):
+        revived_on.add(threading.current_thread())
+        return messages(revived)
+
+    monkeypatch.setattr(recent.Revived, "messages", noting)
+    wire = await wire_to(chat_graph(ScriptedModel(lambda _: "Yes")))
+    for name in "abcd":
+        earlier = [{"role": "user", "content": f"{name}{n} " * 3000} for n in range(16)]
+        await turn(wire, input={"messages": earlier}, thread_id="t")
+    await turn(wire, thread_id="t")
+    revived_on.clear()
+    await turn(wire, thread_id="t")
+    assert revived_on
+    assert threading.current_thread() not in revived_on
 
 
 async def test_a_leg_that_has_lost_its_lease_stores_no_checkpoint(serve, open_wire, database):

@@ -160,7 +160,8 @@ class Saver(BaseCheckpointSaver[Any]):
         revived = parts.newly_revived = {} if uses_recent else None
         still_used = {digest: at_hand[digest] for digest in found.left_out}
         joining = partial(_as_tuple, found, parts, still_used)
-        is_large = sum(map(len, found.parts.values())) > _LARGE_BYTES
+        bodies = [*found.parts.values(), *(each.pickled for each in still_used.values())]
+        is_large = sum(map(len, bodies)) > _LARGE_BYTES
         saved = await asyncio.to_thread(joining) if is_large else joining()
         if revived is not None:
             self._recent.keep(self._graph, thread_id, still_used | revived)
