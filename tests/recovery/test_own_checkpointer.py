@@ -1,8 +1,10 @@
 """Runwire's own checkpointer gives back what LangGraph's does, and stores far less."""
 
+import asyncio
 import operator
 import random
 import threading
+import weakref
 from collections import deque
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -31,6 +33,7 @@ from runwire.graphs.state.thread_state import ThreadState
 from runwire.store import states, threads
 from runwire.store.opening import open_database
 from runwire.store.rows import Thread
+from runwire.transports.requests import SERVER
 from tests.recovery.databases import rows
 from tests.support.graphs import chain, chat_graph
 from tests.support.model import Call, ScriptedModel
@@ -346,6 +349,37 @@ async def test_a_turn_does_not_fetch_a_long_thread_again_nor_share_its_messages(
     assert answers(await turn(wire, thread_id="t")) == ["3 of 604"]
     messages = (await wire.ask("get_state", thread_id="t"))["values"]["messages"]
     assert [each["content"] for each in messages[:600]] == [each["content"] for each in earlier]
+
+
+async def test_a_deleted_threads_messages_leave_the_servers_memory(serve, open_wire):
+    server = await serve({"chat": chat_graph(ScriptedModel(lambda _: "Yes"))})
+    wire = await open_wire(server)
+    at_hand = server.app[SERVER].persistence.saver._recent
+    earlier = [{"role": "user", "content": f"Message {number}"} for number in range(40)]
+    await turn(wire, input={"messages": earlier}, thread_id="t")
+    await turn(wire, thread_id="t")
+    assert at_hand.of("chat", "t")
+    await wire.ask("delete_thread", thread_id="t")
+    assert not at_hand.of("chat", "t")
+
+
+async def test_messages_that_a_thread_no_longer_has_are_not_kept_at_hand():
+    at_hand = recent.Recent()
+    at_hand.keep("chat", "t", {"digest": recent.Revived(b"", b"since summarised")})
+    at_hand.keep("chat", "t", {})
+    assert not at_hand.of("chat", "t")
+
+
+async def test_an_idle_server_lets_go_of_the_messages_at_hand(monkeypatch):
+    """Another server may have deleted their thread."""
+    monkeypatch.setattr(recent, "_SECONDS", 0.01)
+    at_hand, gone = recent.Recent(), asyncio.Event()
+    revived = recent.Revived(b"", b"private words")
+    weakref.finalize(revived, gone.set)
+    at_hand.keep("chat", "t", {"digest": revived})
+    del revived
+    async with asyncio.timeout(10):
+        await gone.wait()
 
 
 async def test_many_messages_that_are_at_hand_are_revived_off_the_event_loop(wire_to, monkeypatch):

@@ -4,8 +4,10 @@ Fetching and reviving 2,000 messages is most of what a turn costs. Their slices 
 content, so one that is at hand is never out of date, whichever server has run the thread since.
 """
 
+import asyncio
 import pickle
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
+from contextvars import Context
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,9 +37,10 @@ class Recent:
     """By graph and thread. Use it on the event loop."""
 
     def __init__(self) -> None:
-        self._threads: MutableMapping[tuple[str, str], Mapping[str, Revived]] = TTLCache(
+        self._threads: TTLCache[tuple[str, str], Mapping[str, Revived]] = TTLCache(
             _ALL_BYTES, _SECONDS, getsizeof=_size
         )
+        self._timer: asyncio.TimerHandle | None = None
 
     def of(self, graph: str, thread_id: str) -> Mapping[str, Revived]:
         """By digest."""
@@ -46,8 +49,23 @@ class Recent:
     def keep(self, graph: str, thread_id: str, slices: Mapping[str, Revived]) -> None:
         """In place of those that the thread had."""
         kept = {name: each for name, each in slices.items() if len(each.pickled) <= _SLICE_BYTES}
+        self._threads.pop((graph, thread_id), None)
         if 0 < _size(kept) <= _ALL_BYTES:
             self._threads[graph, thread_id] = kept
+            if self._timer is None:
+                self._expire()
+
+    def forget(self, thread_id: str) -> None:
+        for key in [key for key in self._threads if key[1] == thread_id]:
+            self._threads.pop(key, None)
+
+    def _expire(self) -> None:
+        """The cache drops nothing while it is unused, and another server may delete a thread."""
+        self._threads.expire()
+        self._timer = None
+        if self._threads:  # The timer has an empty context, or it would keep the run's alive.
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(_SECONDS / 15, self._expire, context=Context())
 
 
 def _size(slices: Mapping[str, Revived]) -> int:

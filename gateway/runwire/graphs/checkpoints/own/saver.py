@@ -196,6 +196,7 @@ class Saver(BaseCheckpointSaver[Any]):
         return await delta_history(self.database, parts, *where, channels)
 
     async def adelete_thread(self, thread_id: str) -> None:
+        self._recent.forget(str(thread_id))
         erasing = partial(states.erase_some, thread_id=str(thread_id))
         await in_batches(partial(self.database.write, erasing))
         self.database.erased()
