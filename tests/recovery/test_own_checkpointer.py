@@ -401,6 +401,26 @@ async def test_many_messages_that_are_at_hand_are_revived_off_the_event_loop(wir
     assert threading.current_thread() not in revived_on
 
 
+@DELTA_CHANNEL
+async def test_a_large_delta_channel_is_revived_off_the_event_loop(saver, monkeypatch):
+    await saver.database.write(partial(threads.add, thread=Thread("t", "ann", 0, 0)))
+    notes = [f"{number} " * 10_000 for number in range(40)]
+    config = {"configurable": {"thread_id": "t"}}
+    graph = chain(("note", lambda _: {"notes": notes}), state=WithDeltas).compile(saver)
+    await graph.ainvoke({"seed": 0}, config)
+    revived_on, loads = set(), saver.serde.loads_typed
+
+    def noting(data):
+        if len(data[1]) > 10_000:
+            revived_on.add(threading.current_thread())
+        return loads(data)
+
+    monkeypatch.setattr(saver.serde, "loads_typed", noting)
+    assert (await graph.aget_state(config)).values["notes"] == notes
+    assert revived_on
+    assert threading.current_thread() not in revived_on
+
+
 async def test_a_leg_that_has_lost_its_lease_stores_no_checkpoint(serve, open_wire, database):
     gate = Gate()
     server = await serve({"chat": chat_graph(ScriptedModel([gate, "stale words"]))}, lease=600)

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from runwire.graphs.checkpoints.own.parts import Node, Parts, digests_in
 from runwire.graphs.checkpoints.own.record import Record
+from runwire.graphs.checkpoints.own.reviving import revive
 from runwire.store import states
 from runwire.store.database import Database
 from runwire.store.states import State, Write
@@ -48,12 +49,16 @@ async def delta_history(
 
     needed = {*digests_in([*seeds.values(), *(node for _, _, node in newest_first)])}
     found = await database.read(partial(states.parts, thread_id=thread_id, digests=needed))
-    history = {channel: DeltaChannelHistory(writes=[]) for channel in channels}
-    for channel, node in seeds.items():
-        history[channel]["seed"] = parts.join(node, found)
-    for task_id, channel, node in reversed(newest_first):
-        history[channel]["writes"].append((task_id, channel, parts.join(node, found)))
-    return history
+
+    def joining() -> dict[str, DeltaChannelHistory]:
+        history = {channel: DeltaChannelHistory(writes=[]) for channel in channels}
+        for channel, node in seeds.items():
+            history[channel]["seed"] = parts.join(node, found)
+        for task_id, channel, node in reversed(newest_first):
+            history[channel]["writes"].append((task_id, channel, parts.join(node, found)))
+        return history
+
+    return await revive(joining, found.values())
 
 
 def _parent_id(sql: Connection, thread_id: str, ns: str, checkpoint_id: str | None) -> str | None:

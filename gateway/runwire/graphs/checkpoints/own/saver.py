@@ -31,6 +31,7 @@ from runwire.graphs.checkpoints.own.deltas import delta_history
 from runwire.graphs.checkpoints.own.parts import Parts
 from runwire.graphs.checkpoints.own.recent import Recent, Revived
 from runwire.graphs.checkpoints.own.record import Record, record_of
+from runwire.graphs.checkpoints.own.reviving import revive
 from runwire.graphs.serializers import cipher_of
 from runwire.store import states, threads
 from runwire.store.batches import in_batches
@@ -41,8 +42,6 @@ from runwire_protocol import Refusal
 
 _PAGE = 100
 _LONG_ITEMS = 1000
-_LARGE_BYTES = 512 * 1024
-"""Thousands of messages take too long to revive on the event loop."""
 
 
 class Carrier(Protocol):
@@ -159,10 +158,8 @@ class Saver(BaseCheckpointSaver[Any]):
         parts = copy(self.parts_of(thread_id))
         revived = parts.newly_revived = {} if uses_recent else None
         still_used = {digest: at_hand[digest] for digest in found.left_out}
-        joining = partial(_as_tuple, found, parts, still_used)
         bodies = [*found.parts.values(), *(each.pickled for each in still_used.values())]
-        is_large = sum(map(len, bodies)) > _LARGE_BYTES
-        saved = await asyncio.to_thread(joining) if is_large else joining()
+        saved = await revive(partial(_as_tuple, found, parts, still_used), bodies)
         if revived is not None:
             self._recent.keep(self._graph, thread_id, still_used | revived)
         return saved
