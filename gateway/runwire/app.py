@@ -32,7 +32,7 @@ from runwire.hosting.sdk_clients import replace_sdk_functions
 from runwire.hosting.serving import Hosting
 from runwire.hosting.site import Site
 from runwire.langgraph_api import callbacks
-from runwire.langgraph_api.crons.runs import prepare as prepare_cron
+from runwire.langgraph_api.crons.runs import prepare_due as prepare_cron
 from runwire.monitoring import logs
 from runwire.monitoring.metrics import Metrics
 from runwire.monitoring.readiness import Readiness

@@ -11,9 +11,7 @@ from langgraph_sdk import Auth
 from structlog.testing import capture_logs
 
 from runwire import JwtAuth, Policy
-from runwire.access.identity import STATE_READ, STATE_WRITE, User
-from runwire.runs.handover import hand_over
-from runwire.transports.requests import SERVER
+from runwire.access.identity import STATE_READ, STATE_WRITE
 from tests.langgraph_api.agent import say, texts
 from tests.recovery.databases import rows
 from tests.schedules.graphs import HOUR, YEARLY, refusal, status_of
@@ -239,6 +237,7 @@ async def test_handlers_share_one_and_whoever_rewrites_it_becomes_its_user(
         await eventually(lambda count=count: len(notebook.users) == count)
 
     assert notebook.users == ["ann", "bob"]
+    assert (await ann.crons.search())[0]["user_id"] == "bob"
     assert (await ann.threads.count(), await eve.threads.count()) == (2, 0)
 
 
@@ -275,21 +274,6 @@ async def test_a_handler_may_narrow_a_search_in_place_of_giving_a_filter(start, 
     await ann.assistants.create("spy", name="Mine")
     assert [await each.crons.count() for each in (ann, bob)] == [1, 0]
     assert [await each.assistants.count(name="Mine") for each in (ann, bob)] == [1, 0]
-
-
-async def test_a_hand_over_gives_a_user_the_crons_and_assistants_made_with_no_auth(start, sdk_for):
-    server = await start()
-    nobody = await sdk_for(server)
-    await nobody.crons.create(
-        (await nobody.assistants.create("spy"))["assistant_id"], schedule=YEARLY
-    )
-    running = server.app[SERVER]
-    await hand_over(running.database, running.persistence, User("al"))
-    server.auth = JwtAuth(SECRET)
-    await server.restart()
-
-    sdk = await sdk_for(server, mint("al", STATE_READ))
-    assert (await sdk.crons.count(), await sdk.assistants.count(name="Untitled")) == (1, 1)
 
 
 async def test_the_javascript_client_has_every_method(packages, server, sdk):

@@ -39,6 +39,11 @@ def hand_over(identity: str, targets: tuple[str, ...], **flags: Any) -> None:
     moved = asyncio.run(_hand_over(projects, settings, user))
     counts = ", ".join(f"{kind}: {moved[kind]}" for kind in ("threads", "runs", "approvals"))
     click.echo(f"Handed to {user.identity}. {counts}, items of the store: {moved['items']}")
+    if moved["crons"] or moved["assistants"]:
+        click.echo(
+            f"Also assistants: {moved['assistants']}, crons: {moved['crons']}. "
+            "Those crons have no scopes until the user updates their input or metadata."
+        )
     if moved["left"]:
         click.echo(f"Left, because the user has another under that key. items: {moved['left']}")
 

@@ -227,6 +227,11 @@ def require_indexable(metadata: dict[str, Any]) -> None:
         raise Refusal("invalid", f"metadata: a thread has at most {most} keys and list items.")
 
 
+def as_admitted(server: Server, user: User) -> User:
+    """A stored user, as the kind of caller that this server's auth would make of them."""
+    return user if server.handlers is None or isinstance(user, LocalUser) else _asker(user)
+
+
 def _asker(user: User) -> ProjectUser:
     """The user, less any earlier grant. A stored one may be from before there were handlers."""
     return ProjectUser(user.identity, user.scopes, user.expires_at, user.claims)

@@ -128,6 +128,8 @@ async def create_run(
         request.pop("trace", None)  # That of the run which this one does again.
         if trace:
             request["trace"] = trace
+        if ready.delay:
+            request["delayed_for"] = thread.owner
         if "input" in request:
             request["input"] = attach(server, user, transaction, thread, request["input"])
         record_contributor(thread, user)

@@ -29,7 +29,8 @@ async def mention(database: Database) -> None:
 async def hand_over(database: Database, persistence: Persistence, user: User) -> Counter[str]:
     """Return how many of each kind of thing were moved, and how many items were `left`."""
     moved = Counter[str]()
-    for step in (owners.move_a_thread, owners.move_some_remains, owners.move_records):
+    # Crons go first, or one could fire with every scope in a thread that is already the user's.
+    for step in (owners.move_records, owners.move_a_thread, owners.move_some_remains):
         while batch := await database.write(partial(step, owner=LOCAL.identity, to=user.identity)):
             moved += batch
     return moved + await _move_items(persistence, user)

@@ -20,6 +20,7 @@ import structlog
 from runwire.access import permissions
 from runwire.access.callers import as_user
 from runwire.access.identity import User
+from runwire.commands.authorization import as_admitted
 from runwire.commands.context import Server
 from runwire.commands.create_run import REQUEST_HEADERS, Plan, create_run
 from runwire.commands.dispatch import as_refusal
@@ -88,7 +89,7 @@ async def _start(server: Server, prepare: Prepare, cron: Cron, due_next: float |
     if cron.headers is not None:
         REQUEST_HEADERS.set(cron.headers)
     async with asyncio.timeout(_PREPARING_SECONDS):
-        ready = await prepare(server, as_user(cron.caller), cron)
+        ready = await prepare(server, as_admitted(server, as_user(cron.caller)), cron)
     start = ready.start.model_copy(update={"run_id": str(uuid4())})
 
     def plan(transaction: Transaction) -> Plan:

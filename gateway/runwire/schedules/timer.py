@@ -10,21 +10,18 @@ from typing import TypeVar
 
 import structlog
 
-from runwire.access.callers import as_user
 from runwire.commands.context import Server
-from runwire.commands.usage import require_tokens_left
-from runwire.runs import deletion, lifecycle
+from runwire.runs import deletion
 from runwire.runs.transaction import Transaction
+from runwire.schedules.delays import end_delay
 from runwire.schedules.firing import Prepare, fire
 from runwire.store import agenda, crons, runs
 from runwire.store.database import Unavailable
-from runwire_protocol import Refusal
 
 log = structlog.get_logger()
 
 _T = TypeVar("_T")
 
-_DAY = 24 * 3600
 _AT_ONCE = 20
 """Of each kind in one round, so that midnight's crons do not hold back a delayed run."""
 
@@ -73,22 +70,8 @@ class Timer:
         find = partial(agenda.free_runs, now=now, limit=_AT_ONCE)
         run_ids = await self.server.database.read(find)
         for run_id in run_ids:
-            await self.server.journal.change(partial(self._end_delay, run_id), flush=False)
+            await self.server.journal.change(partial(end_delay, self.server, run_id), flush=False)
         return bool(run_ids)
-
-    def _end_delay(self, run_id: str, transaction: Transaction) -> None:
-        run = transaction.run(run_id)
-        if run is None or not run.is_delayed or transaction.front(run.thread_id):
-            return
-        try:
-            require_tokens_left(
-                self.server, as_user(transaction.request(run)["caller"]), transaction
-            )
-        except Refusal:
-            run.due_at = (transaction.now // _DAY + 1) * _DAY  # When the daily limit resets.
-            log.info("delayed_run_put_off", run_id=run.id, thread_id=run.thread_id)
-        else:
-            lifecycle.join_queue(transaction, run)
 
     async def _fire_crons(self, now: float) -> bool:
         find = partial(crons.due, graphs=[*self.server.catalog.graphs], now=now, limit=_AT_ONCE)

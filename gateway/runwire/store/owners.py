@@ -1,10 +1,12 @@
 """Queries that move rows from one owner to another. None reads what may be encrypted."""
 
+import time
 from collections import Counter
 
 from sqlalchemy import Connection, Table, func, select, update
 
 from runwire.store import uploads
+from runwire.store.rows import Caller
 from runwire.store.tables import approvals, assistants, crons, runs, threads
 
 _BATCH = 500
@@ -47,8 +49,13 @@ def move_some_remains(sql: Connection, owner: str, to: str) -> Counter[str]:
 
 
 def move_records(sql: Connection, owner: str, to: str) -> Counter[str]:
-    moved = Counter[str]()
-    for name, table in (("assistants", assistants), ("crons", crons)):
-        moving = update(table).where(table.c.owner == owner).values(owner=to)
-        moved[name] = sql.execute(moving).rowcount
-    return +moved
+    """A cron then executes as its new owner, of whom only the identity is known."""
+
+    def move(table: Table, **more: object) -> int:
+        moving = update(table).where(table.c.owner == owner).values(owner=to, **more)
+        return sql.execute(moving).rowcount
+
+    caller = Caller(identity=to, scopes=[])
+    # The new time defeats a firing or an update that has already read the old caller.
+    moved_crons = move(crons, caller=caller, headers=None, updated_at=time.time())
+    return +Counter(crons=moved_crons, assistants=move(assistants))

@@ -175,6 +175,8 @@ class Request(RunConfig):
     interrupt_after: list[str] | Literal["*"] | None
     assistant_id: NotRequired[str]
     """If a user wrote its assistant, whose config is already among these keys."""
+    delayed_for: NotRequired[str]
+    """Who owned its thread when it was delayed. Only a hand-over changes that."""
     retry: NotRequired[bool]
     state_from_checkpoints: NotRequired[bool]
     """Whether its clients read the state from checkpoints, so that no state is too large."""

@@ -12,10 +12,15 @@ from runwire.schedules.firing import Prepared
 from runwire.store.rows import Cron
 
 
-async def prepare(
-    server: Server, user: User, cron: Cron, ignored: Ignored | None = None
-) -> Prepared:
-    ignored = ignored or Ignored()
+async def prepare_due(server: Server, user: User, cron: Cron) -> Prepared:
+    """With no response to name them in, the fields that are left out go only to the log."""
+    ignored = Ignored()
+    ready = await prepare(server, user, cron, ignored)
+    ignored.report(cron.thread_id or "")
+    return ready
+
+
+async def prepare(server: Server, user: User, cron: Cron, ignored: Ignored) -> Prepared:
     naming = {"cron_id": cron.id}
     body = models.NewRun.read(
         {**cron.payload, "assistant_id": cron.assistant_id, "metadata": cron.metadata | naming}

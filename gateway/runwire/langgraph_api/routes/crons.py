@@ -97,7 +97,7 @@ def _described(cron: Cron) -> dict[str, Any]:
         "cron_id": cron.id,
         "assistant_id": cron.assistant_id,
         "thread_id": cron.thread_id,
-        "user_id": cron.owner,
+        "user_id": cron.caller.get("identity", cron.owner),  # A lost key leaves no caller.
         "schedule": cron.schedule,
         "timezone": cron.timezone,
         "enabled": cron.enabled,
