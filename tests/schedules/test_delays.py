@@ -241,7 +241,7 @@ async def test_another_graphs_questions_stops_and_failures_leave_the_conversatio
         return (await sdk.runs.create("t", "other", input=say(text), after_seconds=0.01))["run_id"]
 
     [asked] = (await sdk.runs.join("t", await aside("email")))["__interrupt__"]
-    await sdk.runs.wait("t", "agent", command={"resume": {asked["id"]: APPROVE}})
+    await sdk.runs.wait("t", "other", command={"resume": {asked["id"]: APPROVE}})
     assert "__error__" in await sdk.runs.join("t", await aside("fail"))
     await aside("story")
     await agent.gate.reached()

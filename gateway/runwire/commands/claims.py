@@ -6,6 +6,7 @@ from runwire.commands.context import Server
 from runwire.commands.create_run import Starting
 from runwire.commands.order import Claim, Order
 from runwire.store import approvals, runs
+from runwire.store.rows import Approval
 from runwire_protocol import commands
 
 _WATCHES = "the watches"
@@ -43,12 +44,18 @@ async def claim_of(server: Server, order: Order, command: commands.Command) -> C
 async def thread_of(server: Server, command: commands.Command) -> str | None:
     """The thread that a command names, or that the run or the approval which it names is on."""
     if isinstance(command, commands.Resume):
-        first = partial(approvals.get, approval_id=next(iter(command.answers)))
-        approval = await server.database.read(first)
+        approval = await approval_of(server, command)
         return approval.thread_id if approval else None
     if run_id := _earlier_run_of(command):
         return await thread_of_run(server, run_id)
     return getattr(command, "thread_id", None)
+
+
+async def approval_of(server: Server, command: commands.Resume) -> Approval | None:
+    """The first that it names. `resume` refuses if the others are of another run."""
+    return await server.database.read(
+        partial(approvals.get, approval_id=next(iter(command.answers)))
+    )
 
 
 async def thread_of_run(server: Server, run_id: str) -> str | None:

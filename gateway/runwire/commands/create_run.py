@@ -66,8 +66,8 @@ class Plan:
     supersedes: Collection[RunStatus] = ()
     """Unfinished runs with these statuses do not make the thread busy. They are cancelled."""
     if_busy: commands.IfBusy = "reject"
-    delayed_runs_count: bool = False
-    """Whether `reject` finds the thread busy while it has a delayed run."""
+    minds_scheduled_runs: bool = False
+    """Whether `reject` finds the thread busy for a run that its transcript does not show."""
     delay: float = 0
     """Seconds before it joins its thread's queue. It then has no `placement`."""
     may_be_aside: bool = False
@@ -123,7 +123,9 @@ async def create_run(
         run = _new_run(transaction, thread, run_id, digest, placement)
         run.due_at = transaction.now + ready.delay if ready.delay else None
         if aside:
-            _set_aside(transaction, run, str(ready.graph))
+            run.graph = str(ready.graph)
+            run.aside = True
+            require_same_cipher(transaction, thread, run.graph)
         request = amended({**ready.request, "caller": as_caller(user)}, user, headers)
         request.pop("trace", None)  # That of the run which this one does again.
         if trace:
@@ -179,7 +181,7 @@ def _is_busy(queue: Sequence[Run], supersedes: Collection[RunStatus]) -> bool:
 def _deal_with_delayed(transaction: Transaction, user: User, thread: Thread, plan: Plan) -> None:
     if plan.if_busy in ("interrupt", "rollback"):
         supersede(transaction, user, transaction.delayed(thread))
-    elif plan.if_busy == "reject" and plan.delayed_runs_count and transaction.delayed(thread):
+    elif plan.if_busy == "reject" and plan.minds_scheduled_runs and transaction.delayed(thread):
         raise Refusal("thread_busy", "This thread has a delayed run. Wait for it, or cancel it.")
 
 
@@ -205,6 +207,8 @@ def _make_way(
     if plan.if_busy == "enqueue":
         return None
     if plan.if_busy == "reject":
+        if not plan.minds_scheduled_runs and _only_other_graphs_work(transaction, thread, queue):
+            return None
         raise Refusal("thread_busy", f"This thread has an unfinished run, {queue[0].id}.")
     # A run that an earlier message has already stopped keeps the place which that message gave it.
     turns = [run for run in queue if not run.aside] or queue
@@ -217,6 +221,13 @@ def _make_way(
         thread.head_run_id = turn.parent_run_id
         return None
     return in_place_of(turn)
+
+
+def _only_other_graphs_work(transaction: Transaction, thread: Thread, front: list[Run]) -> bool:
+    """A person can neither see nor stop such runs, so their turn waits and is not refused."""
+    return front[0].aside and all(
+        run.aside and run.status != "waiting" for run in transaction.queue(thread)
+    )
 
 
 def require_under_limit(
@@ -252,14 +263,13 @@ def _new_run(
     return run
 
 
-def _set_aside(transaction: Transaction, run: Run, graph: str) -> None:
+def require_same_cipher(transaction: Transaction, thread: Thread, graph: str) -> None:
+    """Refuse a graph that could not run in this thread, since a thread has one key."""
     key_of = transaction.keyring.ids_by_graph.get
-    if key_of(graph) != key_of(run.graph):
+    if thread.graph and key_of(graph) != key_of(thread.graph):
         raise Refusal(
-            "conflict", f"This thread's graph {run.graph!r} has another cipher than {graph!r}."
+            "conflict", f"This thread's graph {thread.graph!r} has another cipher than {graph!r}."
         )
-    run.graph = graph
-    run.aside = True
 
 
 def _record_preparation(transaction: Transaction, run: Run, plan: Plan) -> None:

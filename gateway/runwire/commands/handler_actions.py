@@ -10,7 +10,7 @@ from runwire.commands.authorization import (
     for_search,
     for_thread,
 )
-from runwire.commands.claims import thread_of, thread_of_run
+from runwire.commands.claims import approval_of, thread_of, thread_of_run
 from runwire.commands.context import Server
 from runwire.commands.update_thread import changes_in
 from runwire.json_values import exact
@@ -58,7 +58,7 @@ async def _any_other(server: Server, user: User, command: commands.Command) -> U
         return user
     match command:
         case commands.Resume() | commands.Retry() | commands.Fork() | commands.Replay():
-            proposed = _as_run(command)
+            proposed = await _as_run(server, command)
             user, given = await for_run(server, user, thread_id, proposed)
             if given is not proposed.input:
                 raise NotImplementedError(f"An auth handler changed the input of `{command.name}`.")
@@ -95,11 +95,13 @@ async def _start(
     return user, {"message": None, "input": given}
 
 
-def _as_run(
-    command: commands.Resume | commands.Retry | commands.Fork | commands.Replay,
+async def _as_run(
+    server: Server, command: commands.Resume | commands.Retry | commands.Fork | commands.Replay
 ) -> ProposedRun:
     if isinstance(command, commands.Resume):
-        return ProposedRun(command={"resume": command.answers, "update": command.update})
+        approval = await approval_of(server, command)
+        graph = approval.graph if approval else None  # Which may not be its thread's.
+        return ProposedRun(graph, command={"resume": command.answers, "update": command.update})
     if isinstance(command, commands.Replay) and command.update:
         return ProposedRun(run_id=command.run_id, command={"update": command.update})
     if isinstance(command, commands.Fork) and command.message is not None:

@@ -129,6 +129,10 @@ async def _checked_update(
 ) -> dict[str, Any] | None:
     permissions.require_owner(user, approval, "thread")
     head = await server.database.read(partial(read_head, user=user, thread_id=approval.thread_id))
+    if approval.graph != head.thread.graph:  # It would be checked by the wrong graph's policy.
+        raise Refusal(
+            "conflict", "This run is of another graph than its thread's, and takes only answers."
+        )
     checked = await checked_update(server, user, head.thread, update, steers=bool(goto))
     served = server.catalog.get(approval.graph)
     inputs.check_nodes(served, "goto", [node for node, _ in goto])

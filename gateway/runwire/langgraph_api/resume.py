@@ -36,19 +36,27 @@ async def answer(
     server: Server,
     user: User,
     thread_id: str,
+    graph: str,
     given: Any,
     steering: models.Steering,
     options: Options,
     bare: Bare | None = None,
     callback: Callback | None = None,
 ) -> ApiRun:
-    """Decide the approvals that `given` names or, if it is a bare answer, the one that is open."""
+    """Decide the approvals that `given` names or, if it is a bare answer, the one that is open.
+
+    Only those of `graph` count, since a project's handlers were asked about that one.
+    """
     update = steering.update
     goto = [(node, sent) for node, sent in steering.targets if node != END]
 
     def read(sql: Connection) -> list[Approval]:
         thread = read_head(sql, user, thread_id).thread
-        return approvals.of_thread(sql, thread.id, thread.created_at)
+        every = approvals.of_thread(sql, thread.id, thread.created_at)
+        of_graph = [each for each in every if each.graph == graph]
+        if not of_graph:
+            server.graph_of(thread, graph)  # Refuses if it is not the thread's.
+        return of_graph
 
     in_thread = await server.database.read(read)
     if interrupts.names_any(in_thread, given):

@@ -278,7 +278,7 @@ def _plan(
         graph=served.name,
         supersedes=NOT_EXECUTING,
         if_busy=call.start.if_busy,
-        delayed_runs_count=True,
+        minds_scheduled_runs=True,
         recheck=require_same_head if is_fixed_to_head else None,
         origin=point.checkpoint_id if placement else None,
     )

@@ -98,9 +98,10 @@ async def _launch_in_thread(
 
     body, within = await located(server, user, thread_id, body)
     head, current = await server.database.read(read)
-    served = server.graph_of(head.thread, graph)
-    body = sift_context(served, user, body, ignored)
     command = body.command
+    # An answer may be for a delayed run, or a cron's, of another graph than the thread's.
+    served = server.catalog.get(graph) if command.answers else server.graph_of(head.thread, graph)
+    body = sift_context(served, user, body, ignored)
     given = _input_of(body, ignored)
     at_head = body.starts_at in (None, head.checkpoint_id)
     if within or not at_head:
@@ -111,7 +112,7 @@ async def _launch_in_thread(
     if command.answers:
         bare = resume.Bare(body.starts_at, arrived)
         return await resume.answer(
-            server, user, thread_id, command.resume, command, body.options, bare, callback
+            server, user, thread_id, graph, command.resume, command, body.options, bare, callback
         )
     if current and continues_waiting_run and command.update:
         return await resume.edit_and_go_on(
@@ -167,7 +168,7 @@ async def _launch_later(
         graph=graph,
         supersedes=run_plans.NOT_EXECUTING,
         if_busy=call.start.if_busy,
-        delayed_runs_count=True,
+        minds_scheduled_runs=True,
         delay=body.after_seconds,
         may_be_aside=True,
         callback=callback,

@@ -125,7 +125,7 @@ class ThreadReader:
                 described = state_of(
                     await state.read(subgraphs=subgraphs), self.view, self.open_approvals
                 )
-        if self.queue and not described["next"]:
+        if any(not run.aside for run in self.queue) and not described["next"]:
             # A client that has just loaded looks at `next` to see if there is a run to follow.
             due = [task["name"] for task in described["tasks"] if task["result"] is None]
             described["next"] = due or ["__start__"]

@@ -103,7 +103,7 @@ async def _start(server: Server, prepare: Prepare, cron: Cron, due_next: float |
             ready.request,
             graph=start.graph,
             if_busy=start.if_busy,
-            delayed_runs_count=True,
+            minds_scheduled_runs=True,
             may_be_aside=True,
             callback=ready.callback,
         )

@@ -16,7 +16,7 @@ from runwire.access.identity import User
 from runwire.commands import record_access
 from runwire.commands.authorization import as_id, record_rule
 from runwire.commands.context import Server
-from runwire.commands.create_run import REQUEST_HEADERS
+from runwire.commands.create_run import REQUEST_HEADERS, require_same_cipher
 from runwire.commands.record_access import access_to
 from runwire.commands.uploads import attach
 from runwire.graphs.attachments import references
@@ -122,6 +122,7 @@ def _tie_to_thread(server: Server, transaction: Transaction, cron: Cron, ready: 
     given = ready.request["input"]
     if cron.thread_id:
         thread = permissions.own(ready.user, transaction.thread(cron.thread_id), "thread")
+        require_same_cipher(transaction, thread, cron.graph)
         attach(server, ready.user, transaction, thread, given)
     elif may_name_uploads(given) and references.ids_within(given):
         raise Refusal("invalid", "input: uploads go with a thread, so this cron needs one.")

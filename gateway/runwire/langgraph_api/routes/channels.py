@@ -73,7 +73,7 @@ async def do(call: Call, command: models.Envelope) -> dict[str, Any]:
             raise Refusal("invalid", "interrupt_id: name the interrupt that this answers.")
         user = (await allowed_to_answer(call, given, answers)).user
         api_run = await resume.answer(
-            server, user, thread_id, answers, given.steering, given.options
+            server, user, thread_id, served.name, answers, given.steering, given.options
         )
     else:
         raise Unsupported(f"method {command.method!r}")
