@@ -7,7 +7,7 @@ import pytest
 from langgraph.types import Command
 
 from runwire.moving.importing.hold import Hold
-from tests.moving.graphs import APPROVE, recalling, shop, transcript
+from tests.moving.graphs import APPROVE, answer, recalling, shop, transcript
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel
 from tests.support.process import RUNWIRE
@@ -72,6 +72,18 @@ async def test_a_thread_that_was_cut_off_is_unseen_and_comes_whole_next_time(
     assert (await bring(old.url, GRAPH)).threads == {"imported": 1}
     wire = await open_wire(await serve({"chat": GRAPH}))
     assert [texts[0] for texts in await transcript(wire)] == [*"abcdefgh"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("database", ["migrated_postgres_url"], indirect=True)
+async def test_a_server_on_postgres_goes_on_meanwhile(old, bring, wire_to, database):
+    done = []
+    wire = await wire_to(shop(done))
+    await old.say(shop(done), "Zebra", "Refund")
+    await bring(old.url, shop(done))
+    assert len((await wire.ask("list_threads", query="zebra"))["items"]) == 1
+    await answer(wire, APPROVE)
+    assert done == ["refund A1"]
 
 
 @pytest.mark.slow

@@ -53,6 +53,8 @@ async def test_an_approved_call_runs_once(make, asked_at, bring, wire_to, databa
     wire = await wire_to(make(done))
     run, [card] = await waiting(wire)
     assert card["kind"] == "tools"
+    async with wire.http.get(f"{wire.url}/langgraph/threads/t/state") as response:
+        assert [each["value"] for each in (await response.json())["interrupts"]] == [card["value"]]
     assert [(tool["name"], tool["status"]) for tool in run.snapshot["tools"]] == [
         ("refund", "waiting")
     ]

@@ -1,7 +1,7 @@
 """Each kind of source is only read, and one that will not do is refused by name."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import ormsgpack
@@ -12,6 +12,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph_sdk import Auth, get_client
 
 from runwire.errors import StartupError
+from runwire.moving.importing.importer import Importer
 from tests.moving.graphs import APPROVE, Old, answer, shop, transcript
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel, echo
@@ -19,6 +20,7 @@ from tests.support.process import free_port
 from tests.support.services import mongodb
 from tests.support.turns import answers, turn
 from tests.support.waiting import Gate
+from tests.support.wire import WebSocketWire
 
 KEY = "0123456789abcdef"
 
@@ -41,7 +43,8 @@ async def _goes_on(wire, done):
 async def test_an_older_sqlite_file_keeps_every_byte(old, bring, wire_to, tmp_path):
     done = []
     await old.say(shop(done), "Hello", "Refund")
-    await _change(old, "ALTER TABLE writes DROP COLUMN task_path")
+    with suppress(sqlite3.OperationalError):  # An older checkpointer has not made it.
+        await _change(old, "ALTER TABLE writes DROP COLUMN task_path")
     await old.saver.conn.close()
     before = _files(tmp_path / "old")
     await bring(old.url, shop(done))
@@ -234,6 +237,8 @@ async def test_a_servers_threads_keep_their_owners_and_metadata(
     assert imported.threads == {"imported": 3, "other graph": 1, "left": 1}, imported.said
     assert "'busy': Not imported. It has a run under way" in imported.said
     assert (await bring(url, graph)).threads["unchanged"] == 3
+    renamed = await bring(url, graph, from_graph="other", thread_ids=["elsewhere"])
+    assert renamed.threads == {"imported": 1}
 
     ann = await open_wire(await serve({"chat": graph}, _handlers()), token="ann")
     [listed] = (await ann.ask("list_threads"))["items"]
@@ -241,6 +246,24 @@ async def test_a_servers_threads_keep_their_owners_and_metadata(
     assert (await ann.ask("get_thread", thread_id="ann"))["metadata"]["team"] == [1]
     assert await transcript(ann, "ann") == [["ann", "Hi"]]
     await turn(ann, thread_id="ann")
+
+
+@pytest.mark.slow
+async def test_an_import_stops_when_its_server_goes_away(serve, bring, monkeypatch, tmp_path):
+    async def bring_and_stop(*arguments):
+        outcome = await bring_one(*arguments)
+        await theirs.stop()
+        return outcome
+
+    graph = chat_graph(ScriptedModel(echo))
+    theirs = await serve({"chat": graph}, database=f"sqlite:///{tmp_path}/other.db")
+    async with WebSocketWire(theirs.url) as wire:
+        for _ in range(3):
+            await turn(wire)
+    bring_one = Importer.bring
+    monkeypatch.setattr(Importer, "bring", bring_and_stop)
+    with pytest.raises(StartupError, match="The source went away after"):
+        await bring(f"{theirs.url}/langgraph", graph)
 
 
 async def test_a_checkpoints_metadata_can_name_the_owner(old, bring, serve, open_wire):

@@ -47,6 +47,7 @@ def _object(_context: click.Context, _option: click.Parameter, given: str | None
     help="sqlite:///path, postgresql://…, mongodb://…, or a LangGraph server's http(s)://…",
 )
 @click.option("--graph", metavar="NAME", help="The threads' graph.  [default: the only one]")
+@click.option("--from-graph", metavar="NAME", help="Its graph_id in the source, if that differs.")
 @click.option("--owner", metavar="USER", callback=_identity, help="For threads that name none.")
 @click.option(
     "--owner-key",
@@ -99,6 +100,12 @@ def import_(targets: tuple[str, ...], demo: bool, **given: Any) -> None:
         given["auth"] = "handlers"
     elif settings.auth or auth_from(settings):
         given["auth"] = "tokens"
+    elif given["owner"] != LOCAL.identity:
+        click.echo(
+            f"No auth is set here. Without it, only the threads of {LOCAL.identity!r} can be "
+            "continued.",
+            err=True,
+        )
     loaded = load_served(projects, settings, demo)
     graphs = {name: source_of(graph, f"the graph {name!r}") for name, graph in loaded.items()}
     storage = load_storage(projects, settings)
@@ -114,5 +121,7 @@ def import_(targets: tuple[str, ...], demo: bool, **given: Any) -> None:
     for result, count in counts.items():
         if result in _OTHER_RESULTS:
             click.echo(f"{_OTHER_RESULTS[result]}. threads: {count}")
+    if summary.other_graphs:
+        click.echo(f"The other graphs are {', '.join(sorted(map(repr, summary.other_graphs)))}.")
     if counts["left"] or counts.keys() == {"other graph"}:
         raise SystemExit(1)

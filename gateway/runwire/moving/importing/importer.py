@@ -33,6 +33,8 @@ class Outcome:
     runs: int = 0
     questions: int = 0
     notes: Sequence[str] = ()
+    graph: str | None = None
+    """The other graph."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,8 @@ class Importer:
     ) -> Outcome:
         """Raises Unfit, or whatever the source or the graph does. Nothing is left in part."""
         graph = source.metadata.get("graph_id") or source.recorded.get("graph_id")
-        if graph not in (None, self.served.name):
-            return Outcome("other graph")
+        if graph not in (None, self.options.from_graph or self.served.name):
+            return Outcome("other graph", graph=str(graph))
         try:
             commands.DeleteThread.parse({"thread_id": thread_id})
         except Refusal as refusal:

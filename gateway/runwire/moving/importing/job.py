@@ -34,9 +34,11 @@ class Summary:
     threads: Counter[Result] = field(default_factory=Counter)
     runs: int = 0
     questions: int = 0
+    other_graphs: set[str | None] = field(default_factory=set)
 
     def add(self, outcome: Outcome) -> None:
         self.threads[outcome.result] += 1
+        self.other_graphs |= {outcome.graph} - {None}
         self.runs += outcome.runs
         self.questions += outcome.questions
 

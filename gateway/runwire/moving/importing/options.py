@@ -19,6 +19,7 @@ _DERIVED = ("graph_id", "assistant_id")
 class Options:
     url: str
     graph: str | None = None
+    from_graph: str | None = None
     owner: str | None = None
     owner_key: str | None = None
     keep: Sequence[str] = ()

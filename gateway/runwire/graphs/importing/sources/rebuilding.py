@@ -65,6 +65,8 @@ class Rebuilding:
         self._history = history
         self._has_own_ids = has_own_ids
         self._namespaces: set[str] = set()
+        self._question_ids: dict[str, str] = {}
+        """By the server's ids, those that the open questions have here."""
 
     async def of(self, graph: _Graph, ns: str, *, is_due: bool = True) -> AsyncIterator[Saved]:
         """A graph's checkpoints, and its subgraphs'. `is_due` says that it may yet go on."""
@@ -83,7 +85,7 @@ class Rebuilding:
             if _id(state) == _parent_id(head):
                 before_head = state
             for child in awaiting.pop(_id(state), ()):
-                yield _saved(graph, child, await _sends(graph, state))
+                yield _saved(graph, child, await self._sends(graph, state))
             # Other graphs' routing may call a model, so it is run only where it must be.
             if state is not head and _sent(state) and is_agent(graph):
                 awaiting.setdefault(_parent_id(state), []).append(state)
@@ -93,10 +95,9 @@ class Rebuilding:
                 yield saved
         for orphan in (state for states in awaiting.values() for state in states):
             yield _saved(graph, orphan)
-        if head and is_due and _asks(head):
-            yield await self._waiting(graph, head, before_head, steps)
-        elif head:
-            saved = _saved(graph, head)
+        if head:
+            waits = is_due and _asks(head)
+            saved = await self._waiting(graph, head, before_head) if waits else _saved(graph, head)
             _add_joins(graph, saved.checkpoint, steps)
             yield saved
 
@@ -108,39 +109,53 @@ class Rebuilding:
                 async for saved in self.of(subgraph, ns, is_due=is_due and _is_open(task)):
                     yield saved
 
-    async def _waiting(
-        self, graph: _Graph, head: Json, parent: Json | None, steps: Mapping[str, _Step]
-    ) -> Saved:
+    async def _waiting(self, graph: _Graph, head: Json, parent: Json | None) -> Saved:
         """The checkpoint that an answer goes on from, which must be complete."""
-        sends = await _sends(graph, parent) if parent and _sent(head) else []
+        sends = await self._sends(graph, parent) if parent and _sent(head) else []
         if [send.node for send in sends] != _sent(head):
             self._lose("the server does not give out the input of the task that asks")
         saved = _saved(graph, head, sends)
         tasks = []
         for task, written in zip(head["tasks"], saved.tasks, strict=True):
             node = graph.builder.nodes.get(task["name"])
-            if _is_open(task):
-                self._check_questions(graph, saved.ns, task)
-            elif node and node.ends:
-                self._lose(f"the server does not say where {task['name']!r} goes next")
-            else:
-                written = written._replace(writes=await _with_routing(graph, head, task))
+            if not _is_open(task):
+                if node and node.ends:
+                    self._lose(f"the server does not say where {task['name']!r} goes next")
+                written = written._replace(writes=await self._routed(graph, head, task))
+            elif task["interrupts"] and not task["error"]:
+                path = f"{saved.ns}|{task['name']}:{task['id']}".removeprefix("|")
+                asked = [
+                    interrupt_with(e, self._id_here(e["id"], path)) for e in task["interrupts"]
+                ]
+                written = written._replace(writes=[(INTERRUPT, asked)])
             tasks.append(written)
-        _add_joins(graph, saved.checkpoint, steps)
         return saved._replace(tasks=tasks)
 
-    def _check_questions(self, graph: _Graph, ns: str, task: Json) -> None:
-        if self._has_own_ids or _subgraph(graph, task):
-            return
-        own = [question_id(_path(ns, task), number) for number in range(_MOST_QUESTIONS)]
-        for question in task["interrupts"]:
-            if question["id"] not in own:
-                self._lose("the server does not give out the state of the inner graph that asks")
-            elif question["id"] != own[0]:
+    def _id_here(self, given: str, task_path: str) -> str:
+        """A subgraph's question has been seen already, in the task that asks it."""
+        if given not in self._question_ids:
+            own = [question_id(task_path, number) for number in range(_MOST_QUESTIONS)]
+            self._question_ids[given] = own[0]
+            if given in own[1:]:
                 self._thread.notes.append(
-                    f"The server does not give out the answers that {task['name']!r} has had, so "
-                    "it will ask from its first question again."
+                    "The server does not give out the answers that its waiting node has had, so "
+                    "that will ask from its first question again."
                 )
+            elif given != own[0] and not self._has_own_ids:
+                self._lose("the server does not give out the state of the inner graph that asks")
+        return self._question_ids[given]
+
+    async def _sends(self, graph: _Graph, parent: Json) -> list[Send]:
+        finished = [task for task in parent["tasks"] if not _is_open(task)]
+        writes = [write for task in finished for write in await self._routed(graph, parent, task)]
+        return [value for channel, value in writes if channel == TASKS]
+
+    async def _routed(self, graph: _Graph, state: Json, task: Json) -> list[tuple[str, Any]]:
+        try:
+            return await _with_routing(graph, state, task)
+        except Exception as error:  # The edges may need their run's config.
+            self._lose(f"the edges from {task['name']!r} raise {type(error).__name__}")
+            return [*_writes(graph, task)]
 
     def _lose(self, why: str) -> None:
         self._thread.can_go_on = False
@@ -171,10 +186,6 @@ def _before_its_step(head: Json) -> Json:
 def _parent_id(state: Json) -> str | None:
     parent_id: str | None = (state["parent_checkpoint"] or {}).get("checkpoint_id")
     return parent_id
-
-
-def _path(ns: str, task: Json) -> str:
-    return f"{ns}|{task['name']}:{task['id']}".removeprefix("|")
 
 
 def _is_open(task: Json) -> bool:
@@ -214,7 +225,7 @@ def _saved(graph: _Graph, state: Json, sends: Sequence[Send] = ()) -> Saved:
     if sends and [send.node for send in sends] == _sent(state):
         values[TASKS] = [*sends]
     checkpoint["channel_versions"] = dict.fromkeys(values, _version(graph, state))
-    tasks = [TaskWrites(task["id"], "", [*_writes(graph, ns, task)]) for task in state["tasks"]]
+    tasks = [TaskWrites(task["id"], "", [*_writes(graph, task)]) for task in state["tasks"]]
     return Saved(ns, _parent_id(state), checkpoint, state["metadata"], tasks)
 
 
@@ -243,15 +254,14 @@ def _trigger(graph: _Graph, node: str, *, is_due: bool) -> Any:
     return channel.checkpoint()
 
 
-def _writes(graph: _Graph, ns: str, task: Json) -> Iterator[tuple[str, Any]]:
+def _writes(graph: _Graph, task: Json) -> Iterator[tuple[str, Any]]:
     if not _is_open(task):
         written = [*_result(graph, task)]
         yield from written or [(NO_WRITES, None)]
     elif task["error"]:
         yield ERROR, task["error"]
     elif task["interrupts"]:
-        first_id = question_id(_path(ns, task), 0)
-        yield INTERRUPT, [interrupt_with(each, first_id) for each in task["interrupts"]]
+        yield INTERRUPT, [interrupt_with(each, each["id"]) for each in task["interrupts"]]
 
 
 def _result(graph: _Graph, task: Json) -> Iterator[tuple[str, Any]]:
@@ -260,12 +270,6 @@ def _result(graph: _Graph, task: Json) -> Iterator[tuple[str, Any]]:
         is_several = isinstance(value, dict) and SEVERAL_WRITES in value
         for each in value[SEVERAL_WRITES] if is_several else [value]:
             yield key, _typed(graph, key, each)
-
-
-async def _sends(graph: _Graph, parent: Json) -> list[Send]:
-    finished = [task for task in parent["tasks"] if not _is_open(task)]
-    writes = [write for task in finished for write in await _with_routing(graph, parent, task)]
-    return [value for channel, value in writes if channel == TASKS]
 
 
 async def _with_routing(graph: _Graph, state: Json, task: Json) -> list[tuple[str, Any]]:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -43,8 +43,9 @@ class _Server:
             offset=len(self.thread_ids),
         ):
             self.thread_ids += [thread["thread_id"] for thread in page]
-        about = await self._client.http.get("/info")
-        self._is_runwire = (about.get("metadata") or {}).get("server") == "runwire"
+        with suppress(httpx.HTTPStatusError):  # A project can turn this route off.
+            about = await self._client.http.get("/info")
+            self._is_runwire = (about.get("metadata") or {}).get("server") == "runwire"
 
     @asynccontextmanager
     async def open(self, thread_id: str) -> AsyncIterator[SourceThread]:
@@ -88,7 +89,10 @@ class _Server:
             for state in page:
                 yield state
             # LangGraph's server refuses both of the forms that the SDK's types describe.
-            before = {"configurable": {"checkpoint_id": page[-1]["checkpoint"]["checkpoint_id"]}}
+            after_it = {"configurable": {"checkpoint_id": page[-1]["checkpoint"]["checkpoint_id"]}}
+            if after_it == before:
+                raise Unfit("The server gives the same page of its history again and again.")
+            before = after_it
 
 
 def _version(thread: Mapping[str, Any]) -> str:
