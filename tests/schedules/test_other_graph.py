@@ -54,8 +54,8 @@ async def test_a_persons_turn_waits_for_it_and_is_not_refused(database, aside, a
 async def test_an_answer_to_the_threads_own_graph_does_not_reach_it(aside, agent):
     sdk, wire, run_id = await aside("email")
     interrupt_id, _ = await question(sdk, wire, run_id)
-    for answer in (APPROVE, {interrupt_id: APPROVE}):
-        assert await status_of(sdk.runs.wait("t", "agent", command={"resume": answer})) == 409
+    for answer, status in ((APPROVE, 409), ({interrupt_id: APPROVE}, 404)):
+        assert await status_of(sdk.runs.wait("t", "agent", command={"resume": answer})) == status
 
     await sdk.runs.wait("t", "other", command={"resume": APPROVE})
     assert agent.sent == ["ann"]
