@@ -6,6 +6,7 @@ from aiohttp import web
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
+from runwire.webhooks import queue
 from tests.langgraph_api.agent import Agent, drained, say, texts
 from tests.loading.projects import write
 from tests.recovery.databases import rows
@@ -73,6 +74,42 @@ async def test_each_leg_calls_only_the_webhook_that_came_with_it(client_of, rece
     assert [each.path for each in receiver.deliveries] == ["/hook/first", "/hook/second"]
 
 
+@pytest.mark.parametrize(
+    ("before", "going_on"),
+    [
+        ({"input": say("ask")}, {"command": {"resume": "yes"}}),
+        ({"input": say("ask")}, {"command": {"update": say("hello")}}),
+        ({"input": say("hello"), "interrupt_before": ["act"]}, {}),
+        ({"input": say("fail")}, {}),
+    ],
+    ids=["an answer", "an edit", "a breakpoint", "a retry"],
+)
+async def test_a_run_goes_on_together_with_its_webhook_or_not_at_all(
+    client_of, receiver, database, monkeypatch, before, going_on
+):
+    sdk = await client_of(receiver)
+    await drained(sdk.runs.stream("t", "chat", **before))
+    stopped = await sdk.runs.list("t")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(queue, "_MAX_CALLBACKS", 0)
+        with pytest.raises(httpx.HTTPStatusError, match="undelivered"):
+            await sdk.runs.create("t", "chat", webhook=receiver.url, **going_on)
+    assert await sdk.runs.list("t") == stopped
+
+    run = await sdk.runs.create("t", "chat", webhook=receiver.url, **going_on)
+    assert (await receiver.got(1)).body["run_id"] == run["run_id"] != stopped[0]["run_id"]
+
+
+async def test_a_request_that_leaves_a_run_waiting_is_called_back_at_once(client_of, receiver):
+    sdk = await client_of(receiver)
+    await sdk.runs.wait("t", "chat", input=say("ask"))
+
+    run = await sdk.runs.create("t", "chat", webhook=receiver.url)
+
+    assert (await receiver.got(1)).body["run_id"] == run["run_id"]
+
+
 async def test_a_failure_is_told_without_its_cause_and_a_retry_inherits_no_webhook(
     client_of, receiver, sqlite_url
 ):
@@ -106,12 +143,17 @@ async def test_runs_that_are_cancelled_call_back_whether_or_not_they_began(clien
         assert (body["run_id"], body["status"]) == (run["run_id"], "interrupted")
 
 
-async def test_a_late_attempt_has_the_values_of_its_own_run(client_of, listen, quick_retries):
+@pytest.mark.parametrize("pruned", [False, True])
+async def test_a_late_attempt_has_the_values_of_its_own_run(
+    client_of, listen, quick_retries, pruned
+):
     receiver = await listen(otherwise=500)
     sdk = await client_of(receiver)
     await sdk.runs.wait("t", "chat", input=say("one"), webhook=receiver.url)
 
     await sdk.runs.wait("t", "chat", input=say("two"))
+    if pruned:
+        await sdk.threads.prune(["t"], strategy="keep_latest")
 
     late = await receiver.got(len(receiver.deliveries) + 2)
     assert texts(late.body["values"]) == ["one", f"Done: {PRIVATE}"]

@@ -1,7 +1,8 @@
 """Erasing a thread's old checkpoints. Its transcript stays, and so does all that it needs to go on.
 
 That is the head's checkpoint and, if the last turn waits or has failed, that turn's others: an
-answer, a retry and a rollback all look back as far as its beginning.
+answer, a retry and a rollback all look back as far as its beginning. An undelivered webhook
+also keeps the checkpoint whose values it is to send.
 
 Checkpoints leave the history first, so that no command starts from one that is being erased. A
 kill therefore leaves only rows that nothing uses, which the next pruning erases.
@@ -19,7 +20,7 @@ from runwire.graphs.loading.catalog import Catalog
 from runwire.graphs.state import keeping
 from runwire.graphs.state.thread_state import thread_state
 from runwire.runs.at_rest import AtRest, changed_meanwhile
-from runwire.store import checkpoints, runs
+from runwire.store import checkpoints, runs, webhooks
 from runwire.store.batches import BATCH_ROWS, in_batches
 from runwire.store.database import Database
 from runwire.store.rows import Request, Run, Thread
@@ -75,6 +76,7 @@ async def prune(
 
 def _needed(sql: Connection, thread: Thread, head: Run | None) -> set[str]:
     ids = {(head or thread).checkpoint_id}
+    ids |= {each.facts["checkpoint_id"] for each in webhooks.queued_callbacks(sql, thread.id)}
     if head and head.status in ("waiting", "failed"):
         its_turn = runs.of_turn(sql, head)
         before = runs.get(sql, its_turn[0].parent_run_id or "")
