@@ -12,13 +12,18 @@ def ask(state):
 
 
 @pytest.fixture
-async def server(serve):
+def auth():
+    return JwtAuth(SECRET)
+
+
+@pytest.fixture
+async def server(serve, auth):
     graphs = {
         "chat": chat_graph(ScriptedModel(["Hello there", Usage(3, 5)])),
         "asking": chain(ask).compile(),
         "failing": chat_graph(ScriptedModel(ValueError("boom"))),
     }
-    return await serve(graphs, JwtAuth(SECRET), default_graph="chat")
+    return await serve(graphs, auth, default_graph="chat")
 
 
 @pytest.fixture

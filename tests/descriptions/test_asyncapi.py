@@ -5,12 +5,16 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
+from runwire import Settings, create_app
 from runwire_protocol.commands import COMMANDS
 from runwire_protocol.descriptions.asyncapi import asyncapi
 from tests.descriptions.documents import followed, validator
 from tests.security.tokens import mint
 from tests.support.contract import SCHEMA
+from tests.support.graphs import chat_graph
+from tests.support.model import ScriptedModel
 from tests.support.packages import installed_in
 from tests.support.sse import ACCEPT, sse_messages
 
@@ -34,6 +38,7 @@ def message_of(document, operation, name=None):
 
 def test_the_official_parser_finds_no_fault_and_an_operation_for_each_command(packages):
     assert parsed(packages, asyncapi()) == {"faults": [], "received": list(COMMANDS)}
+    assert parsed(packages, asyncapi(auth=False, prefix="/agent"))["faults"] == []
     assert parsed(packages, asyncapi() | {"channels": {}})["faults"]
 
 
@@ -98,3 +103,17 @@ async def test_named_events_fit_their_messages(served, server, http):
                 seen.add(event.event)
 
     assert seen >= {"created", "token", "message", "done", "error", "snapshot"}
+
+
+async def test_it_leads_to_the_socket_of_a_mounted_server_with_no_auth(aiohttp_client, sqlite_url):
+    graphs = {"chat": chat_graph(ScriptedModel("Hi"))}
+    site = web.Application()
+    site.add_subapp("/agent", create_app(graphs, auth=None, settings=Settings(database=sqlite_url)))
+    client = await aiohttp_client(site)
+
+    document = await (await client.get("/agent/asyncapi.json")).json()
+
+    assert not any("security" in each for each in document["servers"].values())
+    path = document["servers"]["websocket"]["pathname"] + document["channels"]["socket"]["address"]
+    async with client.ws_connect(path) as socket:
+        assert (await socket.receive_json())[0]["event"] == "hello"

@@ -59,6 +59,7 @@ async def call(served, server, http):
 @pytest.mark.slow
 def test_it_is_valid_by_the_official_schema():
     assert list(OpenAPIV31SpecValidator(openapi()).iter_errors()) == []
+    assert list(OpenAPIV31SpecValidator(openapi(auth=False)).iter_errors()) == []
     assert not OpenAPIV31SpecValidator(openapi() | {"paths": {"/": {"get": 1}}}).is_valid()
 
 
@@ -124,3 +125,11 @@ async def test_a_route_needs_a_token_exactly_where_it_says_so(call):
         if route != "GET /ws":
             status = 401 if operation["security"] else 200
             await call(route, status, token=False, headers=ACCEPT, **in_path)
+
+
+@pytest.mark.parametrize("auth", [None])
+async def test_a_server_with_no_auth_asks_for_no_token(served, call):
+    operations = operations_of(await served("openapi.json"))
+
+    assert not any(operation["security"] for operation in operations.values())
+    await call("POST /chat", token=False, body={"message": "Hi"})

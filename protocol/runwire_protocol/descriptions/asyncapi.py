@@ -26,7 +26,8 @@ _NAMED_EVENTS = [*event_names(LoggedEvent), "snapshot", "nack", "reauth"]
 
 
 @cache
-def asyncapi() -> Json:
+def asyncapi(*, auth: bool = True, prefix: str = "") -> Json:
+    """Without `auth`, it asks for no credentials. The routes are under the path `prefix`."""
     schemas = Schemas()
     named = {f"{name}_event": _named_event(schemas, name) for name in _NAMED_EVENTS}
     messages = {
@@ -53,14 +54,20 @@ def asyncapi() -> Json:
         "stream_run": _sending("run_events", [*named]),
         "stream_chat": _sending("chat", [*named]),
     }
+    servers = {
+        "websocket": _server("ws", ["bearer"], "A browser's token goes in the command `auth`."),
+        "sse": _server("http", ["bearer", "ticket"], "Server-sent events, by `GET`."),
+    }
+    for server in servers.values():
+        if prefix:
+            server["pathname"] = prefix
+        if not auth:
+            del server["security"]
     return {
         "asyncapi": "3.0.0",
         "info": {"title": "Runwire", "version": str(PROTOCOL_VERSION), "description": _ABOUT},
         "defaultContentType": "application/json",
-        "servers": {
-            "websocket": _server("ws", ["bearer"], "A browser sends the command `auth` instead."),
-            "sse": _server("http", ["bearer", "ticket"], "Server-sent events, by `GET`."),
-        },
+        "servers": servers,
         "channels": channels,
         "operations": operations,
         "components": {

@@ -40,13 +40,16 @@ _BY_TICKET_TOO: list[Json] = [*_BY_TOKEN, {"ticket": []}]
 
 
 @cache
-def openapi() -> Json:
+def openapi(*, auth: bool = True) -> Json:
+    """Without `auth`, no operation asks for credentials."""
     schemas = Schemas(*_MODELS)
     routes = _commands(schemas) | _turns(schemas) | _streams(schemas) | _files(schemas) | _service()
     paths: dict[str, Json] = {}
     for route, operation in routes.items():
         method, path = route.split()
         paths.setdefault(path, {})[method.lower()] = operation
+        if not auth:
+            operation["security"] = _PUBLIC
     statuses = ", ".join(f"`{code}` {status}" for code, status in HTTP_STATUS.items())
     return {
         "openapi": "3.1.0",

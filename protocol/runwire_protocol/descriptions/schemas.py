@@ -15,7 +15,7 @@ Json = dict[str, Any]
 BEARER = {
     "type": "http",
     "scheme": "bearer",
-    "description": "A server with no auth needs none. A project's own auth may read other headers.",
+    "description": "A project's own auth may read other headers.",
 }
 TICKET = "From `POST /tickets`, for a client that can set no header."
 TRACEPARENT = {
