@@ -1,5 +1,6 @@
 """A graph gets an attachment whole, and nothing that is stored or sent has its bytes."""
 
+import asyncio
 import io
 import json
 import random
@@ -23,13 +24,15 @@ from langgraph_sdk import get_client
 from pydantic import BaseModel
 from sqlalchemy import LargeBinary, func, select, type_coerce
 
+from runwire.graphs.attachments import contents
+from runwire.graphs.checkpoints.own.recent import Revived
 from runwire.settings import MIB
 from runwire.store import tables
 from runwire_protocol.events import RawMode
 from tests.security.tokens import mint
 from tests.support.graphs import chain, chat_graph, chat_node
 from tests.support.model import Call, ScriptedModel
-from tests.support.waiting import Gate
+from tests.support.waiting import PATIENCE, Gate
 from tests.uploads.conftest import (
     JWT,
     PHOTO,
@@ -144,6 +147,32 @@ async def test_it_is_whole_on_later_turns_and_on_every_branch(served, database, 
     assert [files_in(each) for each in model.histories] == [[PHOTO]] * 6
     state = await alice.ask("get_state", **thread)
     assert state["values"]["messages"][0]["content"] == with_text(photo)
+    await assert_stored_once(server, alice)
+
+
+async def test_a_run_that_has_ended_holds_no_bytes(served, model):
+    _, alice, photo = await served(chat_graph(model))
+    await (await alice.start(message=[photo])).completed()
+
+    async with asyncio.timeout(PATIENCE):
+        while photo["upload_id"] in contents.CONTENTS._by_id:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+
+async def test_the_messages_kept_at_hand_of_a_long_thread_have_only_references(
+    served, model, monkeypatch
+):
+    at_hand = []
+    messages = Revived.messages
+    monkeypatch.setattr(Revived, "messages", lambda self: at_hand.append(self) or messages(self))
+    server, alice, photo = await served(chat_graph(model))
+    many = [{"role": "user", "content": each} for each in ([photo], *"abcdefghijklmnopqrst")]
+    await (await alice.start(thread_id="t", input={"messages": many})).completed()
+    for _ in range(3):
+        await (await alice.start(thread_id="t", message="And now?")).completed()
+
+    assert [files_in(each) for each in model.histories] == [[PHOTO]] * 4
+    assert files_in(messages(at_hand[-1])) == [None]
     await assert_stored_once(server, alice)
 
 

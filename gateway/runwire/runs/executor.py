@@ -72,7 +72,7 @@ class Executor:
         """Cancelling this stops the graph and stores nothing, as a crash would."""
         run = self._claimed.run
         structlog.contextvars.bind_contextvars(run_id=run.id, thread_id=run.thread_id)
-        with tracer().leg(self._claimed) as handlers, self.runner.attachments.kept_out_of_json():
+        with tracer().leg(self._claimed) as handlers, self.runner.attachments.in_use():
             self.runner.more_handlers = handlers
             await self._run()
 

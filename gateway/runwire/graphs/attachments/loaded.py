@@ -60,13 +60,15 @@ class Attachments:
         return cast(_T, replaced(value, self._without_bytes)) if self._by_id else value
 
     @contextmanager
-    def kept_out_of_json(self) -> Iterator[None]:
-        """Within this, every event, card and output is abridged as it is written."""
+    def in_use(self) -> Iterator[None]:
+        """Within this, every event, card and output is abridged. After it, no bytes are held."""
         token = ABRIDGE.set(self.abridged if self.are_open else None)
         try:
             yield
         finally:
             ABRIDGE.reset(token)
+            # Copies of the context still lead here: asyncio keeps a cancelled timer's for minutes.
+            self._by_id, self._by_length, self._data_urls = {}, {}, {}
 
     async def _load(self, database: Database, upload_id: str) -> None:
         if self._held is None:

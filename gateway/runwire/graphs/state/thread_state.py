@@ -202,7 +202,7 @@ async def thread_state(
     config = thread_config(served.name, thread_id, request)
     branch_head = BranchHead(checkpoint_id)
     attachments = await _attachments(served, thread_id, purpose)
-    with attachments.kept_out_of_json():
+    with attachments.in_use():
         async with served.open(config, branch_head, attachments, purpose) as graph:
             yield ThreadState(graph, config, branch_head)
 
