@@ -6,6 +6,7 @@ import json
 import random
 from base64 import b64decode, b64encode
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Annotated, TypedDict, get_args
 
 import pytest
@@ -24,7 +25,7 @@ from langgraph_sdk import get_client
 from pydantic import BaseModel
 from sqlalchemy import LargeBinary, func, select, type_coerce
 
-from runwire.graphs.attachments import contents
+from runwire.graphs.attachments import contents, loaded
 from runwire.graphs.checkpoints.own.recent import Revived
 from runwire.settings import MIB
 from runwire.store import tables
@@ -157,6 +158,24 @@ async def test_a_run_that_has_ended_holds_no_bytes(served, model):
     async with asyncio.timeout(PATIENCE):
         while photo["upload_id"] in contents.CONTENTS._by_id:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
+
+
+async def test_collecting_garbage_takes_a_small_share_of_the_time(served, model, monkeypatch):
+    clock = SimpleNamespace(now=0)
+
+    def collect():
+        clock.now += 1
+
+    monkeypatch.setattr(contents, "gc", SimpleNamespace(collect=collect))
+    monkeypatch.setattr(contents, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(contents, "_BYTES_BETWEEN_COLLECTIONS", 1)
+    monkeypatch.setattr(loaded, "CONTENTS", contents._Contents())
+    _, alice, _ = await served(chat_graph(model))
+
+    for now, collections in ((0, 1), (49, 0), (51, 1)):
+        clock.now = now
+        await (await alice.start(message=[await upload(alice, b"photo")])).completed()
+        assert clock.now == now + collections
 
 
 async def test_the_messages_kept_at_hand_of_a_long_thread_have_only_references(

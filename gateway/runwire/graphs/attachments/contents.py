@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import time
 from base64 import b64encode
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
@@ -12,6 +13,8 @@ from runwire.store.database import Database
 from runwire.store.uploads import Upload
 
 _BYTES_BETWEEN_COLLECTIONS = 128 * MIB
+_SHARE_OF_TIME = 0.02
+"""A collection holds the event loop, for longer the more runs are under way."""
 
 
 @dataclass(eq=False)
@@ -25,6 +28,7 @@ class _Contents:
     def __init__(self) -> None:
         self._by_id: WeakValueDictionary[str, Content] = WeakValueDictionary()
         self._bytes_since_collection = 0
+        self._no_collection_before = 0.0
 
     async def load(self, database: Database, upload: Upload) -> Content:
         content = self._by_id.setdefault(upload.id, Content(upload))
@@ -36,11 +40,14 @@ class _Contents:
         return content
 
     def _make_room(self, size: int) -> None:
-        """An ended run's state waits for the garbage collector, which counts a photo as nothing."""
+        """A stopped run's state waits for the collector, which counts a photo as nothing."""
         self._bytes_since_collection += size
-        if self._bytes_since_collection > _BYTES_BETWEEN_COLLECTIONS:
-            self._bytes_since_collection = 0
+        began = time.monotonic()
+        is_due = self._bytes_since_collection > _BYTES_BETWEEN_COLLECTIONS
+        if is_due and began >= self._no_collection_before:
             gc.collect()
+            self._bytes_since_collection = 0
+            self._no_collection_before = began + (time.monotonic() - began) / _SHARE_OF_TIME
 
 
 CONTENTS = _Contents()
