@@ -499,3 +499,22 @@ async def test_a_graphs_cipher_covers_the_bytes_and_the_name(served, model, data
     assert b"cat.jpg" not in stored
     assert files_in(model.histories[0]) == [PHOTO]
     assert (await download(alice, photo, Range="bytes=5-"))[1] == PHOTO[5:]
+
+
+async def test_a_thread_takes_only_uploads_that_have_its_graphs_key(serve, as_user, model, stack):
+    serde = EncryptedSerializer.from_pycryptodome_aes(key=b"1" * 32)
+    secret = chain(("chat", chat_node(model))).compile(InMemorySaver(serde=serde))
+    server = await serve({"secret": secret, "open": chat_graph(model)}, JWT)
+    alice = await as_user(server)
+    encrypted, clear = await upload(alice), await upload(alice, graph="open")
+    sdk = sdk_of(server, stack)
+
+    for graph, right, wrong in (("secret", encrypted, clear), ("open", clear, encrypted)):
+        refusal = await alice.refused("start", graph=graph, message=[wrong])
+        assert f"another cipher than {graph!r}" in refusal["message"]
+        await (await alice.start(graph=graph, message=[right])).completed()
+        no_graph_yet = (await sdk.threads.create())["thread_id"]
+        given = {"messages": [{"role": "user", "content": [right]}]}
+        await sdk.crons.create_for_thread(no_graph_yet, graph, schedule="0 0 1 1 *", input=given)
+
+    assert await count(server, tables.thread_uploads) == 4

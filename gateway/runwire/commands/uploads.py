@@ -47,8 +47,17 @@ async def _reads_a_holder(server: Server, user: User, upload: Upload) -> bool:
     return False
 
 
-def attach(server: Server, user: User, transaction: Transaction, thread: Thread, given: _T) -> _T:
-    return attaching.attach(transaction.sql, server.settings, user, thread, given, transaction.now)
+def attach(
+    server: Server,
+    user: User,
+    transaction: Transaction,
+    thread: Thread,
+    given: _T,
+    graph: str | None = None,
+) -> _T:
+    """`graph` is needed where the thread may have none yet."""
+    sql, now = transaction.sql, transaction.now
+    return attaching.attach(sql, server.settings, user, thread, thread.graph or graph, given, now)
 
 
 async def attach_ahead(server: Server, user: User, thread_id: str, given: _T) -> _T:

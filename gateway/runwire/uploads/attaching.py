@@ -1,6 +1,6 @@
 """Giving a thread the uploads that a command names. This is where their owner is checked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -12,6 +12,7 @@ from runwire.graphs.attachments import references
 from runwire.graphs.attachments.walking import replaced
 from runwire.settings import Settings
 from runwire.store import uploads
+from runwire.store.keyring import keyring_of
 from runwire.store.rows import Thread
 from runwire.store.uploads import Upload
 from runwire.uploads.describing import block_of, kind_of
@@ -28,7 +29,13 @@ def may_name_uploads(given: object) -> bool:
 
 
 def attach(
-    sql: Connection, settings: Settings, user: User, thread: Thread, given: _T, now: float
+    sql: Connection,
+    settings: Settings,
+    user: User,
+    thread: Thread,
+    graph: str | None,
+    given: _T,
+    now: float,
 ) -> _T:
     """Return `given` with each of its blocks described. The thread must be locked, and is changed.
 
@@ -47,6 +54,7 @@ def attach(
     held |= {each.id: each for each in uploads.lock_owned(sql, user.identity, new_ids, now)}
     if new_ids - held.keys():
         raise _missing(min(new_ids - held.keys()))
+    _require_key_of(sql, graph, [held[each] for each in sorted(new_ids)])
     # A model is sent a file as often as it is named.
     counted = [*named, *held.keys() - {*named}]
     if sum(held[each].size for each in counted) > settings.max_upload_bytes_per_thread:
@@ -68,6 +76,18 @@ def _require_real_ids(given: object) -> None:
 
     if isinstance(given, dict):
         replaced(given.get("messages"), check)
+
+
+def _require_key_of(sql: Connection, graph: str | None, new: Iterable[Upload]) -> None:
+    """With no key a file would be in the clear, and another graph's may go with that graph."""
+    key_id = keyring_of(sql.dialect).ids_by_graph.get(graph)
+    for upload in new:
+        if upload.key_id != key_id:
+            raise Refusal(
+                "conflict",
+                f"upload_id: {upload.id} was stored for a graph with another cipher than "
+                f"{graph!r}. Upload it again, with that as its `graph`.",
+            )
 
 
 def _described(held: Mapping[str, Upload], value: str | dict[str, Any]) -> object:

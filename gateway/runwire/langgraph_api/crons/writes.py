@@ -123,7 +123,7 @@ def _tie_to_thread(server: Server, transaction: Transaction, cron: Cron, ready: 
     if cron.thread_id:
         thread = permissions.own(ready.user, transaction.thread(cron.thread_id), "thread")
         require_same_cipher(transaction, thread, cron.graph)
-        attach(server, ready.user, transaction, thread, given)
+        attach(server, ready.user, transaction, thread, given, cron.graph)
     elif may_name_uploads(given) and references.ids_within(given):
         raise Refusal("invalid", "input: uploads go with a thread, so this cron needs one.")
 
