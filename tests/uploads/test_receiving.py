@@ -222,17 +222,17 @@ async def test_an_upload_that_its_server_has_stopped_renewing_is_erased(
     assert await count(server) == 0
 
 
-async def test_uploads_are_handed_over_with_their_threads(chat, open_wire, as_user):
+async def test_uploads_are_handed_over_whether_or_not_a_thread_has_them(chat, open_wire, as_user):
     server = await chat(auth=None)
     wire = await open_wire(server)
-    photo = await upload(wire)
+    photo, unused = await upload(wire), await upload(wire, b"unused")
     await (await wire.start(message=[photo])).completed()
 
     await hand_over(server.app[SERVER].database, server.app[SERVER].persistence, User("alice"))
     server.auth = JWT
     await server.restart()
 
-    await (await (await as_user(server)).start(message=[photo])).completed()
+    await (await (await as_user(server)).start(message=[photo, unused])).completed()
 
 
 async def test_an_upload_that_is_never_used_goes_and_one_that_is_used_stays(

@@ -30,7 +30,12 @@ async def hand_over(database: Database, persistence: Persistence, user: User) ->
     """Return how many of each kind of thing were moved, and how many items were `left`."""
     moved = Counter[str]()
     # Crons go first, or one could fire with every scope in a thread that is already the user's.
-    for step in (owners.move_records, owners.move_a_thread, owners.move_some_remains):
+    for step in (
+        owners.move_records,
+        owners.move_a_thread,
+        owners.move_some_remains,
+        owners.move_unused_uploads,
+    ):
         while batch := await database.write(partial(step, owner=LOCAL.identity, to=user.identity)):
             moved += batch
     return moved + await _move_items(persistence, user)

@@ -5,7 +5,7 @@ from collections import Counter
 
 from sqlalchemy import Connection, Table, func, select, update
 
-from runwire.store import uploads
+from runwire.store import tables, uploads
 from runwire.store.rows import Caller
 from runwire.store.tables import approvals, assistants, crons, runs, threads
 
@@ -46,6 +46,12 @@ def move_some_remains(sql: Connection, owner: str, to: str) -> Counter[str]:
         return sql.execute(some.values(owner=to)).rowcount
 
     return +Counter({"deleted runs": move(runs), "approvals": move(approvals)})
+
+
+def move_unused_uploads(sql: Connection, owner: str, to: str) -> Counter[str]:
+    """After the threads, which take theirs along. An unsent message may name these."""
+    moving = update(tables.uploads).where(tables.uploads.c.owner == owner).values(owner=to)
+    return +Counter(uploads=sql.execute(moving).rowcount)
 
 
 def move_records(sql: Connection, owner: str, to: str) -> Counter[str]:
