@@ -12,6 +12,7 @@ they had, and a subgraph the namespace that it had.
 """
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -85,7 +86,7 @@ class Rebuilding:
             if _id(state) == _parent_id(head):
                 before_head = state
             for child in awaiting.pop(_id(state), ()):
-                yield _saved(graph, child, await self._sends(graph, state))
+                yield _saved(graph, child, await _sends(graph, state))
             # Other graphs' routing may call a model, so it is run only where it must be.
             if state is not head and _sent(state) and is_agent(graph):
                 awaiting.setdefault(_parent_id(state), []).append(state)
@@ -111,7 +112,7 @@ class Rebuilding:
 
     async def _waiting(self, graph: _Graph, head: Json, parent: Json | None) -> Saved:
         """The checkpoint that an answer goes on from, which must be complete."""
-        sends = await self._sends(graph, parent) if parent and _sent(head) else []
+        sends = await _sends(graph, parent) if parent and _sent(head) else []
         if [send.node for send in sends] != _sent(head):
             self._lose("the server does not give out the input of the task that asks")
         saved = _saved(graph, head, sends)
@@ -144,11 +145,6 @@ class Rebuilding:
             elif given != own[0] and not self._has_own_ids:
                 self._lose("the server does not give out the state of the inner graph that asks")
         return self._question_ids[given]
-
-    async def _sends(self, graph: _Graph, parent: Json) -> list[Send]:
-        finished = [task for task in parent["tasks"] if not _is_open(task)]
-        writes = [write for task in finished for write in await self._routed(graph, parent, task)]
-        return [value for channel, value in writes if channel == TASKS]
 
     async def _routed(self, graph: _Graph, state: Json, task: Json) -> list[tuple[str, Any]]:
         try:
@@ -270,6 +266,15 @@ def _result(graph: _Graph, task: Json) -> Iterator[tuple[str, Any]]:
         is_several = isinstance(value, dict) and SEVERAL_WRITES in value
         for each in value[SEVERAL_WRITES] if is_several else [value]:
             yield key, _typed(graph, key, each)
+
+
+async def _sends(graph: _Graph, parent: Json) -> list[Send]:
+    """Those that its step made. There are none to be had if the edges need their run's config."""
+    finished = [task for task in parent["tasks"] if not _is_open(task)]
+    with suppress(Exception):
+        writes = [write for task in finished for write in await _with_routing(graph, parent, task)]
+        return [value for channel, value in writes if channel == TASKS]
+    return []
 
 
 async def _with_routing(graph: _Graph, state: Json, task: Json) -> list[tuple[str, Any]]:
