@@ -10,13 +10,13 @@ from functools import partial
 import pytest
 from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
-from sqlalchemy import text
+from sqlalchemy import event, text
 from sqlalchemy.util import await_only
 from structlog.testing import capture_logs
 
 from runwire.errors import StartupError
 from runwire.runs.journal import Journal
-from runwire.store import append, starts
+from runwire.store import append, legs, starts
 from runwire.store.database import Unavailable
 from runwire.store.opening import open_database
 from runwire.transports.requests import SERVER
@@ -338,6 +338,40 @@ async def test_connections_to_a_former_primary_are_given_up(postgres_url):
         with pytest.raises(Unavailable):
             await database.write(write)
         await database.write(write)
+
+
+async def test_a_connection_that_is_cut_as_it_replaces_a_cut_one_is_an_outage(postgres_url):
+    def cut_all(*_):
+        others = "datname = current_database() AND pid != pg_backend_pid()"
+        cutting = f"SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE {others}"
+        rows(postgres_url, cutting)
+
+    def query(sql):
+        return sql.exec_driver_sql("SELECT 1").scalar()
+
+    async with open_database(postgres_url) as database:
+        await database.read(query)
+        cut_all()
+        event.listen(database._engine.sync_engine, "connect", cut_all, once=True)
+        with pytest.raises(Unavailable):
+            await database.read(query)
+        assert await database.read(query) == 1
+
+
+async def test_a_server_goes_on_claiming_after_an_unforeseen_error(serve, open_wire, monkeypatch):
+    gate = Gate()
+    wire = await open_wire(await serve(_chat(gate, "Hello"), **SOON))
+    first = await wire.start(message="Hi", thread_id="t")
+    queued = await wire.start(message="Hi", thread_id="t", if_busy="enqueue")
+
+    def fail_once(*_, **__):
+        monkeypatch.undo()
+        gate.open()
+        raise RuntimeError("unforeseen")
+
+    monkeypatch.setattr(legs, "lock_queued", fail_once)
+    for run in (first, queued):
+        await settled(wire, run)
 
 
 async def test_a_database_that_goes_away_late_in_start_up_is_named(serve, monkeypatch):

@@ -99,11 +99,15 @@ class Scheduler:
                 self._woken.clear()
                 self._passed_over = False
                 offered, self._offered = self._offered, set()
-                with suppress(Unavailable):  # Maintenance wakes this again.
+                try:
                     async with self.claiming:
                         claimed = await self._claim()
                     if offered - claimed:
                         await self._journal.call_workers()
+                except Unavailable:
+                    pass  # Maintenance wakes this again.
+                except Exception:
+                    log.exception("claim_failed")
         finally:
             self.takes_legs = False
             await self._abandon()

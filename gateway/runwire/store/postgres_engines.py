@@ -56,8 +56,13 @@ def _leave_former_primary(context: ExceptionContext) -> None:
 
 
 def _require_open(_: object, record: Any, __: object) -> None:
-    """An idle connection has nothing to read unless PostgreSQL hung up: no round trip is needed."""
+    """An idle connection has nothing to read unless PostgreSQL hung up: no round trip is needed.
+
+    A new one is left to fail at its query. SQLAlchemy does not take two refusals for an outage.
+    """
+    was_idle = record.info.get("was_lent", False)
+    record.info["was_lent"] = True
     socket = select.poll()
     socket.register(record.driver_connection.fileno(), select.POLLIN)
-    if socket.poll(0):
+    if was_idle and socket.poll(0):
         raise exc.DisconnectionError
