@@ -1,10 +1,9 @@
 """Putting a server together, and taking it down."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import Any
 
 import structlog
 from aiohttp import web
@@ -34,6 +33,7 @@ from runwire.hosting.site import Site
 from runwire.langgraph_api import callbacks
 from runwire.langgraph_api.crons.runs import prepare_due as prepare_cron
 from runwire.monitoring import logs
+from runwire.monitoring.duties import running
 from runwire.monitoring.metrics import Metrics
 from runwire.monitoring.readiness import Readiness
 from runwire.monitoring.watchdog import Watchdog
@@ -142,14 +142,14 @@ def build_app(
             start_tracing()
             await require_keys(server.database, server.catalog)
             await move_checkpoints(server.database, server.persistence)
-            await stack.enter_async_context(_running(server.indexer.run()))
+            await stack.enter_async_context(running(server.indexer.run(), server.readiness))
             timer = Timer(server, prepare_cron, callbacks.keep_bodies)
-            await stack.enter_async_context(_running(timer.run()))
-            await stack.enter_async_context(_running(server.upkeep.run()))
+            await stack.enter_async_context(running(timer.run(), server.readiness))
+            await stack.enter_async_context(running(server.upkeep.run(), server.readiness))
             if receivers.names:
-                await stack.enter_async_context(_running(_sender(server).run()))
+                await stack.enter_async_context(running(_sender(server).run(), server.readiness))
             if settings.role != "web":
-                await stack.enter_async_context(_running(scheduler.run()))
+                await stack.enter_async_context(running(scheduler.run(), server.readiness))
             log.info(
                 "storage_opened",
                 database=shown(settings.database),
@@ -253,7 +253,7 @@ async def _open_server(
         if settings.role != "web":
             hub.add_worker(scheduler)
         for coroutine in background:
-            await stack.enter_async_context(_running(coroutine))
+            await stack.enter_async_context(running(coroutine, readiness))
         indexer = Indexer(database)
         hub.on_change = indexer.wake
         source = Source(hub, database, metrics)
@@ -278,20 +278,3 @@ async def _open_server(
             ),
         )
         yield server, scheduler
-
-
-@asynccontextmanager
-async def _running(coroutine: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Run a background task for the length of the block."""
-
-    def report(task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and task.exception():
-            log.critical("duty_failed", duty=repr(coroutine), exc_info=task.exception())
-
-    task = asyncio.create_task(coroutine)
-    task.add_done_callback(report)
-    try:
-        yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])

@@ -212,3 +212,13 @@ async def test_a_checkpointer_that_cannot_be_reached_shows(
     await _fails_ready(http, server, "The checkpointer")
     link.refusing = False
     await _becomes_ready(http, server)
+
+
+async def test_a_server_whose_journal_has_died_asks_to_be_restarted(serve, open_wire, monkeypatch):
+    server = await serve(_graphs(), drain_timeout=0.1)
+    wire = await open_wire(server)
+    monkeypatch.setattr(server.app[SERVER].journal, "_next_group", None)
+    await wire.start(message="Hi")
+    await _fails_ready(wire.http, server, "Restart it.")
+    async with wire.http.get(f"{server.url}/health") as response:
+        assert response.status == 503

@@ -31,6 +31,8 @@ _UNASKED_SECONDS = 5
 
 class Readiness:
     def __init__(self) -> None:
+        self.breakdown: str | None = None
+        """What only a restart can mend."""
         self._troubles: dict[str, str] = {}
         self._lock = threading.Lock()
         self._checks: dict[str, Check] = {}
@@ -50,6 +52,10 @@ class Readiness:
             log.error("not_ready", part=part, reason=trouble, **({"cause": cause} if cause else {}))
         elif before and not trouble:
             log.info("ready_again", part=part)
+
+    def break_down(self) -> None:
+        self.breakdown = "A part of this server has failed for good. Restart it."
+        self.report("server", self.breakdown)
 
     def watch(self, part: str, check: Check) -> None:
         self._checks[part] = check

@@ -19,6 +19,8 @@ routes = web.RouteTableDef()
 
 @routes.get("/health")
 async def _health(request: web.Request) -> web.Response:
+    if breakdown := request.app[SERVER].readiness.breakdown:
+        raise Refusal("unavailable", breakdown)
     return reply({"status": "ok"})
 
 

@@ -238,7 +238,7 @@ def _service() -> dict[str, Json]:
     document = {"type": "object"}
     text = {"text/plain": {"schema": _TEXT}}
     return {
-        "GET /health": public("health", "Ask whether the process answers.", ref("Healthy")),
+        "GET /health": public("health", "Ask whether the process is alive.", ref("Healthy")),
         "GET /ready": public("ready", "Ask whether the server can do its work.", ref("Healthy")),
         "GET /metrics": _operation(
             "metrics",
