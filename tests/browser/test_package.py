@@ -8,6 +8,8 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+from aiohttp import web
 from playwright.async_api import expect
 
 from runwire import User
@@ -15,7 +17,7 @@ from runwire.transports import console as console_routes
 from tests.browser.agents import STORY, slowly
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel
-from tests.support.waiting import Gate
+from tests.support.waiting import Gate, eventually
 
 
 async def run(program, *arguments, cwd, **env):
@@ -27,9 +29,19 @@ async def run(program, *arguments, cwd, **env):
     return done.stdout
 
 
-async def test_the_packed_client_runs_a_turn_in_node_and_refreshes_its_token(
-    static, serve, open_wire, tmp_path
-):
+@pytest.fixture
+async def app(static, npm_lock, tmp_path):
+    """A project that has installed the packed package, and none of its optional peers."""
+    (tmp_path / "package.json").write_text('{"type": "module"}')
+    with npm_lock:
+        await run("npm", "pack", "--pack-destination", tmp_path, cwd=static)
+    await run("npm", "install", "--offline", *tmp_path.glob("*.tgz"), cwd=tmp_path)
+    assert [path.name for path in tmp_path.glob("node_modules/[!.]*")] == ["runwire"]
+    shutil.copytree(static / "node_modules/ws", tmp_path / "node_modules/ws")
+    return tmp_path
+
+
+async def test_the_packed_client_runs_a_turn_in_node_and_refreshes_its_token(app, serve, open_wire):
     gate = Gate()
 
     async def auth(token):
@@ -38,13 +50,9 @@ async def test_the_packed_client_runs_a_turn_in_node_and_refreshes_its_token(
         return User("ada", expires_at=time.time() + (10 if token == "token-1" else 3600))
 
     server = await serve({"chat": chat_graph(ScriptedModel(["Hello", gate, " there"]))}, auth=auth)
-    (tmp_path / "package.json").write_text("{}")
-    shutil.copy(Path(__file__).with_name("turn.mjs"), tmp_path)
-    await run("npm", "pack", "--pack-destination", tmp_path, cwd=static)
-    await run("npm", "install", "--offline", *tmp_path.glob("*.tgz"), cwd=tmp_path)
-    shutil.copytree(static / "node_modules/ws", tmp_path / "node_modules/ws")
+    shutil.copy(Path(__file__).with_name("turn.mjs"), app)
 
-    said = json.loads(await run("node", "turn.mjs", server.url, cwd=tmp_path))
+    said = json.loads(await run("node", "turn.mjs", server.url, cwd=app))
 
     wire = await open_wire(server, token="other")
     stored = await wire.ask("get_run", run_id=said["snapshot"]["run_id"])
@@ -84,4 +92,63 @@ async def test_the_hooks_hold_under_strict_mode(static, serve, open_console, tmp
     commands = [json.loads(text)["command"] for text in sent]
     assert commands.count("subscribe") == 1
     assert any("React DevTools" in text for _, text in logged)
+    assert [text for kind, text in logged if kind in ("warning", "error")] == []
+
+
+@pytest.mark.parametrize("framework", ["vue", "svelte"])
+async def test_a_binding_renders_on_a_server_follows_its_arguments_and_lets_go(
+    framework, app, static, serve, open_page, aiohttp_server
+):
+    files = web.Application()
+    files.router.add_static("/", app)
+    origin = (await aiohttp_server(files)).make_url("/").origin()
+    model = ScriptedModel(["Hello", Gate()], "Again")
+    server = await serve({"chat": chat_graph(model)}, allowed_origins=[str(origin)])
+    shutil.copytree(Path(__file__).with_name("bindings"), app, dirs_exist_ok=True)
+    for package in ("vite", "vue", "svelte"):
+        (app / "node_modules" / package).symlink_to(static / "node_modules" / package)
+    html = (await run("node", "build.mjs", framework, server.url, cwd=app)).decode()
+    assert ">loading<" in html
+    assert ">its value<" in html
+    head = '<link rel="icon" href="data:,"><script type="module" src="start.js"></script>'
+    (app / "index.html").write_text(f'<!doctype html>{head}<div id="app">{html}</div>')
+
+    page = await open_page()
+    commands, logged = [], []
+
+    def note_command(text):
+        commands.append(json.loads(text)["command"])
+
+    page.on("console", lambda message: logged.append((message.type, message.text)))
+    page.on("websocket", lambda socket: socket.on("framesent", note_command))
+    await page.goto(f"{origin}/index.html?server={server.url}")
+
+    async def shows(**texts):
+        for name, text in texts.items():
+            await expect(page.locator(f"#{name}")).to_have_text(text)
+
+    await shows(connection="open", thread="[]", watched="0", other="its value")
+    await page.get_by_text("Send").click()
+    await shows(thread="[Hi|Hello]", watched="1", run="running")
+
+    # The same id in a new object is the same thread, and is not read again.
+    drawn_next = """async thread => {
+        choose({ id: "first" });
+        await new Promise(done => setTimeout(done));
+        return thread.textContent;
+    }"""
+    assert await page.locator("#thread").evaluate(drawn_next) == "[Hi|Hello]"
+
+    await page.evaluate("choose({ id: 'second' })")
+    await shows(thread="[]", watched="0")
+    await page.get_by_text("Send").click()
+    await shows(thread="[Hi|Again]", run="completed")
+
+    await page.evaluate("choose({ id: 'first' })")
+    await shows(thread="[Hi|Hello]", run="running")
+    assert await page.evaluate("listeners") == 1
+    commands.clear()
+    await page.evaluate("choose(null)")
+    await eventually(lambda: {"unsubscribe", "unwatch"} <= set(commands), "the page to let go")
+    assert await page.evaluate("listeners") == 0
     assert [text for kind, text in logged if kind in ("warning", "error")] == []

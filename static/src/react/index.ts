@@ -10,19 +10,19 @@ import {
   useMemo,
   useSyncExternalStore,
 } from "react";
+import { actionsOf, type ThreadActions } from "../binding/actions.js";
+import { onBeat } from "../binding/beat.js";
 import type {
   Client,
   ConnectionState,
   Protocol,
   RunState,
   Store,
-  Thread,
   ThreadState,
   WatchState,
 } from "../client/index.js";
 
-/** Frames can come every few milliseconds, and nobody reads faster than this. */
-const RENDER_INTERVAL_MS = 30;
+export type { ThreadActions };
 
 const ClientContext = createContext<Client | null>(null);
 
@@ -39,26 +39,7 @@ export function useClient(): Client {
 
 /** Follows any of the client's stores. Keep `store` the same from one render to the next. */
 export function useStore<T>(store: Store<T>): T {
-  const subscribe = useCallback(
-    (render: () => void) => {
-      let timer: ReturnType<typeof setTimeout> | undefined;
-      const unsubscribe = store.subscribe(() => {
-        // On the same beat for every store, so that React draws their changes together.
-        timer ??= setTimeout(
-          () => {
-            timer = undefined;
-            render();
-          },
-          RENDER_INTERVAL_MS - (Date.now() % RENDER_INTERVAL_MS),
-        );
-      });
-      return () => {
-        unsubscribe();
-        clearTimeout(timer);
-      };
-    },
-    [store],
-  );
+  const subscribe = useCallback((render: () => void) => onBeat(store, render), [store]);
   const get = useCallback(() => store.get(), [store]);
   return useSyncExternalStore(subscribe, get, get);
 }
@@ -72,17 +53,12 @@ export function useRun(runId: string): RunState {
   return useStore(useMemo(() => client.run(runId), [client, runId]));
 }
 
-export type ThreadActions = Pick<
-  Thread,
-  "send" | "stop" | "retry" | "fork" | "showBranch" | "loadEarlier"
->;
-
 /** A thread's state and actions. The actions stay the same for as long as `threadId` does. */
 export function useThread(threadId: string): ThreadState & ThreadActions {
   const client = useClient();
   const thread = useMemo(() => client.thread(threadId), [client, threadId]);
-  const { send, stop, retry, fork, showBranch, loadEarlier } = thread;
-  return { ...useStore(thread), send, stop, retry, fork, showBranch, loadEarlier };
+  const actions = useMemo(() => actionsOf(() => thread), [thread]);
+  return { ...useStore(thread), ...actions };
 }
 
 export function useWatch({ thread_id, graph, since }: Protocol.Watch = {}): WatchState {
