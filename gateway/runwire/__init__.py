@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from runwire.access.jwt import JwtAuth
     from runwire.app import create_app, drain
     from runwire.errors import StartupError
+    from runwire.graphs.page_tools import PageTools
     from runwire.policy import NodePolicy, Policy, ToolPolicy
     from runwire.settings import Settings
 
 __all__ = [
     "JwtAuth",
     "NodePolicy",
+    "PageTools",
     "Policy",
     "Settings",
     "StartupError",
@@ -29,6 +31,7 @@ __all__ = [
 _MODULES = {
     "JwtAuth": "access.jwt",
     "NodePolicy": "policy",
+    "PageTools": "graphs.page_tools",
     "Policy": "policy",
     "Settings": "settings",
     "StartupError": "errors",

@@ -13,6 +13,8 @@ from runwire import langgraph_api
 from runwire.access.identity import Authenticate
 from runwire.access.project_auth import ProjectAuth
 from runwire.access.quotas import Quotas
+from runwire.chat_apis.ag_ui import routes as ag_ui
+from runwire.chat_apis.ai_sdk import routes as ai_sdk
 from runwire.commands.context import Server
 from runwire.delivery.bus import Bus
 from runwire.delivery.hub import Hub
@@ -120,7 +122,7 @@ def build_app(
         api = langgraph_api.mounted(api, site.http)
     own = [
         route
-        for each in (websocket, sse_multiplexed, sse_single_run, chat, http, uploads)
+        for each in (websocket, sse_multiplexed, sse_single_run, chat, http, uploads, ag_ui, ai_sdk)
         for route in each.routes
     ]
     pages = [*console.routes, *descriptions.routes]

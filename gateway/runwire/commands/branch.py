@@ -1,6 +1,7 @@
 """`retry`, `fork` and `replay`: new runs that begin from an earlier point of a thread."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 
 from sqlalchemy import Connection
@@ -8,11 +9,17 @@ from sqlalchemy import Connection
 from runwire.access import permissions
 from runwire.access.identity import User
 from runwire.commands.context import Server
-from runwire.commands.create_run import Plan, create_run, require_not_draining, require_room
+from runwire.commands.create_run import (
+    Plan,
+    Starting,
+    create_run,
+    require_not_draining,
+    require_room,
+)
 from runwire.commands.repeats import earlier_run, once
 from runwire.commands.replay_transcript import opening
 from runwire.commands.run_options import Options, with_options
-from runwire.commands.start import with_input
+from runwire.commands.start import request_for, with_input
 from runwire.commands.start_point import (
     StartPoint,
     approvals_before,
@@ -54,6 +61,22 @@ async def fork(server: Server, user: User, command: commands.Fork) -> Started:
     return await _branch(server, user, command, partial(_plan_fork, server, user, command))
 
 
+async def start_over(
+    server: Server, user: User, command: commands.Start, from_run_id: str
+) -> Started:
+    """`start`, in the place of an earlier turn. Unlike a fork, it keeps nothing of that request."""
+
+    async def build_plan() -> Plan:
+        plan = await _plan_fork(server, user, commands.Fork(from_run_id=from_run_id))
+        served = server.catalog.get(command.graph)
+        given = await inputs.normalised(command.input, "input")
+        inputs.require_within_limits(served, given, "input")
+        request = with_input(request_for(served, user, command), served, user, given)
+        return replace(plan, request=request, graph=served.name)
+
+    return await _branch(server, user, command, build_plan)
+
+
 async def replay(server: Server, user: User, command: commands.Replay) -> Started:
     return await _branch(server, user, command, partial(plan_replay, server, user, command))
 
@@ -61,7 +84,7 @@ async def replay(server: Server, user: User, command: commands.Replay) -> Starte
 async def _branch(
     server: Server,
     user: User,
-    command: commands.Retry | commands.Fork | commands.Replay,
+    command: Starting,
     build_plan: Callable[[], Awaitable[Plan]],
 ) -> Started:
     """Building these plans writes checkpoints, which a repeat of the command must not do."""

@@ -150,9 +150,14 @@ def _decision_schema(tool: str, allowed: Sequence[str], arguments: _Schema) -> _
     }
 
 
-def _form_faults(fields: Sequence[Mapping[str, Any]], answer: Any) -> dict[str, str]:
+def form_schema(fields: Sequence[Mapping[str, Any]]) -> _Schema:
+    """What any answer must fit. One that approves must also have the required fields."""
     properties = {field["name"]: _field_schema(field) for field in fields}
-    schema = _object(properties | {"approved": {"type": "boolean"}}, required=["approved"])
+    return _object(properties | {"approved": {"type": "boolean"}}, required=["approved"])
+
+
+def _form_faults(fields: Sequence[Mapping[str, Any]], answer: Any) -> dict[str, str]:
+    schema = form_schema(fields)
     if not isinstance(answer, dict):
         return faults(schema, answer)
     given = _filled_in(fields, answer)

@@ -26,10 +26,17 @@ def accepted(request: web.Request) -> bool:
     return CONTENT_TYPE in request.headers.get(hdrs.ACCEPT, "")
 
 
-async def open_stream(request: web.Request) -> web.StreamResponse:
-    response = web.StreamResponse(headers=_HEADERS)
+async def open_stream(
+    request: web.Request, headers: dict[str, str] | None = None
+) -> web.StreamResponse:
+    response = web.StreamResponse(headers={**_HEADERS, **(headers or {})})
     await response.prepare(request)
     return response
+
+
+def whole(messages: bytes) -> web.Response:
+    """A stream that has nothing to wait for."""
+    return web.Response(body=messages, headers=_HEADERS)
 
 
 def for_eventsource(handler: Callable[[web.Request], Awaitable[web.StreamResponse]]) -> Handler:
@@ -43,7 +50,7 @@ def for_eventsource(handler: Callable[[web.Request], Awaitable[web.StreamRespons
         except Refusal as refusal:
             if refusal.code != "unavailable":
                 raise
-        return web.Response(body=RETRY + b"\n", headers=_HEADERS)
+        return whole(RETRY + b"\n")
 
     return patient
 

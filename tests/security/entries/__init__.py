@@ -3,12 +3,13 @@
 To cover another API, write its entries in a module here and add them below.
 """
 
-from tests.security.entries import commands, langgraph, routes, schedules, uploads
+from tests.security.entries import chat_apis, commands, langgraph, routes, schedules, uploads
 
 ENTRIES = [
     *commands.ENTRIES,
     *routes.ENTRIES,
     *uploads.ENTRIES,
+    *chat_apis.ENTRIES,
     *langgraph.ENTRIES,
     *schedules.ENTRIES,
 ]

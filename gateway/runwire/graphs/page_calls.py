@@ -1,0 +1,19 @@
+"""How a page offers its tools to a graph, and how the graph asks the page to call one."""
+
+from typing import Any
+
+PAGE_TOOLS = "page_tools"
+PAGE_CONTEXT = "page_context"
+"""Keys of a run's context, which the graph's policy must open."""
+
+
+def page_call(call_id: str, name: str, args: dict[str, Any]) -> dict[str, Any]:
+    """The value for `interrupt()`. Its answer is the tool's result, or `{"error": ...}`."""
+    return {"type": "page_tool", "tool_call_id": call_id, "name": name, "args": args}
+
+
+def is_page_call(value: object) -> bool:
+    match value:
+        case {"type": "page_tool", "tool_call_id": str(), "name": str(), "args": dict()}:
+            return True
+    return False
