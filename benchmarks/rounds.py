@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks.databases import KINDS
 from benchmarks.scenarios import (
     cancel,
+    chat_apis,
     fan_out,
     flood,
     four_servers,
@@ -59,6 +60,7 @@ SCENARIOS = {
     "replay": Scenario(replay.measure),
     "cancel": Scenario(cancel.measure),
     "reconnect": Scenario(reconnect.measure),
+    "chat_apis": Scenario(chat_apis.measure),
     "growth": Scenario(growth.measure),
 }
 COSTS = ("load", "round_trips", "four_servers", "long_thread", "fan_out")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 from statistics import median
 
-from benchmarks.scenarios import long_thread, reconnect, search, soak, usage
+from benchmarks.scenarios import chat_apis, long_thread, reconnect, search, soak, usage
 from benchmarks.workloads import DELAYED, WORKLOADS, Figures
 
 _TIMES = "\N{MULTIPLICATION SIGN}"
@@ -120,6 +120,13 @@ def _four_servers(got: Got) -> Iterator[Row]:
     ):
         measure = f"Four servers against one: total CPU per {per}"
         yield _against(measure, got[f"four.{name}"], got[f"one.{name}"], unit, 1.2)
+
+
+def _chat_apis(got: Got) -> Iterator[Row]:
+    for api, load in product(("ag-ui", "ai-sdk"), chat_apis.LOADS):
+        ours, native = (got[f"{each}.{load}.us_per_token"] for each in (api, "native"))
+        measure = f"Per token through `/{api}`, {load}"
+        yield _against(measure, ours, native, "µs", 1.2, f"{_TIMES} native SSE")
 
 
 def _delay(got: Got) -> Iterator[Row]:
@@ -266,7 +273,7 @@ def _soak(got: Got) -> Iterator[Row]:
 
 
 SECTIONS: dict[str, list[tuple[str, Rows]]] = {
-    "CPU": [("load", _cpu), ("four_servers", _four_servers)],
+    "CPU": [("load", _cpu), ("four_servers", _four_servers), ("chat_apis", _chat_apis)],
     "What PostgreSQL does": [("round_trips", _round_trips), ("load", _database_cpu)],
     "Delay": [("load", _delay), ("cancel", _cancel)],
     "With one `worker` and one `web` server": [("hop", _hop)],

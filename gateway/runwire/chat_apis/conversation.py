@@ -22,7 +22,7 @@ from runwire.store import approvals
 from runwire.store.rows import Approval
 from runwire.transports.callers import caller
 from runwire.transports.requests import SERVER, reply
-from runwire_protocol import ENDED, Refusal, Snapshot, commands
+from runwire_protocol import ENDED, Refusal, Snapshot, commands, results
 
 _MAX_RUNS = 1000
 _MAX_HISTORY_BYTES = 2 << 20
@@ -48,7 +48,7 @@ class Conversation:
     async def do(self, command: commands.Command) -> Any:
         return await execute(self.server, *await authorized(self.server, self.user, command))
 
-    async def newest_first(self, through: str | None = None) -> AsyncIterator[Snapshot]:
+    async def newest_first(self, through: str | None = None) -> AsyncIterator[results.Turn]:
         """The head's branch, or that which ends with the run `through`."""
         page = commands.GetThread(thread_id=self.thread_id, limit=2, cursor=through)
         count = 0
@@ -71,7 +71,7 @@ class Conversation:
 
     async def unfinished(self) -> list[Snapshot]:
         """Newest first."""
-        found = []
+        found: list[Snapshot] = []
         async for run in self.newest_first():
             if run["status"] not in ENDED:
                 found.append(run)

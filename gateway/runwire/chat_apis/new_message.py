@@ -26,7 +26,7 @@ from runwire.commands.start import start
 from runwire.graphs.loading import inputs
 from runwire.json_values import digest
 from runwire.store import runs
-from runwire_protocol import Refusal, Snapshot, commands
+from runwire_protocol import Refusal, Snapshot, commands, results
 
 MAX_PARTS = 100
 """Of one message. Each file among them is stored with transactions of its own."""
@@ -50,7 +50,7 @@ class Place:
     """Where a client's history meets the record."""
 
     head: Snapshot | None = None
-    own: Snapshot | None = None
+    own: results.Turn | None = None
     """The turn that this very message began."""
     previous: Snapshot | None = None
     """Or else the newest turn that the client has."""

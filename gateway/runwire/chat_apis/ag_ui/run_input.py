@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from runwire.chat_apis.attachments import File
 from runwire.chat_apis.bodies import Body
@@ -65,7 +65,7 @@ class Message(Body):
         return Content.parse({"id": self.id, "content": self.content, "error": self.error})
 
 
-class _Tool(Body):
+class _Tool(BaseModel):
     name: Name
     description: str = ""
     parameters: Any = None

@@ -57,7 +57,7 @@ async def _say(conversation: Conversation, given: ChatRequest) -> tuple[str, Chu
     is_first_sending = not asks_again and given.message_id is None
     if asks_again and place.own:
         # It names an answer that has been replaced already, if this request is a repeat.
-        siblings = place.own.get("siblings", ())
+        siblings = place.own["siblings"]
         asks_again = given.message_id == place.own["run_id"] or given.message_id not in siblings
     request_id = "first" if is_first_sending else None
     context = given.model_extra or {}
