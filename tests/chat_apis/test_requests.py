@@ -12,7 +12,7 @@ from runwire import Policy
 from tests.chat_apis.graphs import Mailer
 from tests.security.tokens import mint
 from tests.support.graphs import chain, chat_graph
-from tests.support.model import ScriptedModel, echo
+from tests.support.model import ScriptedModel, Usage, echo
 from tests.support.waiting import Gate
 
 AS_ALICE = {"Authorization": f"Bearer {mint('alice')}"}
@@ -122,6 +122,17 @@ async def test_old_attachments_do_not_count_towards_the_limit(api_of):
     assert len(model.histories) == 3
 
 
+async def test_a_long_thread_is_read_whole_and_edited_far_back(api_of):
+    model = ScriptedModel(echo)
+    api = await api_of(chat_graph(model))
+    for text in "abcde":
+        await api.post(api.message(text, text))
+    assert [each["id"] for each in await api.history() if each["role"] == "user"] == [*"abcde"]
+
+    await api.post(api.message("b", "edited"), messageId="b", runId="another")
+    assert [each.text for each in model.histories[-1]] == ["a", "You said: a", "edited"]
+
+
 async def test_a_url_is_passed_on_and_never_fetched(api_of):
     model = ScriptedModel("Nice")
     api = await api_of(chat_graph(model))
@@ -159,6 +170,37 @@ async def test_a_closed_connection_stops_nothing_and_a_drain_is_no_clean_end(api
         await api_of.server.stop()
         with pytest.raises(aiohttp.ClientPayloadError):
             await response.read()
+
+
+async def test_a_message_that_is_sent_with_a_stop_follows_the_stopped_run(api_of):
+    api = await api_of(chat_graph(ScriptedModel(["One ", Gate()], echo)))
+    async with api.open(api.message("1", "Count")) as response:
+        await response.content.readuntil(b"One ")
+    sending = asyncio.create_task(api.post(api.message("2", "Hurry")))
+    async with api.http.post(f"{api.url}/t/stop", headers=AS_ALICE) as response:
+        assert len((await response.json())["stopped"]) == 1
+
+    assert "You said: Hurry" in json.dumps([await sending, await api.history()])
+
+
+@pytest.mark.parametrize("name", ["ai-sdk"])
+async def test_a_regenerate_that_is_sent_again_makes_one_answer(api_of):
+    model = ScriptedModel(echo)
+    api = await api_of(chat_graph(model))
+    said = api.message("1", "Hi")
+    answer_id = (await api.post(said))[0]["messageId"]
+    again = [await api.post(said, trigger="regenerate-message", messageId=answer_id) for _ in "12"]
+
+    assert again[0][0]["messageId"] == again[1][0]["messageId"] != answer_id
+    assert len(model.histories) == 2
+
+
+@pytest.mark.parametrize("name", ["ag-ui"])
+async def test_the_ending_has_the_usage(api_of):
+    api = await api_of(chat_graph(ScriptedModel(["Hi", Usage(3, 5)])))
+    ending = (await api.post(api.message("1", "Hi")))[-1]
+
+    assert ending["usage"] == [{"inputTokens": 3, "outputTokens": 5, "totalTokens": 8}]
 
 
 @pytest.mark.parametrize("name", ["ag-ui"])

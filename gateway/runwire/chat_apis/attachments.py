@@ -41,12 +41,14 @@ class Inline:
         self._server = server
         self._user = user
         self._graph = graph
-        self._held: list[Upload] = []
+        self._earlier: list[Upload] = []
 
-    async def reuse_those_of(self, thread_id: str) -> None:
-        """An edited or repeated message brings its files again. The caller must read the thread."""
-        held = await self._server.database.read(partial(uploads.of_thread, thread_id=thread_id))
-        self._held += held.values()
+    async def reuse_those_of(self, turn: Snapshot) -> None:
+        """An edited or regenerated message brings its files again, in the same order."""
+        reading = partial(uploads.of_thread, thread_id=turn["thread_id"])
+        held = await self._server.database.read(reading)
+        named = [block.get("upload_id") for block in turn["messages"][0].get("blocks", ())]
+        self._earlier = [held[upload_id] for upload_id in named if upload_id in held]
 
     async def block(self, file: File) -> dict[str, Any]:
         if file.url.startswith("data:"):
@@ -65,16 +67,17 @@ class Inline:
         if len(content) > server.settings.max_upload_bytes:
             raise TooLarge(server.settings.max_upload_bytes)
         about = describing.about(stated_type or file.media_type, file.filename)
-        for held in self._held:
-            if (held.about, held.size) == (about, len(content)):
-                slices = uploads.read(server.database, held, 0, held.size)
-                if b"".join([each async for each in slices]) == content:
-                    return held
+        alike = (each for each in self._earlier if (each.about, each.size) == (about, len(content)))
+        if earlier := next(alike, None):
+            self._earlier.remove(earlier)
+            slices = uploads.read(server.database, earlier, 0, earlier.size)
+            if b"".join([each async for each in slices]) == content:
+                return earlier
 
         async def pieces() -> AsyncIterator[bytes]:
             yield content
 
-        upload = await receive(
+        return await receive(
             server.database,
             server.settings,
             self._user,
@@ -83,8 +86,6 @@ class Inline:
             expected_size=len(content),
             graph=self._graph,
         )
-        self._held.append(upload)
-        return upload
 
 
 def _decoded(data_url: str) -> tuple[str, bytes]:
@@ -141,5 +142,6 @@ class Links:
         url = f"{'https' if is_secure else 'http'}://{request.host}{mounted_at}/uploads/{upload_id}"
         if server.auth is None:
             return url
+        server.quotas.spend(self._user, request.protocol)  # As if they had asked for it.
         ticket = await issue_ticket(server, self._user, TicketRequest(upload_id=upload_id))
         return f"{url}?ticket={ticket['ticket']}"

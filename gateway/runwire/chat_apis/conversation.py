@@ -28,6 +28,7 @@ _MAX_RUNS = 1000
 _MAX_HISTORY_BYTES = 2 << 20
 """A client sends its history back, so that must fit in a command with room to spare."""
 _STOP_SECONDS = 10
+_OVERTAKING_SECONDS = 0.5
 
 
 class Conversation:
@@ -68,6 +69,7 @@ class Conversation:
             count += len(thread["runs"])
             more = {"cursor": thread["cursor"], "limit": min(100, _MAX_RUNS - count)}
             page = page.model_copy(update=more)
+            await asyncio.sleep(0)  # Reading SQLite never suspends.
 
     async def unfinished(self) -> list[Snapshot]:
         """Newest first."""
@@ -96,7 +98,9 @@ class Conversation:
         async for run in self.newest_first(before):
             if run["run_id"] != before:
                 turns.append(await self.turn(run))
-                size += len(orjson.dumps([run["messages"], run["tools"], run["ui"]]))
+                size += len(
+                    orjson.dumps([run["messages"], run["tools"], run["ui"], run["approvals"]])
+                )
             if size > _MAX_HISTORY_BYTES:
                 break
         return turns[::-1]
@@ -123,11 +127,17 @@ class Conversation:
             require_whole(self.request, answers)
             await self.do(commands.Resume.parse({"answers": joined(turn.questions, answers)}))
 
-    async def until_ended(self, run_id: str) -> None:
-        """Give a run that is stopping the time for its repair, so that the next finds room."""
+    async def until_stopped(self, run_id: str) -> None:
+        """If a run is being stopped, give it the time for its repair, so that the next finds room.
+
+        A client sends a Stop and its next message as two requests, and the second may arrive first.
+        """
+        source = self.server.source
         with self.server.quotas.connection(self.user), suppress(TimeoutError):
+            async with asyncio.timeout(_OVERTAKING_SECONDS):
+                await until(source, run_id, {"cancelling", *ENDED})
             async with asyncio.timeout(_STOP_SECONDS):
-                await until(self.server.source, run_id, ENDED)
+                await until(source, run_id, ENDED)
 
     def _may_decide(self, approval: Approval) -> bool:
         try:
@@ -144,5 +154,5 @@ async def stop(request: web.Request) -> web.Response:
     for run_id in run_ids:  # Newest first, or each would let the next begin.
         await conversation.do(commands.Cancel(run_id=run_id))
     if run_ids:
-        await conversation.until_ended(run_ids[-1])
+        await conversation.until_stopped(run_ids[-1])
     return reply({"stopped": run_ids})

@@ -26,7 +26,7 @@ from runwire.commands.start import start
 from runwire.graphs.loading import inputs
 from runwire.json_values import digest
 from runwire.store import runs
-from runwire_protocol import Refusal, Snapshot, commands, results
+from runwire_protocol import ENDED, Refusal, Snapshot, commands, results
 
 MAX_PARTS = 100
 """Of one message. Each file among them is stored with transactions of its own."""
@@ -58,7 +58,10 @@ class Place:
     """The turn after that one."""
 
 
-async def place_of(conversation: Conversation, message_id: str, earlier: Collection[str]) -> Place:
+async def place_of(
+    conversation: Conversation, message_id: str, earlier: Collection[str], *, is_new: bool = False
+) -> Place:
+    """`is_new` says that the client has only just made this id."""
     head = left_out = None
     async for run in conversation.newest_first():
         head = head or run
@@ -67,6 +70,8 @@ async def place_of(conversation: Conversation, message_id: str, earlier: Collect
             return Place(head, own=run)
         if began_with in earlier:
             return Place(head, previous=run, left_out=left_out)
+        if is_new and not earlier:  # There is nothing to look for.
+            break
         if began_with:  # A retry has no message of its own.
             left_out = run
     return Place(head)
@@ -89,14 +94,14 @@ async def take(
 ) -> str:
     """Return the id of the run that answers the message, which is started unless it has been."""
     conversation.server.quotas.require_connection(conversation.user)
-    content = await _content(conversation, message, place)
     own = place.own
+    replaced = own or in_place_of
+    content = await _content(conversation, message, replaced)
     is_unchanged = own is not None and await _says(conversation, own, content)
     if own and is_unchanged and (own["status"] in ("queued", "running") or not message.asks_again):
         return own["run_id"]
-    if place.head and place.head["status"] == "cancelling":
-        await conversation.until_ended(place.head["run_id"])
-    replaced = own or in_place_of
+    if place.head and place.head["status"] not in ENDED and if_busy == "reject":
+        await conversation.until_stopped(place.head["run_id"])
     replaced_id = replaced["run_id"] if replaced else None
     run_id = _run_id(conversation, message, message.request_id or replaced_id)
     try:
@@ -128,7 +133,7 @@ async def _if_made(conversation: Conversation, run_id: str) -> str | None:
 
 
 async def _content(
-    conversation: Conversation, message: NewMessage, place: Place
+    conversation: Conversation, message: NewMessage, replaced: Snapshot | None
 ) -> str | list[dict[str, Any]]:
     parts = [part for part in message.parts if part]
     if not parts:
@@ -138,8 +143,8 @@ async def _content(
     if len(texts) == len(parts):
         return "\n".join(texts)
     inline = Inline(conversation.server, conversation.user, conversation.served.name)
-    if place.head:
-        await inline.reuse_those_of(conversation.thread_id)
+    if replaced:
+        await inline.reuse_those_of(replaced)
     return [
         {"type": "text", "text": part} if isinstance(part, str) else await inline.block(part)
         for part in parts

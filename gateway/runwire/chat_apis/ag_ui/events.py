@@ -1,5 +1,6 @@
 """A run, as AG-UI's events. Each stream is one AG-UI run, so an approval divides ours in two."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from runwire.chat_apis.ag_ui.interrupts import as_interrupt, open_interrupts
@@ -12,6 +13,13 @@ from runwire.chat_apis.questions import Question
 from runwire.chat_apis.turns import Call, Component, Item, Text, Turn, said_id
 from runwire_protocol import Refusal, Snapshot
 
+_COUNTS = {
+    "input_tokens": "inputTokens",
+    "output_tokens": "outputTokens",
+    "total_tokens": "totalTokens",
+    "cached_tokens": "cachedInputTokens",
+    "reasoning_tokens": "reasoningTokens",
+}
 _OWNS_ALL_ACTIVITY = {"@ag-ui/client": {"authoritativeActivityTypes": None}}
 """Or the client would keep a retracted component, if it was the only one."""
 
@@ -30,6 +38,10 @@ def _state_of(conversation: Conversation, run: Snapshot) -> dict[str, Any]:
     output = run.get("output")
     keys = conversation.served.exposure.output_keys
     return {k: v for k, v in output.items() if k in keys} if isinstance(output, dict) else {}
+
+
+def _usage(usage: Mapping[str, Any]) -> list[dict[str, int]]:
+    return [{theirs: usage[ours] for ours, theirs in _COUNTS.items() if ours in usage}]
 
 
 class Events(Drawing):
@@ -70,8 +82,9 @@ class Events(Drawing):
 
     async def end(self, turn: Turn) -> None:
         run = turn.run
-        if "error" in run:
-            self.send("RUN_ERROR", message=run["error"]["message"], code=run["error"]["code"])
+        spent = {"usage": _usage(run["usage"])} if "usage" in run else {}
+        if failure := run.get("error"):
+            self.send("RUN_ERROR", message=failure["message"], code=failure["code"], **spent)
             return
         self._share(_state_of(self._conversation, run))
         outcome: dict[str, Any] = {"type": "cancelled" if "cancelled" in run else "success"}
@@ -81,7 +94,7 @@ class Events(Drawing):
             outcome = {"type": "interrupt", "interrupts": asked}
         elif turn.open_questions:
             outcome["pendingToolCallIds"] = [each.id for each in turn.open_questions]
-        self.send("RUN_FINISHED", **self._ids, outcome=outcome)
+        self.send("RUN_FINISHED", **self._ids, outcome=outcome, **spent)
 
     def end_with_no_run(self) -> None:
         self.send("RUN_FINISHED", **self._ids, outcome={"type": "success"})

@@ -52,9 +52,9 @@ routes.post("/ai-sdk/{graph}/{thread_id}/stop")(stop)
 async def _say(conversation: Conversation, given: ChatRequest) -> tuple[str, Chunks]:
     *before, said = given.messages
     earlier = {each.id for each in before if each.role == "user"}
-    place = await new_message.place_of(conversation, said.id, earlier)
     asks_again = given.trigger == "regenerate-message"
     is_first_sending = not asks_again and given.message_id is None
+    place = await new_message.place_of(conversation, said.id, earlier, is_new=is_first_sending)
     if asks_again and place.own:
         # It names an answer that has been replaced already, if this request is a repeat.
         siblings = place.own["siblings"]
