@@ -62,7 +62,7 @@ UnloggedEvent = (
     | Unlogged[Literal["run"], results.WatchedRun]
     | Unlogged[Literal["thread"], results.WatchedThread]
     | Unlogged[Literal["reauth"], results.Reauth]
-    | Unlogged[Literal["ping"], results.Empty]
+    | Unlogged[Literal["ping"], results.Heartbeat]
 )
 
 Envelope = LoggedEvent | UnloggedEvent

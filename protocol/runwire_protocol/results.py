@@ -52,6 +52,12 @@ class Authenticated(TypedDict):
     expires_at: str | None
 
 
+class Heartbeat(TypedDict):
+    """The link is alive. `next_bytes` warns of a large frame, which may be slow to come."""
+
+    next_bytes: NotRequired[int]
+
+
 class Reauth(TypedDict):
     """The credential is about to expire."""
 

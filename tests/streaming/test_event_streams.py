@@ -247,6 +247,24 @@ async def test_a_quiet_named_stream_is_kept_alive(serve, listen):
         assert await stream.response.content.readany()
 
 
+async def test_a_stream_may_ask_for_a_quicker_heartbeat(serve, listen):
+    server = await serve({"chat": chat_graph(ScriptedModel(echo))}, heartbeat=3600)
+    stream = await listen(f"{server.url}/events?heartbeat=1")
+    await stream.until(lambda message: message.data[0]["event"] == "ping")
+
+    for wrong in ("0", "0.01", "nan", ""):
+        assert (await listen(f"{server.url}/events?heartbeat={wrong}")).response.status == 400
+
+
+async def test_a_large_frame_comes_after_a_warning(serve, connect):
+    wire = await connect(await serve({"chat": chat_graph(ScriptedModel("x" * 20_000))}))
+    run = await turn(wire)
+
+    warning = await wire.expect("ping")
+    assert warning["data"]["next_bytes"] > 20_000
+    assert wire.position(warning) < wire.position(await wire.expect("done", run_id=run.id))
+
+
 async def test_a_draining_server_ends_streams_and_asks_for_a_retry(server, open_wire, listen):
     waiting = await (await open_wire(server)).start(graph="ask", message="Hi")
     await waiting.waiting()

@@ -14,6 +14,9 @@ from runwire_protocol import Refusal
 
 _PING = b'{"event":"ping","data":{}}'
 
+LARGE_BYTES = 16 * 1024
+"""What a very poor network carries in the time that a client gives a silent link."""
+
 
 class Feed(Protocol):
     """A subscription or a watch: something that can fall behind, and catch up from the store."""
@@ -188,3 +191,14 @@ class Outbox:
 def frame(lines: bytes) -> bytes:
     """Envelopes as a JSON array."""
     return b"[%b]" % lines.replace(b"\n", b",")
+
+
+def warning_of(lines: bytes) -> bytes | None:
+    """The frame that goes before a large one.
+
+    A browser or a phone reports a frame only once it is whole. So without a warning, a client could
+    not tell a large frame on a slow network from a dead link.
+    """
+    if len(lines) <= LARGE_BYTES:
+        return None
+    return b'[{"event":"ping","data":{"next_bytes":%d}}]' % (len(lines) + len(b"[]"))

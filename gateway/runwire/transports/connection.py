@@ -1,6 +1,7 @@
 """What a WebSocket and an SSE stream have in common."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
@@ -55,10 +56,12 @@ CONNECTIONS = web.AppKey("connections", Connections)
 class Connection:
     """Use as a context manager, and give `pump` the one way to write to the peer."""
 
-    def __init__(self, request: web.Request, kind: str, max_subscriptions: int) -> None:
+    def __init__(
+        self, request: web.Request, kind: str, max_subscriptions: int, heartbeat: float = math.inf
+    ) -> None:
         self.server = request.app[SERVER]
         settings = self.server.settings
-        self.outbox = Outbox(settings.max_unsent_bytes, settings.heartbeat)
+        self.outbox = Outbox(settings.max_unsent_bytes, min(heartbeat, settings.heartbeat))
         self.following = Following(self.server, self.outbox, max_subscriptions)
         self.user: User | None = None
         self.provisional = False

@@ -1,12 +1,14 @@
 """`GET /events`: the socket's frames over SSE, for many runs."""
 
+import math
+import re
 from functools import partial
 
 from aiohttp import hdrs, web
 
 from runwire.commands.authorization import readable_run
 from runwire.commands.handler_actions import authorized
-from runwire.delivery.outbox import frame
+from runwire.delivery.outbox import frame, warning_of
 from runwire.delivery.subscription import Subscription
 from runwire.transports import sse
 from runwire.transports.connection import Connection
@@ -26,7 +28,7 @@ async def _events(request: web.Request) -> web.StreamResponse:
     watch = _watch(request)
     if len(wanted) > limit:
         raise Refusal("limit_exceeded", f"A stream has at most {limit} subscriptions.")
-    with Connection(request, "sse", limit + 1) as connection:
+    with Connection(request, "sse", limit + 1, _heartbeat(request)) as connection:
         connection.admit(user)
         connection.keep_checking(partial(sse.reader, request))
         connection.say_hello()
@@ -51,6 +53,8 @@ async def _events(request: web.Request) -> web.StreamResponse:
                 f"{each.run.id}:{each.cursor}" if each.placed else each.run.id
                 for each in subscriptions
             )
+            if warning := warning_of(lines):
+                preamble += b"data: %b\n\n" % warning
             message = b"%bid: %b\ndata: %b\n\n" % (preamble, cursors.encode(), frame(lines))
             preamble = b""
             await response.write(message)
@@ -69,6 +73,16 @@ def _cursors(request: web.Request) -> dict[str, int | None]:
         given += [(field, text) for text in cursors.split(",") if text]
     parsed = [sse.read_cursor(text, field) for field, text in given]
     return {each.run_id: each.after for each in parsed}
+
+
+def _heartbeat(request: web.Request) -> float:
+    """A stream can't be sent a `ping`, so its client finds a dead link by asking for more."""
+    seconds = request.query.get("heartbeat")
+    if seconds is None:
+        return math.inf
+    if not re.fullmatch("[1-9][0-9]{0,3}", seconds):
+        raise Refusal("invalid", "heartbeat: give a whole number of seconds, from 1 to 9999.")
+    return int(seconds)
 
 
 def _watch(request: web.Request) -> commands.Watch | None:

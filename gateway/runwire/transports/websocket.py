@@ -14,7 +14,7 @@ from runwire.commands.claims import claim_of
 from runwire.commands.create_run import Starting
 from runwire.commands.handler_actions import authorized
 from runwire.commands.order import Place
-from runwire.delivery.outbox import frame
+from runwire.delivery.outbox import LARGE_BYTES, frame, warning_of
 from runwire.delivery.receipts import may_hold_cards
 from runwire.json_values import timestamp
 from runwire.transports.callers import authenticate, bearer_token
@@ -25,8 +25,6 @@ from runwire.webhooks.sightings import has_sightings
 from runwire_protocol import Refusal, commands, results
 
 routes = web.RouteTableDef()
-
-_SMALL_BYTES = 16 * 1024
 
 _OPENS_A_FEED = Starting | commands.Subscribe | commands.Watch
 
@@ -136,6 +134,8 @@ class _Socket(Socket):
         self.connection.outbox.say("nack", refusal.nack(), id=command_id)
 
     async def send(self, lines: bytes) -> None:
+        if warning := warning_of(lines):
+            await self.response.send_frame(warning, WSMsgType.TEXT)
         await self.response.send_frame(frame(lines), WSMsgType.TEXT)
 
     def send_now(self, lines: bytes) -> bool:
@@ -148,6 +148,6 @@ class _Socket(Socket):
 @lru_cache(1)  # A run's watchers are sent the same lines, one after another.
 def _on_the_wire(lines: bytes) -> bytes | None:
     """None leaves them to the writer, which waits for room and records who was sent a card."""
-    if len(lines) > _SMALL_BYTES or may_hold_cards(lines):
+    if len(lines) > LARGE_BYTES or may_hold_cards(lines):
         return None
     return Frame(Opcode.TEXT, frame(lines)).serialize(mask=False)

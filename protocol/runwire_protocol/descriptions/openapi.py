@@ -32,6 +32,7 @@ _MODELS = (
 _SOCKET_ONLY = {"auth", "subscribe", "unsubscribe", "watch", "unwatch"}
 
 _TEXT = {"type": "string"}
+_SECONDS = {"type": "integer", "minimum": 1, "maximum": 9999}
 _BYTES = {"schema": {"type": "string", "format": "binary"}}
 _STREAM = {"text/event-stream": {"schema": _TEXT}}
 _PUBLIC: list[Json] = []
@@ -171,6 +172,7 @@ def _streams(schemas: Schemas) -> dict[str, Json]:
                 _parameter("run", "query", {"type": "array", "items": _TEXT}, "`<run_id>[:<seq>]`"),
                 _parameter("watch", "query", {"type": "boolean"}, "Also watch, with the filters."),
                 *_fields(schemas["Watch"]),
+                _parameter("heartbeat", "query", _SECONDS, "Ping this often, if that is sooner."),
                 _parameter("cursor", "query", _TEXT, "As `Last-Event-ID`."),
                 last_event,
             ],

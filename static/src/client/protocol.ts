@@ -166,7 +166,7 @@ export type UnloggedEvent =
     }
   | {
       event: "ping";
-      data: Empty;
+      data: Heartbeat;
       id?: string | number | null;
       run_id?: string;
     };
@@ -657,9 +657,11 @@ export interface Reauth {
   expires_at: string;
 }
 /**
- * Nothing more to say.
+ * The link is alive. `next_bytes` warns of a large frame, which may be slow to come.
  */
-export interface Empty {}
+export interface Heartbeat {
+  next_bytes?: number;
+}
 export interface Commands {
   auth: Auth;
   ping: Ping;
@@ -973,6 +975,10 @@ export interface Authenticated {
   scopes: string[];
   expires_at: string | null;
 }
+/**
+ * Nothing more to say.
+ */
+export interface Empty {}
 /**
  * The watch is open; `runs` follows.
  */
