@@ -1,4 +1,5 @@
-import { expect, test } from "vitest";
+import { newId } from "runwire";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { fakeClient, pass } from "./fake-socket";
 
 test("an unanswered start is sent again as it was, and an answered one is not", async () => {
@@ -74,4 +75,31 @@ test("a command keeps the traceparent of the moment when it was given", async ()
   const [first, second] = socket().all("cancel");
   expect(first).toHaveProperty("traceparent", "the first");
   expect(second).not.toHaveProperty("traceparent");
+});
+
+test("what one user left waiting is not sent once the token is another's", async () => {
+  const { client, socket } = fakeClient({ token: "changing" });
+  async function openAs(identity: string) {
+    socket().greet({ authenticated: false });
+    await pass();
+    socket().reply("auth", "ack", { identity });
+  }
+  await openAs("ada");
+  socket().drop();
+  const refused = expect(client.command("start", { message: "Hi" })).rejects.toThrow("another");
+  await pass(250);
+  await openAs("bob");
+  await refused;
+  expect(socket().all("start")).toEqual([]);
+
+  client.command("start", { message: "Bob's own" }).catch(() => {});
+  expect(socket().all("start")).toHaveLength(1);
+});
+
+test("with no crypto, ids come from Expo, and never from Math.random", () => {
+  onTestFinished(() => void vi.unstubAllGlobals());
+  vi.stubGlobal("crypto", undefined);
+  expect(newId).toThrow("the option newId");
+  vi.stubGlobal("expo", { uuidv4: () => "from the system" });
+  expect(newId()).toBe("from the system");
 });

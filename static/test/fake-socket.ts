@@ -4,7 +4,7 @@
 import { Client, type ClientOptions } from "runwire";
 import { onTestFinished, vi } from "vitest";
 
-interface Sent {
+export interface Sent {
   id: string | number;
   command: string;
   data: Record<string, unknown>;
@@ -29,8 +29,13 @@ export class FakeSocket extends EventTarget {
     this.dispatchEvent(new MessageEvent("message", { data: JSON.stringify(frame) }));
   }
 
-  greet({ authenticated = true, provisional = false, max_subscriptions = 1000 } = {}): void {
-    const limits = { max_command_bytes: 1000, max_subscriptions, max_sse_subscriptions: 100 };
+  greet({
+    authenticated = true,
+    provisional = false,
+    max_subscriptions = 1000,
+    max_command_bytes = 1000,
+  } = {}): void {
+    const limits = { max_command_bytes, max_subscriptions, max_sse_subscriptions: 100 };
     this.say({
       event: "hello",
       data: { heartbeat: HEARTBEAT_MS / 1000, authenticated, provisional, limits },

@@ -29,3 +29,12 @@ test("the server's refusal and a proxy's both reject with a Refusal", async () =
   await expect(refused.upload(new Blob(["x"]), {})).rejects.toMatchObject(error);
   await expect(proxied.download("u")).rejects.toMatchObject({ name: "Refusal", code: "invalid" });
 });
+
+test("bare bytes are given a type, without which Android sends nothing", async () => {
+  const { fetch, files } = filesThatGet(Response.json({}));
+  await files.upload(new Uint8Array(1), { filename: "photo.jpg" });
+  expect(fetch.mock.calls[0]?.[1]?.headers).toHaveProperty(
+    "Content-Type",
+    "application/octet-stream",
+  );
+});

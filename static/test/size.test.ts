@@ -13,5 +13,6 @@ test("the client imports nothing but itself, and is under 10 KB gzipped", async 
   const [{ code, moduleIds }] = built.output;
 
   expect(moduleIds.filter((id) => id.includes("node_modules"))).toEqual([]);
+  expect(moduleIds.filter((id) => id.includes("src/storage"))).toEqual([]);
   expect(gzipSync(code).length).toBeLessThan(10_000);
 });

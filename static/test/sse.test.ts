@@ -39,9 +39,40 @@ test("reauth reopens the one stream from its cursors, with a ticket for a fresh 
 
   expect(streams.map(({ url, closed }) => [url.split("?")[1], closed])).toEqual([
     ["ticket=for-token1", true],
-    ["run=r&ticket=for-token1", true],
-    ["run=r%3A7&ticket=for-token2", false],
+    ["run=r&heartbeat=2&ticket=for-token1", true],
+    ["run=r%3A7&heartbeat=2&ticket=for-token2", false],
   ]);
+});
+
+test("a stream has quick pings only while its run executes", async () => {
+  const { client, streams, stream } = await overSse();
+  async function beat() {
+    stream().say({ event: "ping", data: {} });
+    await pass(2000);
+  }
+  client.run("r").subscribe(() => {});
+  await pass();
+  stream().say(created("r"));
+  for (let count = 0; count < 30; count++) await beat();
+  stream().say({ event: "status", run_id: "r", seq: 2, data: { status: "waiting" } });
+  await beat();
+  stream().say({ event: "status", run_id: "r", seq: 3, data: { status: "running" } });
+  await pass(4000);
+
+  expect(streams.slice(1).map(({ url }) => url.match(/run=(.*)&ticket/)?.[1])).toEqual([
+    "r&heartbeat=2",
+    "r%3A2",
+    "r%3A3&heartbeat=2",
+  ]);
+});
+
+test("a stream that dies mid-run is given up in ten seconds", async () => {
+  const { client, stream } = await overSse();
+  client.run("r").subscribe(() => {});
+  await pass();
+  stream().say(created("r"), token("r", 2, "Hi"));
+  await pass(10_000);
+  expect(client.connection.get().status).toBe("reconnecting");
 });
 
 test("a proxy's 502 is waited out, and its 413 is a refusal", async () => {

@@ -161,6 +161,23 @@ async def test_a_message_written_to_a_dead_socket_starts_one_run(serve, proxy, o
     assert len(model.histories) == 1
 
 
+@BOTH_TRANSPORTS
+async def test_a_link_that_dies_mid_answer_is_noticed_with_no_heartbeat(
+    serve, proxy, open_console, sockets
+):
+    gate = Gate()
+    graph = chat_graph(ScriptedModel(["Before", gate, " and after"]))
+    network = await proxy(await serve({"chat": graph}, heartbeat=3600))
+    console = await open_console(network.url, sockets=sockets)
+    await console.say("Hi")
+    await expect(console.answers).to_have_text("Before")
+
+    network.black_hole()
+    gate.open()
+
+    await expect(console.answers).to_have_text("Before and after")
+
+
 async def test_events_that_expired_in_an_outage_come_as_a_snapshot(
     serve, proxy, open_console, open_wire
 ):

@@ -1,8 +1,10 @@
 import { Connection, type ConnectionState } from "./connection.js";
 import { type FileBody, Files, type Upload, type UploadOptions } from "./files.js";
+import type { Keeper } from "./keeper.js";
 import { type Envelope, isReply } from "./link.js";
+import type { Load } from "./liveness.js";
 import { type ClientOptions, newId } from "./options.js";
-import { Outbox } from "./outbox.js";
+import { type Command, Outbox } from "./outbox.js";
 import type { Commands, Results, RunSummary, Watch } from "./protocol.js";
 import type { RunAction, RunState } from "./reducer.js";
 import { type RunLog, Runs } from "./runs.js";
@@ -25,7 +27,9 @@ export class Client {
   readonly connection: Store<ConnectionState>;
   readonly #connection: Connection;
   readonly #files: Files;
+  readonly #keeper: Keeper | undefined;
   readonly #newId: () => string;
+  readonly #traceparent: ClientOptions["traceparent"];
   readonly #runs = new Runs(() => this.#syncSoon());
   readonly #watches = new Watches(() => this.#syncSoon());
   readonly #outbox: Outbox;
@@ -33,19 +37,30 @@ export class Client {
 
   constructor(options: ClientOptions) {
     this.#newId = options.newId ?? newId;
+    this.#traceparent = options.traceparent;
+    this.#keeper = options.storage;
     const maxBytes = () => this.connection.get().limits?.max_command_bytes ?? Infinity;
-    this.#outbox = new Outbox(maxBytes, options.traceparent);
+    this.#outbox = new Outbox(maxBytes);
+    this.#files = new Files(options);
     this.#connection = new Connection(options, {
       interests: (room) => ({
         subscriptions: this.#runs.subscriptions(room),
         watch: this.#watches.widest,
       }),
+      load: () => this.#load,
       opened: (link) => this.#outbox.opened(link),
       closed: (reason) => this.#outbox.closed(reason),
       received: (envelopes) => this.#dispatch(envelopes),
     });
-    this.#files = new Files(options);
     this.connection = this.#connection.state;
+    this.#keeper?.attach({
+      url: options.url,
+      connection: this.#connection,
+      outbox: this.#outbox,
+      runs: this.#runs,
+      newId: this.#newId,
+      close: () => this.close(),
+    });
     for (const event of WAKING) globalThis.addEventListener?.(event, this.wake);
   }
 
@@ -55,14 +70,15 @@ export class Client {
    */
   command<Name extends CommandName>(name: Name, data: Commands[Name]): Promise<Results[Name]>;
   command(name: CommandName, data: { run_id?: string | null; expected_checkpoint_id?: unknown }) {
+    const command = { command: name, data, traceparent: this.#traceparent?.() };
     if (!STARTING.includes(name)) {
       // Nothing but the expected checkpoint tells a second `update_state` from a repeated one.
       const repeatable = name !== "update_state" || Boolean(data.expected_checkpoint_id);
-      return this.#outbox.add(name, data, { repeatable });
+      return repeatable ? this.#send(command) : this.#outbox.add(command, "refuse");
     }
     const run_id = data.run_id ?? this.#newId();
     return this.#runs.start(run_id, name === "retry" ? "retrying" : "submitting", () =>
-      this.#outbox.add(name, { ...data, run_id }, { repeatable: true, starts: run_id }),
+      this.#send({ ...command, data: { ...data, run_id }, starts: run_id }),
     );
   }
 
@@ -76,7 +92,7 @@ export class Client {
   }
 
   thread(threadId: string): Thread {
-    return new Thread(threadId, this, this.#runs, this.#watches);
+    return new Thread(threadId, this, this.#runs, this.#watches, this.#keeper);
   }
 
   /** The unfinished runs that the caller may see, and those that ended after `filter.since`. */
@@ -108,10 +124,27 @@ export class Client {
     this.#connection.wake();
   };
 
+  /** Replaces the connection without checking it. Call it when the device changes network. */
+  reconnect = (): void => {
+    if (this.connection.get().status === "closed") return;
+    this.#outbox.expectLink();
+    this.#connection.reconnect();
+  };
+
   /** Ends the connection, and rejects the commands in flight. Runs go on. */
   close(): void {
     for (const event of WAKING) globalThis.removeEventListener?.(event, this.wake);
     this.#connection.close();
+  }
+
+  get #load(): Load {
+    if (this.#files.busy) return "heavy";
+    const { load } = this.#outbox;
+    return load === "idle" && this.#runs.executing ? "light" : load;
+  }
+
+  #send(command: Command): Promise<unknown> {
+    return this.#keeper?.keep(command) ?? this.#outbox.add(command, "repeat");
   }
 
   /** Each store is told once for a whole frame. */

@@ -1,5 +1,13 @@
 import { backoff } from "./backoff.js";
-import { type Envelope, type Interests, isReply, type Link, type LinkOwner } from "./link.js";
+import {
+  type Envelope,
+  type Interests,
+  isReply,
+  type Link,
+  type LinkOwner,
+  nextBytes,
+} from "./link.js";
+import { Liveness, type Load } from "./liveness.js";
 import type { ClientOptions } from "./options.js";
 import type { Hello, Limits, Nack } from "./protocol.js";
 import { nack } from "./refusal.js";
@@ -7,12 +15,12 @@ import { SocketLink } from "./socket-link.js";
 import { SseLink } from "./sse-link.js";
 import { Cell } from "./store.js";
 
-/** How long the server has to greet a new link, or to answer a probe. */
-const PATIENCE_MS = 8_000;
 /** A link that lasted this long was a success, so the backoff starts over. */
 const SETTLED_MS = 5_000;
 /** Where a socket has worked, one failure is more likely a restart than a block. */
 const FAILURES_BEFORE_FALLBACK = 3;
+
+const ANOTHER_USER = nack("unauthenticated", "The token is now another user's.");
 
 type Transport = "websocket" | "sse";
 
@@ -20,13 +28,13 @@ interface Attempt {
   transport: Transport;
   link?: Link;
   openedAt?: number;
-  /** Milliseconds without a frame after which the link counts as dead. */
-  silence: number;
 }
 
 export interface ConnectionState {
   /** After `unauthenticated`, only `wake()` tries again. `closed` is final. */
   status: "connecting" | "open" | "reconnecting" | "unauthenticated" | "closed";
+  /** Why it is `unauthenticated` or `closed`. */
+  refusal?: Nack;
   /** This and what follows are those of the last link that opened. */
   transport?: Transport;
   identity?: string;
@@ -40,9 +48,10 @@ export interface ConnectionState {
 export interface Peer {
   /** At most `room` subscriptions. */
   interests(room: number): Interests;
+  load(): Load;
   opened(link: Link): void;
   received(envelopes: Envelope[]): void;
-  /** The link is gone. With a reason, no other will follow. */
+  /** The link is gone. With a reason, what waits must not go by another. */
   closed(reason?: Nack): void;
 }
 
@@ -51,10 +60,13 @@ export class Connection {
   readonly state = new Cell<ConnectionState>({ status: "connecting" });
   readonly #options: ClientOptions;
   readonly #peer: Peer;
+  readonly #liveness = new Liveness({
+    load: () => this.#peer.load(),
+    probe: () => this.#current?.link?.probe(),
+    lost: () => this.#lost(),
+  });
   #current: Attempt | undefined;
-  /** Either the next attempt or the current link's deadline. */
-  #timer: ReturnType<typeof setTimeout> | undefined;
-  #deadline = 0;
+  #nextAttempt: ReturnType<typeof setTimeout> | undefined;
   #failures = 0;
 
   constructor(options: ClientOptions, peer: Peer) {
@@ -74,26 +86,40 @@ export class Connection {
     if (this.#current?.openedAt) this.#current.link?.sync();
   }
 
-  /** Checks an open link now, or stops waiting to make a new one. */
+  /** Checks the link now, or makes a new one if it is missing or has been silent too long. */
   wake(): void {
-    if (this.state.get().status === "closed") return;
-    if (!this.#current) {
-      this.#connect();
-    } else if (this.#current.openedAt) {
-      this.#expectWithin(Math.min(PATIENCE_MS, this.#deadline - Date.now()));
-      this.#current.link?.probe();
-    }
+    if (this.#current && !this.#liveness.overdue) this.#liveness.woken();
+    else this.reconnect();
+  }
+
+  reconnect(): void {
+    const { status } = this.state.get();
+    if (this.#current) this.#drop(status === "open" ? "reconnecting" : status);
+    if (this.#isTakenCareOf) return;
+    this.#failures = 0;
+    this.#connect();
+  }
+
+  /** Gives up the link, and makes no other until `wake`. */
+  refuse(reason: Nack): void {
+    this.#drop("unauthenticated", reason);
   }
 
   close(): void {
     this.#drop("closed", nack("unavailable", "The client is closed."));
   }
 
+  /** When a link is dropped, a listener may close or wake the client. */
+  get #isTakenCareOf(): boolean {
+    return Boolean(this.#current) || this.state.get().status === "closed";
+  }
+
   #connect(transport: Transport = this.#options.WebSocket ? "websocket" : "sse"): void {
-    const { WebSocket, EventSource, fetch: send = fetch } = this.#options;
-    const attempt: Attempt = { transport, silence: PATIENCE_MS };
+    const { WebSocket, EventSource, fetch: send = globalThis.fetch } = this.#options;
+    const attempt: Attempt = { transport };
     this.#current = attempt;
-    this.#expectWithin(PATIENCE_MS);
+    clearTimeout(this.#nextAttempt);
+    this.#liveness.connecting();
     const owner = this.#owner(attempt);
     try {
       if (transport === "websocket" && WebSocket) attempt.link = new SocketLink(WebSocket, owner);
@@ -117,14 +143,15 @@ export class Connection {
       url: url.replace(/\/+$/, ""),
       token: async () => (typeof token === "function" ? token() : token),
       interests: () => this.#peer.interests(this.#room(attempt.transport)),
+      load: () => this.#peer.load(),
       opened: current((hello) => this.#opened(attempt, hello)),
       received: current((envelopes) => {
         // Over SSE a reply comes by another road, and says nothing of the stream's health.
         const posted = attempt.transport === "sse" && envelopes.some(isReply);
-        if (!posted) this.#deadline = Date.now() + attempt.silence;
+        if (!posted) this.#liveness.heard(nextBytes(envelopes[0]));
         this.#peer.received(envelopes);
       }),
-      refused: current((reason) => this.#drop("unauthenticated", reason)),
+      refused: current((reason) => this.refuse(reason)),
       lost: current(() => this.#lost()),
     };
   }
@@ -139,27 +166,16 @@ export class Connection {
   #opened(attempt: Attempt, { heartbeat, identity, scopes, limits, sharing }: Hello): void {
     const first = !attempt.openedAt;
     attempt.openedAt ??= Date.now();
-    attempt.silence = 2 * heartbeat * 1000 + 1000;
-    this.#expectWithin(attempt.silence);
+    this.#liveness.opened(heartbeat);
+    const before = this.state.get();
+    const changedHands = before.status === "reconnecting" && before.identity !== identity;
+    if (changedHands) this.#peer.closed(ANOTHER_USER);
     const { transport } = attempt;
     this.state.set({ status: "open", transport, identity, scopes, limits, sharing });
     if (first && attempt === this.#current && attempt.link) {
       attempt.link.sync();
       this.#peer.opened(attempt.link);
     }
-  }
-
-  /**
-   * Frames only move the deadline, so that a busy link costs no timers. It is kept by the wall
-   * clock and looked at every second, because timers stand still while a machine sleeps.
-   */
-  #expectWithin(milliseconds: number): void {
-    const check = () => {
-      if (Date.now() >= this.#deadline) this.#lost();
-      else this.#after(Math.min(1000, this.#deadline - Date.now()), check);
-    };
-    this.#deadline = Date.now() + milliseconds;
-    this.#after(Math.min(1000, milliseconds), check);
   }
 
   #lost(): void {
@@ -171,23 +187,20 @@ export class Connection {
       (worked !== "websocket" || this.#failures >= FAILURES_BEFORE_FALLBACK);
     if (openedAt && Date.now() - openedAt > SETTLED_MS) this.#failures = 0;
     this.#drop(status === "open" ? "reconnecting" : status);
-    // A listener may have closed or woken the client.
-    if (this.#current || this.state.get().status === "closed") return;
+    if (this.#isTakenCareOf) return;
     if (blocked && this.#options.EventSource) this.#connect("sse");
-    else this.#after(backoff(this.#failures++), () => this.#connect());
+    else this.#nextAttempt = setTimeout(() => this.#connect(), backoff(this.#failures++));
   }
 
   #drop(status: ConnectionState["status"], reason?: Nack): void {
     const link = this.#current?.link;
     this.#current = undefined;
-    clearTimeout(this.#timer);
+    clearTimeout(this.#nextAttempt);
+    this.#liveness.stop();
     link?.close();
     this.#peer.closed(reason);
-    this.state.set({ ...this.state.get(), status });
-  }
-
-  #after(milliseconds: number, action: () => void): void {
-    clearTimeout(this.#timer);
-    this.#timer = setTimeout(action, milliseconds);
+    const before = this.state.get();
+    const refusal = reason ?? (status === before.status ? before.refusal : undefined);
+    this.state.set({ ...before, status, refusal });
   }
 }

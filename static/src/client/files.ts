@@ -21,10 +21,16 @@ export type FileBody = Blob | ArrayBuffer | Uint8Array<ArrayBuffer>;
 export class Files {
   readonly #options: ClientOptions;
   readonly #url: string;
+  #transfers = 0;
 
   constructor(options: ClientOptions) {
     this.#options = options;
     this.#url = options.url.replace(/\/+$/, "");
+  }
+
+  /** Whether a file is on its way. It can fill a slow network, and so delay the link's frames. */
+  get busy(): boolean {
+    return this.#transfers > 0;
   }
 
   async upload(body: FileBody, options: UploadOptions): Promise<Upload> {
@@ -33,17 +39,24 @@ export class Files {
       .flatMap(([name, value]) => (value ? `${name}=${encodeURIComponent(value)}` : []))
       .join("&");
     const init = { method: "POST", body, signal };
-    return (await this.#ask(`/uploads?${query}`, init, mime_type)).json();
+    // Given no type, React Native sends nothing on Android, and calls the body a form on iOS.
+    const type = mime_type || (body as Blob).type || "application/octet-stream";
+    return this.#transfer(async () => (await this.#ask(`/uploads?${query}`, init, type)).json());
   }
 
   async download(uploadId: string): Promise<Blob> {
-    return (await this.#ask(path(uploadId), {})).blob();
+    return this.#transfer(async () => (await this.#ask(path(uploadId), {})).blob());
   }
 
   async url(upload_id: string): Promise<string> {
     const init = { method: "POST", body: JSON.stringify({ upload_id }) };
     const { ticket } = await (await this.#ask("/tickets", init, "application/json")).json();
     return `${this.#url}${path(upload_id)}?ticket=${ticket}`;
+  }
+
+  #transfer<T>(move: () => Promise<T>): Promise<T> {
+    this.#transfers++;
+    return move().finally(() => this.#transfers--);
   }
 
   async #ask(route: string, init: RequestInit, type?: string): Promise<Response> {

@@ -1,5 +1,6 @@
 // A link is one attempt at a transport. It never reconnects: the connection makes another.
 
+import type { Load } from "./liveness.js";
 import type { Hello, LoggedEvent, Nack, UnloggedEvent, Watch } from "./protocol.js";
 
 export type Envelope = LoggedEvent | UnloggedEvent;
@@ -9,6 +10,11 @@ export type Reply = UnloggedEvent & { event: "ack" | "nack"; id: string | number
 /** A `nack` with no id answers no command: it is about a subscription or the watch. */
 export function isReply(envelope: Envelope): envelope is Reply {
   return (envelope.event === "ack" || envelope.event === "nack") && envelope.id != null;
+}
+
+/** The size of the next frame, if this is the server's warning that it is large. Otherwise zero. */
+export function nextBytes(envelope: Envelope | undefined): number {
+  return (envelope?.event === "ping" && envelope.data.next_bytes) || 0;
 }
 
 /** A command, encoded once however often it is sent. */
@@ -38,6 +44,7 @@ export interface LinkOwner {
   url: string;
   token(): Promise<string | undefined>;
   interests(): Interests;
+  load(): Load;
   /** The link is authenticated and takes commands. It is said again when the scopes may differ. */
   opened(hello: Hello): void;
   /** A frame came, less what is for the link itself or for a subscription since dropped. */

@@ -1,6 +1,6 @@
 import { backoff } from "./backoff.js";
 import type { Link, Outgoing, Reply } from "./link.js";
-import type { ClientOptions } from "./options.js";
+import type { Load } from "./liveness.js";
 import type { Nack } from "./protocol.js";
 import { nack, Refusal } from "./refusal.js";
 
@@ -9,9 +9,26 @@ const UNSURE = nack(
   "The connection was lost, and the command may have taken effect.",
 );
 
+const CUT_OFF: Nack = { ...UNSURE, retryable: true };
+/** A command of this size may take seconds to cross a poor network. */
+const LARGE_CHARS = 16_000;
+
+export interface Command {
+  command: string;
+  data: object;
+  traceparent?: string;
+  /** The id of the run that it starts, if it starts one. */
+  starts?: string;
+}
+
+/**
+ * What becomes of a command when its link is lost. `repeat` is for those that the server takes only
+ * once, however often they come. `return` rejects it as retryable, for its sender to decide.
+ */
+type IfCutOff = "repeat" | "refuse" | "return";
+
 interface Pending extends Outgoing {
-  /** Whether the server takes it only once, however often it comes. */
-  repeatable: boolean;
+  ifCutOff: IfCutOff;
   sent?: boolean;
   refusals: number;
   timer?: ReturnType<typeof setTimeout>;
@@ -23,27 +40,25 @@ interface Pending extends Outgoing {
 export class Outbox {
   readonly #pending = new Map<unknown, Pending>();
   readonly #maxBytes: () => number;
-  readonly #traceparent: ClientOptions["traceparent"];
   #link: Link | undefined;
   #refusal: Nack | undefined;
   #count = 0;
 
-  constructor(maxBytes: () => number, traceparent: ClientOptions["traceparent"]) {
+  constructor(maxBytes: () => number) {
     this.#maxBytes = maxBytes;
-    this.#traceparent = traceparent;
   }
 
-  add(
-    command: string,
-    data: object,
-    how: Pick<Pending, "repeatable" | "starts">,
-  ): Promise<unknown> {
+  get load(): Load {
+    if ([...this.#pending.values()].some(({ text }) => text.length > LARGE_CHARS)) return "heavy";
+    return this.#pending.size > 0 ? "light" : "idle";
+  }
+
+  add({ command, data, traceparent, starts }: Command, ifCutOff: IfCutOff): Promise<unknown> {
     return new Promise((resolve, reject) => {
       if (this.#refusal) throw new Refusal(this.#refusal);
       const id = ++this.#count;
-      const traceparent = this.#traceparent?.();
       const text = wellFormed(JSON.stringify({ id, command, data, traceparent }));
-      const pending = { ...how, id, text, refusals: 0, resolve, reject };
+      const pending = { id, text, starts, ifCutOff, refusals: 0, resolve, reject };
       this.#pending.set(id, pending);
       this.#send(pending);
     });
@@ -56,6 +71,7 @@ export class Outbox {
 
   opened(link: Link): void {
     this.#link = link;
+    this.#refusal = undefined;
     for (const pending of this.#pending.values()) this.#send(pending);
   }
 
@@ -64,8 +80,9 @@ export class Outbox {
     this.#refusal = reason;
     for (const pending of this.#pending.values()) {
       clearTimeout(pending.timer);
-      if (reason) this.#refuse(pending, reason);
-      else if (pending.sent && !pending.repeatable) this.#refuse(pending, UNSURE);
+      if (pending.ifCutOff === "return") this.#refuse(pending, CUT_OFF);
+      else if (reason) this.#refuse(pending, reason);
+      else if (pending.sent && pending.ifCutOff === "refuse") this.#refuse(pending, UNSURE);
     }
   }
 

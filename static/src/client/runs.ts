@@ -75,6 +75,14 @@ export class Runs {
     this.#changed = changed;
   }
 
+  /** Whether any run is about to say more. One that waits for a person holds up its whole thread. */
+  get executing(): boolean {
+    const open = [...this.#runs.values()].filter((run) => run.hasMoreToCome);
+    const snapshots = open.map((run) => run.state.get().snapshot);
+    const paused = new Set(snapshots.map((run) => run?.status === "waiting" && run.thread_id));
+    return snapshots.some((run) => !paused.has(run?.thread_id ?? ""));
+  }
+
   state(runId: string): Store<RunState> {
     return {
       get: () => this.#runs.get(runId)?.state.get() ?? IDLE,
@@ -116,8 +124,17 @@ export class Runs {
   /** Takes a snapshot that was read on the side, unless the subscription is already past it. */
   offer(snapshot: Snapshot): void {
     const { state } = this.#follow(snapshot.run_id);
-    if (snapshot.seq <= (state.get().snapshot?.seq ?? 0)) return;
+    const known = state.get().snapshot;
+    if (known && snapshot.seq < known.seq) return;
+    // A redaction can change a message and leave the `seq`.
+    if (snapshot.seq === known?.seq && said(snapshot) === said(known)) return;
     state.set(reduce(state.get(), { event: "snapshot", data: snapshot }));
+  }
+
+  /** The first followed run that passes a test. */
+  find(test: (snapshot: Snapshot) => boolean): Snapshot | undefined {
+    const snapshots = [...this.#runs.values()].flatMap((run) => run.state.get().snapshot ?? []);
+    return snapshots.find(test);
   }
 
   apply(runId: string, actions: RunAction[]): void {
@@ -152,4 +169,8 @@ export class Runs {
       this.#changed();
     };
   }
+}
+
+function said({ messages }: Snapshot): string {
+  return JSON.stringify(messages.map(({ text, blocks }) => [text, blocks]));
 }

@@ -66,6 +66,8 @@ export class SocketLink implements Link {
         if (envelope.data.authenticated && !envelope.data.provisional) this.#open();
         else this.#authenticate().catch(this.#owner.lost);
         return true;
+      case "ping":
+        return true;
       case "reauth":
         // If no fresh token can be had, the socket closes at expiry and the next link asks again.
         this.#authenticate().catch(() => {});

@@ -1,9 +1,18 @@
-import type { Envelope, Link, LinkOwner, Outgoing, Subscription } from "./link.js";
+import {
+  type Envelope,
+  type Link,
+  type LinkOwner,
+  nextBytes,
+  type Outgoing,
+  type Subscription,
+} from "./link.js";
 import type { EventSourceLike } from "./options.js";
 import type { Nack, Watch } from "./protocol.js";
 import { nack } from "./refusal.js";
 
 const POST_TIMEOUT_MS = 60_000;
+/** A stream can't be asked for a word, so while a run executes it is asked for frequent pings. */
+const QUICK_HEARTBEAT_SECONDS = "2";
 
 type Source = new (url: string) => EventSourceLike;
 
@@ -21,6 +30,7 @@ export class SseLink implements Link {
   #token: string | undefined;
   #ticket: string | undefined;
   #warnedOf: string | undefined;
+  #quick = false;
 
   constructor(Source: Source, send: typeof fetch, owner: LinkOwner) {
     this.#Source = Source;
@@ -41,7 +51,7 @@ export class SseLink implements Link {
   }
 
   probe(): void {
-    this.#open();
+    if (!this.#quick) this.#open();
   }
 
   close(): void {
@@ -74,9 +84,10 @@ export class SseLink implements Link {
     this.#runs = new Map(subscriptions.map((wanted) => [wanted.runId, wanted]));
     this.#watch = watch;
     this.#source?.close();
-    const source = new this.#Source(
-      `${this.#owner.url}/events?${query(subscriptions, watch, this.#ticket)}`,
-    );
+    this.#quick = this.#owner.load() === "light";
+    const heartbeat = this.#quick ? QUICK_HEARTBEAT_SECONDS : undefined;
+    const fields = { watch: watch && "1", ...watch, heartbeat, ticket: this.#ticket };
+    const source = new this.#Source(`${this.#owner.url}/events?${query(subscriptions, fields)}`);
     this.#source = source;
     // Its own reconnection would reuse an old ticket, and has no backoff.
     source.addEventListener("error", () => source === this.#source && this.#owner.lost());
@@ -90,6 +101,8 @@ export class SseLink implements Link {
   /** Does the link's part for an envelope, and says whether the owner should have it too. */
   #take(envelope: Envelope): boolean {
     if (envelope.event === "hello") this.#owner.opened(envelope.data);
+    const isHeartbeat = envelope.event === "ping" && !nextBytes(envelope);
+    if (isHeartbeat && this.#quick && this.#owner.load() === "idle") this.#open();
     // If no fresh token can be had, the stream ends at expiry and the next link asks again.
     if (envelope.event === "reauth") this.#reauthenticate(envelope.data.expires_at).catch(() => {});
     return !envelope.run_id || this.#runs.has(envelope.run_id);
@@ -115,12 +128,15 @@ export class SseLink implements Link {
 }
 
 /** Written by hand because React Native's `URLSearchParams` is incomplete. */
-function query(subscriptions: Subscription[], watch: Watch | undefined, ticket?: string): string {
+function query(
+  subscriptions: Subscription[],
+  fields: Record<string, string | null | undefined>,
+): string {
   const runs = subscriptions.map(({ runId, after }) => {
     const cursor = after();
     return ["run", cursor === undefined ? runId : `${runId}:${cursor}`];
   });
-  return [...runs, ...Object.entries({ watch: watch && "1", ...watch, ticket })]
+  return [...runs, ...Object.entries(fields)]
     .flatMap(([name, value]) => (value ? `${name}=${encodeURIComponent(value)}` : []))
     .join("&");
 }

@@ -1,4 +1,5 @@
 import { hasEnded } from "./fold.js";
+import type { Following, Keeper, Unsent } from "./keeper.js";
 import type { Commands, Fork, Nack, Results, Start, Started, Transcript } from "./protocol.js";
 import type { Phase, RunState } from "./reducer.js";
 import { Refusal } from "./refusal.js";
@@ -21,6 +22,10 @@ export interface ThreadState {
   /** Whether the shown branch is the one that `send` continues. */
   atHead: boolean;
   hasEarlier: boolean;
+  /** Whether the turns are those that the storage had, and the server has yet to be asked. */
+  restored: boolean;
+  /** The storage's commands for this thread, oldest first. With no storage, there are none. */
+  unsent: Unsent[];
   /** Why the thread could not be read. */
   refusal?: Nack;
 }
@@ -41,6 +46,8 @@ const NEW: ThreadState = {
   turns: [],
   atHead: true,
   hasEarlier: false,
+  restored: false,
+  unsent: [],
 };
 
 /** One branch of a conversation, kept up to date whichever client or device adds to it. */
@@ -59,16 +66,28 @@ export class Thread implements Store<ThreadState> {
   /** Counts reads of the transcript, so that only the newest is shown. */
   #reads = 0;
   #reading: Promise<void> | undefined;
+  #newest: { runId: string; shown: Promise<void> } | undefined;
+  #kept: Following | undefined;
 
-  constructor(id: string, client: ThreadCommands, runs: Runs, watches: Watches) {
+  constructor(id: string, client: ThreadCommands, runs: Runs, watches: Watches, keeper?: Keeper) {
     this.id = id;
     this.#client = client;
     this.#runs = runs;
     this.#state = new Cell(NEW, () => {
       // The transcript is read once the watch is open, so that no run can slip in between.
       const unwatch = watches.add({ thread_id: id }, (state, whole) => this.#watched(state, whole));
+      this.#kept = keeper?.follow({
+        id,
+        restore: (runs) => {
+          if (!this.get().loaded) this.#show(this.#turns({ runs }), { restored: true });
+        },
+        showUnsent: (unsent) => this.#publish({ unsent }),
+        showRun: (runId) => this.#showRun(runId),
+      });
       return () => {
         unwatch();
+        this.#kept?.stop();
+        this.#kept = undefined;
         this.#reads++;
         this.#reading = undefined;
         this.#follow([]);
@@ -130,13 +149,19 @@ export class Thread implements Store<ThreadState> {
       const started = await command;
       // Its events are already coming, and must not be dropped while the transcript is read.
       release = this.#runs.state(started.run_id).subscribe(() => {});
-      await this.showBranch();
+      await this.#showRun(started.run_id);
       return started;
     } finally {
       release?.();
       this.#sending = undefined;
       this.#publish({});
     }
+  }
+
+  /** The sender and the storage both wait for this, and share one read. */
+  #showRun(runId: string): Promise<void> {
+    if (this.#newest?.runId !== runId) this.#newest = { runId, shown: this.showBranch() };
+    return this.#newest.shown;
   }
 
   #watched({ runs = [] }: WatchState, whole: boolean): void {
@@ -167,7 +192,7 @@ export class Thread implements Store<ThreadState> {
       const atHead = page.runs.at(-1)?.run_id === head.runs.at(-1)?.run_id;
       if (atHead) this.#branch = undefined;
       // Earlier pages stay if this one joins on to them.
-      const { turns } = this.get();
+      const turns = this.get().restored ? [] : this.get().turns;
       const joint = turns.findIndex(({ runId }) => runId === page.runs[0]?.run_id);
       if (joint <= 0) this.#cursor = page.cursor;
       this.#show([...turns.slice(0, Math.max(joint, 0)), ...this.#turns(page)], { atHead });
@@ -196,7 +221,7 @@ export class Thread implements Store<ThreadState> {
     return this.#client.command("get_thread", { thread_id: this.id, ...which });
   }
 
-  #turns(page: Transcript): Turn[] {
+  #turns(page: Pick<Transcript, "runs">): Turn[] {
     return page.runs.map(({ siblings, ...snapshot }) => {
       this.#runs.offer(snapshot);
       return { ...this.#runs.state(snapshot.run_id).get(), runId: snapshot.run_id, siblings };
@@ -208,6 +233,7 @@ export class Thread implements Store<ThreadState> {
       loaded: true,
       turns,
       hasEarlier: Boolean(this.#cursor),
+      restored: false,
       refusal: undefined,
       ...more,
     });
@@ -239,6 +265,14 @@ export class Thread implements Store<ThreadState> {
 
   #publish(changes: Partial<ThreadState>): void {
     const state = { ...this.get(), ...changes };
-    this.#state.set({ ...state, phase: this.#sending ?? state.turns.at(-1)?.phase ?? "idle" });
+    const { turns, loaded, restored, atHead, refusal } = state;
+    // A turn can be shown before its command's `ack` has come.
+    const isShown = ({ starts }: Unsent) => turns.some(({ runId }) => runId === starts);
+    if (state.unsent.some(isShown)) state.unsent = state.unsent.filter((each) => !isShown(each));
+    const starting = state.unsent.some((each) => each.starts && !each.refusal);
+    const phase = this.#sending ?? (starting ? "submitting" : turns.at(-1)?.phase) ?? "idle";
+    const isKnown = loaded && !restored && (!refusal || refusal.code === "forbidden");
+    if (changes.turns && isKnown && atHead) this.#kept?.changed(turns);
+    this.#state.set({ ...state, phase });
   }
 }
