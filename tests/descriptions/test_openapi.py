@@ -112,6 +112,16 @@ async def test_every_route_answers_as_it_says(call):
         await call(
             "GET /uploads/{upload_id}", status, headers=headers, upload_id=upload["upload_id"]
         )
+    said = {"id": "m", "role": "user", "content": "Hi", "parts": [{"type": "text", "text": "Hi"}]}
+    for route in ("POST /ag-ui/{graph}", "POST /ag-ui/{graph}/connect"):
+        await call(route, graph="chat", body={"threadId": "a", "runId": "r", "messages": [said]})
+    await call("POST /ai-sdk/{graph}", graph="chat", body={"id": "b", "messages": [said]})
+    for thread_id, status in (("b", 200), ("new", 204)):
+        route = "GET /ai-sdk/{graph}/{thread_id}/stream"
+        await call(route, status, graph="chat", thread_id=thread_id, version="7")
+    for api in ("ag-ui", "ai-sdk"):
+        await call(f"GET /{api}/{{graph}}/{{thread_id}}/messages", graph="chat", thread_id="a")
+        await call(f"POST /{api}/{{graph}}/{{thread_id}}/stop", graph="chat", thread_id="a")
     for name in ("health", "ready", "metrics", "schema.json", "asyncapi.json", "openapi.json"):
         await call(f"GET /{name}")
 

@@ -44,7 +44,8 @@ _BY_TICKET_TOO: list[Json] = [*_BY_TOKEN, {"ticket": []}]
 def openapi(*, auth: bool = True) -> Json:
     """Without `auth`, no operation asks for credentials."""
     schemas = Schemas(*_MODELS)
-    routes = _commands(schemas) | _turns(schemas) | _streams(schemas) | _files(schemas) | _service()
+    routes = _commands(schemas) | _turns(schemas) | _streams(schemas) | _files(schemas)
+    routes |= _chat_apis() | _service()
     paths: dict[str, Json] = {}
     for route, operation in routes.items():
         method, path = route.split()
@@ -231,6 +232,57 @@ def _files(schemas: Schemas) -> dict[str, Json]:
             security=_BY_TICKET_TOO,
         ),
     }
+
+
+def _chat_apis() -> dict[str, Json]:
+    """Their bodies and events are those protocols' own, so only what is required is stated."""
+
+    def in_path(name: str, description: str) -> Json:
+        return _parameter(name, "path", _TEXT, description) | {"required": True}
+
+    def having(*texts: str) -> Json:
+        properties = dict.fromkeys(texts, _TEXT) | {"messages": messages}
+        return _json({"type": "object", "properties": properties, "required": [*properties]})
+
+    messages = {"type": "array", "items": {"type": "object"}}
+    graph = in_path("graph", "A graph that takes messages.")
+    thread = [graph, in_path("thread_id", "One that you cannot read counts as empty.")]
+    version = _parameter("version", "query", _TEXT, "`7` lets the stream use `reset-step`.")
+    events: dict[int, Json] = {200: {"description": "That protocol's events.", "content": _STREAM}}
+    run_input = having("threadId", "runId")
+    routes = {
+        "POST /ag-ui/{graph}": _operation(
+            "ag_ui_run", "Take an AG-UI `RunAgentInput`.", events, [graph], body=run_input
+        ),
+        "POST /ag-ui/{graph}/connect": _operation(
+            "ag_ui_connect", "Load a thread, and rejoin its run.", events, [graph], body=run_input
+        ),
+        "POST /ai-sdk/{graph}": _operation(
+            "ai_sdk_chat", "Take a `useChat` request.", events, [graph, version], body=having("id")
+        ),
+        "GET /ai-sdk/{graph}/{thread_id}/stream": _operation(
+            "ai_sdk_rejoin",
+            "Stream the current or last run from its beginning.",
+            events | {204: {"description": "The thread has no run."}},
+            [*thread, version],
+        ),
+    }
+    stopped = {"type": "object", "properties": {"stopped": {"type": "array", "items": _TEXT}}}
+    for api in ("ag-ui", "ai-sdk"):
+        name = api.replace("-", "_")
+        routes[f"GET /{api}/{{graph}}/{{thread_id}}/messages"] = _operation(
+            f"{name}_messages",
+            "Read a thread's history.",
+            {200: _reply("That protocol's messages, oldest first.", messages)},
+            thread,
+        )
+        routes[f"POST /{api}/{{graph}}/{{thread_id}}/stop"] = _operation(
+            f"{name}_stop",
+            "Stop a thread's unfinished runs.",
+            {200: _reply("Their ids.", stopped)},
+            thread,
+        )
+    return routes
 
 
 def _service() -> dict[str, Json]:

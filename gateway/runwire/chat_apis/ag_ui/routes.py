@@ -100,7 +100,7 @@ async def _act(conversation: Conversation, given: RunInput) -> tuple[str | None,
         return None, None
     answers = interrupts.answers_in(turn, entries)
     is_repeat = entries and not any(each.id in answers for each in turn.open_questions)
-    if not is_repeat:  # Since when the run may have asked something else.
+    if not is_repeat:  # A repeat knows nothing of what the run has asked since.
         interrupts.require_all_addressed(turn, entries)
     await conversation.answer(turn, answers | interrupts.results_in(turn, spoken))
     return turn.id, None
