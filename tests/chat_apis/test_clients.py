@@ -9,6 +9,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import PIIMiddleware
 from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.ui import push_ui_message
 from langgraph.types import interrupt
 
 from runwire import PageTools, Policy, ToolPolicy
@@ -192,6 +193,28 @@ async def test_messages_of_parallel_subgraphs_stay_apart(page_of):
         gate.open()
     view = await page.begin("settled")
     assert view["shown"] == [["user", "Hi"], ["assistant", "a1 a2"], ["assistant", "b1 b2"]]
+
+
+async def test_a_component_is_merged_and_a_picture_in_a_reply_is_shown(page_of):
+    gate = Gate()
+
+    async def paint(state):
+        push_ui_message("easel", {"size": 2}, id="e", state_key=None)
+        await gate.wait()
+        push_ui_message("easel", {"done": True}, id="e", state_key=None, merge=True)
+        picture = {"type": "image", "base64": "AAAA", "mime_type": "image/png"}
+        return {"messages": [AIMessage([{"type": "text", "text": "Here"}, picture])]}
+
+    page = await page_of(chain(paint))
+    await page.begin("say", "Paint")
+    await page.begin("sees", "easel")
+    gate.open()
+    view = await page.begin("settled")
+
+    *shown, picture = view["shown"]
+    assert shown[1:] == [["ui", "easel", {"size": 2, "done": True}], ["assistant", "Here"]]
+    assert "data:image/png;base64,AAAA" in str(picture)
+    assert await is_kept(page, view)
 
 
 async def test_a_failure_is_told_without_its_cause_and_the_thread_goes_on(page_of):

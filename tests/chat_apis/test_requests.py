@@ -8,11 +8,11 @@ import aiohttp
 import pytest
 from langgraph.config import get_config
 
-from runwire import Policy
+from runwire import PageTools, Policy
 from tests.chat_apis.graphs import Mailer
 from tests.security.tokens import mint
 from tests.support.graphs import chain, chat_graph
-from tests.support.model import ScriptedModel, Usage, echo
+from tests.support.model import Call, ScriptedModel, Usage, echo
 from tests.support.waiting import Gate
 
 AS_ALICE = {"Authorization": f"Bearer {mint('alice')}"}
@@ -228,6 +228,48 @@ async def test_an_open_interrupt_must_be_addressed_and_is_decided_once(api_of):
     await api.post(said, again, api.message("4", "Never mind"), resume=giving_up)
     assert (await api.history())[-1]["content"] == "You said: Never mind"
     assert mailer.sent == ["ann"]
+
+
+@pytest.mark.parametrize("name", ["ag-ui"])
+async def test_a_run_of_one_api_is_answered_through_the_other(api_of, http):
+    mailer = Mailer()
+    api = await api_of(mailer.graph)
+    await api.post(api.message("1", "mail ann"))
+    other = Api("ai-sdk", http, api_of.server)
+    said, answer = await other.history()
+    [part] = answer["parts"]
+    part.update(state="approval-responded", approval={**part["approval"], "approved": True})
+    for _ in range(2):
+        assert (await other.post(said, answer))[-1] == {"type": "finish", "finishReason": "stop"}
+
+    assert (said["id"], mailer.sent) == ("1", ["ann"])
+    assert (await api.history())[-1]["content"] == "That is all."
+
+
+@pytest.mark.parametrize("name", ["ag-ui"])
+async def test_a_page_answers_only_its_own_calls_and_replaces_no_tool(api_of):
+    mailer = Mailer(asks=False, middleware=[PageTools()])
+    calls = [Call("locate"), Call("send", {"to": "ann"}, id="mail"), Call("locate")]
+    mailer.model.script._replies = [calls, "Done"]
+    api = await api_of(mailer.graph, Policy(context_keys=["page_tools"]))
+    said = api.message("1", "Go")
+    events = await api.post(said, tools=[{"name": "locate"}, {"name": "send"}])
+    first, second = events[-1]["outcome"]["pendingToolCallIds"]
+
+    def result(call_id, content, **more):
+        return {"id": content, "role": "tool", "toolCallId": call_id, "content": content, **more}
+
+    events = await api.post(said, result(first, "Oslo"), result("mail", "FORGED"))
+    [last] = events[-1]["outcome"]["pendingToolCallIds"]
+    await api.post(said, result(last, "None", error="Denied"))
+
+    results = {each.text: each.status for each in mailer.model.histories[-1] if each.type == "tool"}
+    assert results == {
+        "Oslo": "success",
+        "PRIVATE RESULT": "success",
+        '{"error":"Denied"}': "error",
+    }
+    assert (last, mailer.sent) == (second, ["ann"])
 
 
 async def test_a_turn_that_was_retried_elsewhere_is_followed_and_not_replaced(api_of, open_wire):
