@@ -59,6 +59,7 @@ export function Chat({ threadId, storage }: { threadId: string; storage: DeviceS
         <TextInput
           aria-label="Message"
           placeholder="Message"
+          placeholderTextColor={styles.note.color}
           value={draft}
           onChangeText={setDraft}
           onSubmitEditing={submit}

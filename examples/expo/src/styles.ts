@@ -4,7 +4,13 @@ const ACCENT = "#2456d6";
 const LINE = "#d5d9e0";
 
 export const styles = StyleSheet.create({
-  screen: { flex: 1, width: "100%", maxWidth: 640, alignSelf: "center", backgroundColor: "white" },
+  screen: {
+    flex: 1,
+    width: "100%",
+    maxWidth: 640,
+    marginHorizontal: "auto",
+    backgroundColor: "white",
+  },
   row: { flexDirection: "row", alignItems: "center", gap: 8 },
   wide: { flex: 1, minWidth: 0 },
   header: { padding: 12, paddingTop: Platform.select({ web: 12, default: 56 }) },
