@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from runwire.store import migrations
 from tests.recovery.fault_cases import APPROVE
-from tests.recovery.stored.make import read_whole, restore, server_in
+from tests.recovery.stored.make import RECEIPT, read_whole, restore, server_in
 from tests.support.turns import settled, turn
 
 STORED = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/read.json"))
@@ -25,6 +26,17 @@ def _as_known(now, then):
 def read_then(request, tmp_path):
     restore(request.param, tmp_path)
     return json.loads((request.param / "read.json").read_text())
+
+
+def test_the_newest_format_is_stored_with_something_of_every_kind():
+    versions = Path(migrations.__file__).with_name("versions").glob("[0-9]*.py")
+    assert STORED[-1].name == max(versions).name[:4]
+    read = json.loads((STORED[-1] / "read.json").read_text())
+    assert read["uploads"] == [RECEIPT.hex()]
+    assert [thread["title"] for thread in read["search"]["items"]] == ["Paperwork"]
+    assert [used["total_tokens"] for used in read["get_usage"]["items"]] == [24]
+    assert [version["name"] for version in read["versions"][0]] == ["Clerk", "Trainee"]
+    assert [cron["schedule"] for cron in read["crons"]] == ["0 9 * * 1"]
 
 
 async def test_a_stored_database_is_read_whole_and_goes_on(read_then, tmp_path, stack, open_wire):

@@ -14,14 +14,17 @@ from pathlib import Path
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langgraph_sdk import get_client
 
-from tests.support.model import Call, ScriptedModel, echo
+from tests.support.model import Call, ScriptedModel, Usage, echo
 from tests.support.server import Server
 from tests.support.turns import settled, turn
 from tests.support.wire import WebSocketWire
+from tests.uploads.conftest import download, naming, upload
 
 FILE = "runwire.db"
 THREADS = ("finished", "branched", "waiting")
+RECEIPT = b"%PDF-\0\xff"
 
 
 def refund(order: str) -> str:
@@ -32,7 +35,7 @@ def refund(order: str) -> str:
 def _reply(history):
     if history[-1].text == "Refund A1":
         return ["I will ask.", Call("refund", {"order": "A1"})]
-    return echo(history)
+    return [echo(history), Usage(3, 5)]
 
 
 def server_in(folder):
@@ -42,7 +45,12 @@ def server_in(folder):
     return Server({"shop": graph}, None, settings)
 
 
+def sdk_of(wire):
+    return get_client(url=f"{wire.url}/langgraph", api_key=None)
+
+
 async def read_whole(wire):
+    """An earlier format's `read.json` has only the keys that there were then."""
     whole = {}
     for thread_id in THREADS:
         runs = (await wire.ask("list_runs", thread_id=thread_id))["items"]
@@ -54,14 +62,40 @@ async def read_whole(wire):
             "history": await wire.ask("get_history", thread_id=thread_id),
             "state": await wire.ask("get_state", thread_id=thread_id),
         }
-    return whole | {name: await wire.ask(name) for name in ("list_threads", "list_approvals")}
+    lists = {name: await wire.ask(name) for name in ("list_threads", "list_approvals", "get_usage")}
+    said = whole["finished"]["branches"][0]["runs"][0]["messages"][0]
+    files = [block for block in said.get("blocks", ()) if "upload_id" in block]
+    async with sdk_of(wire) as sdk:
+        assistants = await sdk.assistants.search(name="Clerk")
+        return {
+            **whole,
+            **lists,
+            "uploads": [(await download(wire, file))[1].hex() for file in files],
+            "search": await wire.ask("list_threads", query="paperwork"),
+            "assistants": assistants,
+            "versions": [await sdk.assistants.get_versions(a["assistant_id"]) for a in assistants],
+            "crons": await sdk.crons.search(),
+        }
+
+
+async def _schedule(wire):
+    """The cron is disabled, or it would fire in whichever later year the database is opened."""
+    async with sdk_of(wire) as sdk:
+        clerk = (await sdk.assistants.create("shop", name="Trainee"))["assistant_id"]
+        await sdk.assistants.update(clerk, name="Clerk", metadata={"desk": 2})
+        given = {"messages": [{"role": "user", "content": "Open up"}]}
+        await sdk.crons.create(clerk, schedule="0 9 * * 1", input=given, enabled=False)
 
 
 async def _converse(folder):
     server = server_in(folder)
     await server.start()
     async with WebSocketWire(server.url) as wire:
-        await turn(wire, "Grüße", thread_id="finished")
+        receipt = await upload(wire, RECEIPT, "application/pdf", filename="receipt.pdf")
+        greeting = [{"type": "text", "text": "Grüße"}, naming(receipt, "file")]
+        await turn(wire, greeting, thread_id="finished")
+        await wire.ask("update_thread", thread_id="finished", title="Paperwork", metadata={"a": 1})
+        await _schedule(wire)
         edited = await turn(wire, "Tea?", thread_id="branched")
         await settled(wire, await wire.start("fork", from_run_id=edited.id, message="Coffee?"))
         await (await wire.start(message="Refund A1", thread_id="waiting")).waiting()
