@@ -9,7 +9,7 @@ from langgraph.types import interrupt
 
 from runwire import JwtAuth, Policy
 from runwire.access.identity import OBSERVE
-from runwire.search import indexer
+from runwire.search import indexer, words
 from tests.security.handlers import by_team
 from tests.security.tokens import SECRET, mint
 from tests.support.graphs import chain, chat_graph, chat_node
@@ -177,6 +177,14 @@ async def test_a_message_far_larger_than_a_tsvector_is_found_by_its_last_word(wi
     many = " ".join(f"{number:039}x" for number in range(40_000))
     await turn(wire, f"{many} {'long' * 5000} needle", thread_id="t")
     assert await found(wire, f"needle {'long' * 20} {20_000:039}") == ["t"]
+
+
+async def test_a_word_is_found_wherever_a_long_message_is_cut(wire_to):
+    wire = await wire_to(CHAT["chat"])
+    marked = ["किताब", "สวัสดี", "cre\N{COMBINING GRAVE ACCENT}me", "co\N{SOFT HYPHEN}operate"]
+    for word in marked:
+        await turn(wire, " " * (words._PIECE_CHARS - 1) + word + " end", thread_id=word[:2])
+    assert [await found(wire, word) for word in marked] == [[word[:2]] for word in marked]
 
 
 async def test_past_a_runs_limit_its_shorter_messages_are_still_found(wire_to, monkeypatch):

@@ -22,6 +22,9 @@ _TERM_CHARS = 40
 _QUERY_TERMS = 32
 _GRAM_CHARS = 3
 _DIGEST_CHARS = 12
+_PIECE_CHARS = 2000
+_OVERRUN_CHARS = 200
+"""How much further a piece may go, to finish its last word."""
 
 _JOINERS = dict.fromkeys("._-/+'\N{RIGHT SINGLE QUOTATION MARK}\N{HYPHEN}", "-") | {"@": "@"}
 _JOINER = re.compile("[-@]+")
@@ -38,7 +41,6 @@ _UNDECOMPOSED = str.maketrans("øłđħ\N{LATIN SMALL LETTER DOTLESS I}", "oldhi
     ord("æ"): "ae",
     ord("œ"): "oe",
 }
-_PIECE = re.compile(r".{1,2000}[\w@./+'-]{0,200}", re.DOTALL)
 
 
 class _Folding(dict[int, str]):
@@ -72,7 +74,14 @@ _FOLDING = _Folding()
 
 def pieces_of(text: str) -> Iterator[str]:
     """A long text, cut between words, so that no piece takes long."""
-    return (each[0] for each in _PIECE.finditer(text))
+    end = 0
+    while (start := end) < len(text):
+        end += _PIECE_CHARS
+        for character in text[end : end + _OVERRUN_CHARS]:
+            if " " in _FOLDING[ord(character)]:
+                break
+            end += 1
+        yield text[start:end]
 
 
 def of_text(text: str) -> list[str]:
