@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import mimetypes
 import tracemalloc
 from collections import Counter
 
@@ -78,6 +79,20 @@ async def test_a_type_and_a_name_are_read_as_devices_write_them(
     sent = await upload(await as_user(await chat()), b"x", content_type, filename=given)
 
     assert (sent["mime_type"], sent.get("filename")) == (mime_type, kept)
+
+
+async def test_common_extensions_are_known_on_a_system_with_no_list_of_types(
+    chat, as_user, monkeypatch
+):
+    monkeypatch.setattr(mimetypes, "guess_type", mimetypes.MimeTypes().guess_type)
+    alice = await as_user(await chat())
+
+    sent = [
+        await upload(alice, b"x", "application/octet-stream", filename=name)
+        for name in ("cat.WEBP", "memo.m4a", "cat.webp.gz")
+    ]
+
+    assert [each["type"] for each in sent] == ["image", "audio", "file"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import mimetypes
 import re
+from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from runwire.store.uploads import About, Upload
@@ -18,6 +19,18 @@ _AS_MODELS_KNOW_IT = {
     "audio/mpeg": "audio/mp3",
     **dict.fromkeys(("audio/x-wav", "audio/wave", "audio/vnd.wave"), "audio/wav"),
 }
+_OFFICE = "application/vnd.openxmlformats-officedocument"
+_UNKNOWN_TO_PYTHON = {
+    ".webp": "image/webp",
+    ".m4a": "audio/mp4",
+    ".ogg": "audio/ogg",
+    ".flac": "audio/flac",
+    ".md": "text/markdown",
+    ".docx": f"{_OFFICE}.wordprocessingml.document",
+    ".xlsx": f"{_OFFICE}.spreadsheetml.sheet",
+    ".pptx": f"{_OFFICE}.presentationml.presentation",
+}
+"""Python 3.11 knows these only from `/etc/mime.types`, which a container seldom has."""
 
 
 def about(content_type: str, filename: str | None) -> About:
@@ -25,8 +38,7 @@ def about(content_type: str, filename: str | None) -> About:
     name = _plain_name(filename or "")
     mime_type = content_type.partition(";")[0].strip().lower()
     if mime_type in _SAYS_NOTHING:
-        guessed, compression = mimetypes.guess_type(f"/{name}")  # Or it may be read as a URL.
-        mime_type = guessed if guessed and not compression else UNKNOWN
+        mime_type = _type_by_extension(name)
     elif mime_type == "multipart/form-data":
         raise Refusal("invalid", "Content-Type: send the file itself as the body, and not a form.")
     elif not _MEDIA_TYPE.fullmatch(mime_type):
@@ -35,6 +47,13 @@ def about(content_type: str, filename: str | None) -> About:
     if name:
         described["filename"] = name
     return described
+
+
+def _type_by_extension(name: str) -> str:
+    guessed, compression = mimetypes.guess_type(f"/{name}")  # Or it may be read as a URL.
+    if guessed and not compression:
+        return guessed
+    return _UNKNOWN_TO_PYTHON.get(PurePosixPath(name).suffix.lower(), UNKNOWN)
 
 
 def _plain_name(given: str) -> str:
