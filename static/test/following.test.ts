@@ -180,3 +180,20 @@ test("a watch keeps its threads' latest titles, also when the set is sent afresh
   socket().say(set);
   expect(titles()).toEqual(["Later", undefined]);
 });
+
+test("a watch keeps only the thousand threads that changed last", async () => {
+  const { client, socket } = fakeClient();
+  socket().greet();
+  const watch = client.watch();
+  watch.subscribe(listen);
+  await pass();
+  socket().reply("watch", "ack", { watch_id: "w" });
+  socket().say({ event: "runs", data: { watch_id: "w", runs: [] } });
+
+  for (const number of [...Array(1000).keys(), 0, 1000]) {
+    socket().say({ event: "thread", data: { watch_id: "w", thread_id: `t${number}` } });
+  }
+
+  const { threads } = watch.get();
+  expect([threads?.size, threads?.has("t0"), threads?.has("t1")]).toEqual([1000, true, false]);
+});

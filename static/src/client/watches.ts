@@ -4,10 +4,12 @@ import type { Nack, RunSummary, ThreadDetails, Watch } from "./protocol.js";
 export interface WatchState {
   /** Newest first. Absent until the server has sent them. */
   runs?: RunSummary[];
-  /** By id, those whose title or metadata was heard to change. */
+  /** By id, the last thousand whose title or metadata was heard to change. */
   threads?: ReadonlyMap<string, ThreadDetails>;
   refusal?: Nack;
 }
+
+const THREADS_KEPT = 1000;
 
 /** `whole` says that the server sent the set afresh, so changes may have been missed before. */
 type Listener = (state: WatchState, whole: boolean) => void;
@@ -87,7 +89,7 @@ export class Watches {
       const { filter, listener, runs, threads } = watcher;
       const known = threads?.get(thread.thread_id) ?? thread;
       if (!matches(filter, thread) || known.updated_at > thread.updated_at) continue;
-      watcher.threads = new Map(threads).set(thread.thread_id, thread);
+      watcher.threads = withLatest(threads, thread);
       if (runs) listener({ runs: newestFirst(runs), threads: watcher.threads }, false);
     }
   }
@@ -117,6 +119,12 @@ function apply(changes: RunSummary[], runs: Map<string, RunSummary>): void {
     if (run.deleted) runs.delete(run.run_id);
     else if (run.seq >= (runs.get(run.run_id)?.seq ?? 0)) runs.set(run.run_id, run);
   }
+}
+
+/** A copy, since a listener may hold the old one. The thread that changed longest ago makes room. */
+function withLatest(threads: WatchState["threads"], thread: ThreadDetails) {
+  const others = [...(threads ?? [])].filter(([id]) => id !== thread.thread_id);
+  return new Map(others.slice(1 - THREADS_KEPT)).set(thread.thread_id, thread);
 }
 
 function matches({ thread_id, graph }: Watch, item: RunSummary | ThreadDetails): boolean {
