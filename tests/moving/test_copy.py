@@ -187,6 +187,19 @@ async def test_a_stock_checkpointer_comes_along_if_it_is_named(
 
 
 @slow
+async def test_a_thread_that_was_imported_into_a_stock_checkpointer_keeps_its_state(
+    old, bring, said, sqlite_url, migrated_postgres_url, tmp_path
+):
+    checkpointer = f"sqlite:///{tmp_path}/stock.db"
+    await old.say(shop([]), "One")
+    await bring(old.url, shop([]), settings={"checkpointer": checkpointer})
+    await copy(sqlite_url, migrated_postgres_url, checkpointer=checkpointer)
+    assert await said("Two", database=migrated_postgres_url) == ["Heard One, Two"]
+    again = await bring(old.url, shop([]), settings={"database": migrated_postgres_url})
+    assert again.threads == {"unchanged": 1}
+
+
+@slow
 @pytest.mark.filterwarnings("ignore:The default datetime adapter")
 async def test_the_store_keeps_its_vectors_and_its_expiry(sqlite_url):
     embedded = []

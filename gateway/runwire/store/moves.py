@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, delete, exists, insert, select, update
 
 from runwire.store.batches import BATCH_ROWS
-from runwire.store.tables import moves, threads
+from runwire.store.tables import moves, states, threads
 
 
 class Move(NamedTuple):
@@ -36,6 +36,13 @@ _STAYS = moves.c.stage.in_(["kept", "imported"])
 def get_import(sql: Connection, thread_id: str) -> Import | None:
     move = get(sql, thread_id)
     return Import(move.ns, move.checkpoint_id) if move and move.stage == "imported" else None
+
+
+def imported_elsewhere(sql: Connection) -> list[Move]:
+    """Of the threads that were imported into a checkpointer other than Runwire's own."""
+    has_state = exists().where(states.c.thread_id == moves.c.thread_id)
+    query = select(moves).filter_by(stage="imported").where(~has_state)
+    return [Move(*row) for row in sql.execute(query)]
 
 
 def get(sql: Connection, thread_id: str) -> Move | None:

@@ -33,7 +33,12 @@ def copy_checkpoints(files: Files, target: Connection, progress: Progress) -> in
         return 0
     with files.stock.begin():
         found = files.stock.exec_driver_sql("SELECT DISTINCT thread_id FROM checkpoints")
-        thread_ids = sorted(moves.due(target, found.scalars().all()))
+        in_file = found.scalars().all()
+    # A move passes over a thread with an import's record, and needs that row for its own progress.
+    imports = moves.imported_elsewhere(target)
+    for record in imports:
+        moves.remove(target, record.thread_id)
+    thread_ids = sorted(moves.due(target, in_file))
     layer = OuterLayer(None, is_langgraphs=True)
     copied = 0
     for done, thread_id in enumerate(thread_ids):
@@ -42,6 +47,8 @@ def copy_checkpoints(files: Files, target: Connection, progress: Progress) -> in
             progress.now_and_then(f"Copying checkpoints: {done} of {len(thread_ids)} threads")
         moves.remove(target, thread_id)
         copied += copy.copied
+    for record in imports:
+        moves.save(target, record)
     return copied
 
 
