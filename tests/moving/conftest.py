@@ -31,13 +31,13 @@ async def old(tmp_path, stack):
 
 @pytest.fixture
 def bring(database_url, sqlite_url, sqlite_template):
-    """`await bring(url, graph, **options)` imports as the graph `chat`, to where `serve` looks."""
+    """`await bring(url, graph, **options)` imports as the graph `name`, to where `serve` looks."""
     shutil.copy(sqlite_template, sqlite_url.removeprefix("sqlite:///"))
 
-    async def bring(url, graph, /, policy=None, settings=None, **options):
-        policies = {"chat": policy} if policy else {}
+    async def bring(url, graph, /, policy=None, settings=None, name="chat", **options):
+        policies = {name: policy} if policy else {}
         given = Settings(**{"database": database_url, "policy": policies, **(settings or {})})
-        graphs = {"chat": source_of(graph, "the test")}
+        graphs = {name: source_of(graph, "the test")}
         said = []
         options = Options(url, **{"owner": "local", **options})
         summary = await import_threads(graphs, given, Storage(), options, said.append)

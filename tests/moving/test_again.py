@@ -50,6 +50,14 @@ async def test_a_second_import_brings_only_what_has_changed(old, bring, serve, o
     assert done == ["refund A1"]
 
 
+async def test_an_import_for_another_graph_does_not_replace_a_thread(old, bring, wire_to):
+    await old.say(GRAPH, "Hello")
+    await bring(old.url, GRAPH)
+    await old.say(GRAPH, "There")
+    assert (await bring(old.url, shop([]), name="shop")).threads == {"other graph": 1}
+    assert await transcript(await wire_to(GRAPH)) == [["Hello", "Heard Hello"]]
+
+
 @pytest.mark.parametrize("served_between", [False, True])
 async def test_a_thread_that_was_cut_off_is_unseen_and_comes_whole_next_time(
     served_between, old, bring, serve, open_wire, monkeypatch, database

@@ -56,9 +56,9 @@ class Importer:
         except Refusal as refusal:
             raise Unfit(f"No client could name it. {refusal.message}") from None
         owner = self.options.owner_of(source)
-        result = await self.database.write(partial(self._make_way, thread_id, source.version))
-        if result in ("unchanged", "deleted"):
-            return Outcome(result)
+        outcome = await self.database.write(partial(self._make_way, thread_id, source.version))
+        if outcome.result not in ("imported", "updated"):
+            return outcome
         await self._erase_remains(thread_id)
         await self._require_free_in_checkpointer(thread_id)
 
@@ -71,22 +71,25 @@ class Importer:
             if await self.database.write(hold.is_mine):
                 await self._erase_remains(thread_id)
             raise
-        return Outcome(result, len(turns), sum(len(each.approvals) for each in turns), source.notes)
+        questions = sum(len(each.approvals) for each in turns)
+        return Outcome(outcome.result, len(turns), questions, source.notes)
 
-    def _make_way(self, thread_id: str, version: str, sql: Connection) -> Result:
+    def _make_way(self, thread_id: str, version: str, sql: Connection) -> Outcome:
         thread = threads.get(sql, thread_id, lock=True)
         earlier = moves.get_import(sql, thread_id)
         if thread is None or thread.deleted_at is not None:
-            return "deleted" if earlier else "imported"
+            return Outcome("deleted" if earlier else "imported")
         if earlier is None:
             raise Unfit("Runwire has another thread with this id.")
+        if thread.graph not in (None, self.served.name):
+            return Outcome("other graph", graph=thread.graph)
         if earlier.there == version:
-            return "unchanged"
+            return Outcome("unchanged")
         if earlier.here != rows.version_here(sql, thread):
             raise Unfit("It has changed both there and here since it was imported.")
         rows.hide(sql, thread)
         moves.save(sql, Move(thread_id, "kept"))
-        return "updated"
+        return Outcome("updated")
 
     async def _erase_remains(self, thread_id: str) -> None:
         thread = await self.database.read(partial(threads.get, thread_id=thread_id))
