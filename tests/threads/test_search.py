@@ -159,6 +159,20 @@ async def test_a_message_is_found_while_its_run_streams_and_waits_but_a_draft_is
     assert await found(wire, "refund stock paid") == ["t"]
 
 
+async def test_the_word_after_a_picture_is_found_while_its_run_goes_on_and_afterwards(wire_to):
+    gate = Gate()
+    wire = await wire_to(chat_graph(ScriptedModel([gate, "Noted."])))
+    before, after = ({"type": "text", "text": text} for text in ("Here", "Teapot"))
+    picture = {"type": "image", "base64": "AAAA", "mime_type": "image/png"}
+    run = await wire.start(message=[before, picture, after], thread_id="t")
+    assert await found(wire, "here teapot") == ["t"]
+
+    gate.open()
+    await run.completed()
+
+    assert (await found(wire, "here teapot"), await found(wire, "aaaa")) == (["t"], [])
+
+
 async def test_what_a_graph_redacts_is_no_longer_found(wire_to, database):
     gate = Gate()
     agent = create_agent(ScriptedModel("Done"), middleware=[PIIMiddleware("email")])

@@ -5,9 +5,10 @@ That happens a little after runs have changed, and at once before a search.
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import structlog
 
@@ -105,9 +106,16 @@ class Indexer:
 def _texts_of(source: Source) -> list[str]:
     """What the transcript shows, which is the same for everyone who may read it."""
     if source.snapshot:
-        return [each["text"] for each in source.snapshot["messages"] if not each.get("streaming")]
-    said = source.request and inputs.said(source.request, blocks=False)
-    return [said["text"] if said else source.title]
+        whole = (each for each in source.snapshot["messages"] if not each.get("streaming"))
+        return [text for message in whole for text in _texts_in(message)]
+    said = source.request and inputs.said(source.request)
+    return _texts_in(said) if said else [source.title]
+
+
+def _texts_in(message: Mapping[str, Any]) -> list[str]:
+    """Its `text` joins its blocks with no space, which hides the first word after a picture."""
+    texts = [block.get("text") for block in message.get("blocks", ()) if block["type"] == "text"]
+    return [message["text"], *(each for each in texts[1:] if isinstance(each, str))]
 
 
 async def erase(database: Database, thread_id: str) -> None:
