@@ -28,8 +28,8 @@ COPY --from=wheel /wheels /wheels
 WORKDIR /app
 COPY . .
 # In case the project has a .dockerignore of its own that lets these through.
-RUN find . \( -name .env -o -name '.env.*' -o -name '*.env' -o -name .runwire -o -name .git \) \
-      -prune -exec rm -rf {} + \
+RUN find . \( -name .env -o -name '.env.*' -o -name '*.env' -o -name .git \
+      -o -name .runwire -o -name .langgraph_api \) -prune -exec rm -rf {} + \
  && chmod -R a+rX .
 # Locked versions come first, and stay unless Runwire needs a newer one.
 RUN --mount=type=cache,target=/root/.cache/uv set -e; \

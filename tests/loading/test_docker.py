@@ -41,8 +41,9 @@ async def test_the_health_check_passes_only_on_the_port_of_a_server(serve):
 
 
 def test_the_build_removes_secrets_that_a_dockerignore_let_through(tmp_path):
-    private = (".env", ".env.local", "config/prod.env", ".runwire/runwire.db", ".git/config")
-    write(tmp_path, dict.fromkeys((*private, "src/env.py"), ""))
+    secrets = (".env", ".env.local", "config/prod.env", ".git/config")
+    conversations = (".runwire/runwire.db", ".langgraph_api/store.pckl")
+    write(tmp_path, dict.fromkeys((*secrets, *conversations, "src/env.py"), ""))
     subprocess.run(instruction("RUN (find .*)"), shell=True, cwd=tmp_path, check=True)
 
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["env.py"]
