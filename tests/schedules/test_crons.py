@@ -17,6 +17,7 @@ from tests.recovery.databases import rows
 from tests.schedules.graphs import HOUR, YEARLY, refusal, status_of
 from tests.security.handlers import by_team, signing_in
 from tests.security.tokens import SECRET, mint
+from tests.support.graphs import chain
 from tests.support.receiver import Receiver
 from tests.support.versions import since
 from tests.support.waiting import eventually
@@ -123,6 +124,27 @@ async def test_a_thread_made_for_one_run_is_deleted_and_its_webhook_still_has_th
         rows(database, "UPDATE runwire_webhooks SET due_at = 0")
         assert texts((await receiver.got(2)).body["values"]) == ["tick", "You said: tick"]
     assert rows(database, "SELECT * FROM runwire_cron_threads") == []
+
+
+async def test_such_a_thread_is_deleted_even_if_it_can_no_longer_be_read(
+    database, serve, sdk_for, time_comes
+):
+    has_run = []
+
+    def note(state):
+        has_run.append(True)
+
+    def factory(config):
+        assert not has_run, "This graph can't be built any more."
+        return chain(note).compile()
+
+    async with Receiver(503) as receiver:
+        server = await serve({"once": factory}, poll_interval=0.05, webhook_hosts=[receiver.origin])
+        sdk = await sdk_for(server)
+        await sdk.crons.create("once", schedule=YEARLY, input=say("tick"), webhook=receiver.url)
+        time_comes(server)
+        await eventually(lambda: has_run)
+        await eventually(lambda: not rows(database, "SELECT id FROM runwire_threads"))
 
 
 async def test_such_a_thread_stays_while_its_run_waits_for_an_answer(

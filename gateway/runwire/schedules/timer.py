@@ -82,9 +82,20 @@ class Timer:
 
     async def _delete_cron_threads(self, now: float) -> bool:
         server = self.server
-        finished = await server.database.read(partial(crons.finished_threads, limit=_AT_ONCE))
+        find = partial(
+            crons.finished_threads,
+            graphs=[*server.catalog.graphs],
+            orphaned_at=now - server.settings.lease,
+            limit=_AT_ONCE,
+        )
+        finished = await server.database.read(find)
         for run_id, thread_id in finished:
-            await self.before_deleting(server, thread_id)
+            try:
+                await self.before_deleting(server, thread_id)
+            except Unavailable:
+                raise
+            except Exception:  # A thread that can't be read would keep all others from going.
+                log.exception("upkeep_failed", thread_id=thread_id)
             if await server.journal.change(partial(_begin_deletion, run_id)):
                 await deletion.finish(
                     server.database, server.persistence, server.journal, thread_id

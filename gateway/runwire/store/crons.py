@@ -109,12 +109,18 @@ def remove_thread(sql: Connection, run_id: str) -> None:
     sql.execute(delete(cron_threads).where(cron_threads.c.run_id == run_id))
 
 
-def finished_threads(sql: Connection, *, limit: int) -> list[tuple[str, str]]:
-    """Each noted run that has ended, and its thread. That id is empty if the run is gone."""
+def finished_threads(
+    sql: Connection, *, graphs: Collection[str], orphaned_at: float, limit: int
+) -> list[tuple[str, str]]:
+    """Each noted run that has ended, and its thread. That id is empty if the run is gone.
+
+    One that is of none of `graphs` is left to other servers, unless it ended by `orphaned_at`.
+    """
+    has_ended_here = runs.c.ended_at.is_not(None) & runs.c.graph.in_(graphs)
     query = select(cron_threads.c.run_id, func.coalesce(runs.c.thread_id, ""))
     query = query.outerjoin(runs, runs.c.id == cron_threads.c.run_id)
-    query = query.where(runs.c.id.is_(None) | runs.c.ended_at.is_not(None)).limit(limit)
-    return [(run_id, thread_id) for run_id, thread_id in sql.execute(query)]
+    query = query.where(runs.c.id.is_(None) | has_ended_here | (runs.c.ended_at <= orphaned_at))
+    return [(run_id, thread_id) for run_id, thread_id in sql.execute(query.limit(limit))]
 
 
 def _stored(sql: Connection, cron: Cron) -> dict[str, Any]:
