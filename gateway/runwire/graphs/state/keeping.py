@@ -34,7 +34,16 @@ def unused(every: Sequence[Header], in_history: Collection[str], newest_id: str)
     for header in tree.roots:
         if header.id > newest_id and (header.parent_id is None or header.parent_id in kept):
             kept.add(header.id)
-    return [header for header in every if header.root_id not in kept]
+    # Pruning keeps what a subgraph remembers, but not the step that made it.
+    steps = kept | {header.parent_id for header in tree.roots if header.id in kept}
+    remembered: set[tuple[str, str]] = set()
+    for newest in every:
+        if newest.ns in tree.with_memory and newest.root_id in steps:
+            for header in tree.line(newest.ns, newest.id):
+                if (header.ns, header.id) in remembered:
+                    break
+                remembered.add((header.ns, header.id))
+    return [h for h in every if h.root_id not in kept and (h.ns, h.id) not in remembered]
 
 
 async def prunable(
