@@ -7,7 +7,7 @@ from langgraph_sdk.errors import ConflictError
 from sqlalchemy import select, text
 
 import runwire
-from runwire.graphs.checkpoints.own import whole_threads
+from runwire.graphs.checkpoints.own import deltas, saver, whole_threads
 from runwire.graphs.loading.manifest import ThreadTtl
 from runwire.graphs.storage import Storage
 from runwire.store import tables
@@ -107,6 +107,36 @@ async def test_a_delta_channel_keeps_its_value(serve, database, checkpointer, sd
         assert await stored_checkpoints(server, "t") <= (1 if checkpointer is None else 9)
 
 
+@pytest.fixture(params=[(saver, "delta_history"), (deltas, "_nodes")], ids=["early", "late"])
+async def pruned_during_the_next_read(request, serve, database, sdk_for, monkeypatch):
+    """A client, whose thread `t` is pruned after its head is read and before its ancestors are."""
+    sdk = await sdk_for(await serve({"g": with_deltas()}))
+    for word in "xyz":
+        await sdk.runs.wait("t", "g", input={"log": [word]}, if_not_exists="create")
+    read = getattr(*request.param)
+
+    async def after_pruning(*arguments):
+        monkeypatch.setattr(*request.param, read)
+        await keep_latest(sdk, "t")
+        return await read(*arguments)
+
+    monkeypatch.setattr(*request.param, after_pruning)
+    return sdk
+
+
+@DELTA_CHANNEL
+async def test_two_prunings_at_once_keep_a_delta_channels_value(pruned_during_the_next_read):
+    sdk = pruned_during_the_next_read
+    await keep_latest(sdk, "t")
+    assert (await sdk.threads.get_state("t"))["values"]["log"] == [*"xayaza"]
+
+
+@DELTA_CHANNEL
+async def test_a_state_that_is_pruned_while_it_is_read_is_whole(pruned_during_the_next_read):
+    state = await pruned_during_the_next_read.threads.get_state("t")
+    assert state["values"]["log"] == [*"xayaza"]
+
+
 async def test_a_subgraph_keeps_its_memory(serve, checkpointer, sdk_for):
     server = await serve({"g": with_memory()}, checkpointer=checkpointer)
     sdk = await sdk_for(server)
@@ -118,6 +148,19 @@ async def test_a_subgraph_keeps_its_memory(serve, checkpointer, sdk_for):
     await keep_latest(sdk, "t")
     assert await stored_checkpoints(server, "t") < before / 2
     assert (await sdk.runs.wait("t", "g", input={"say": "z"}))["heard"] == [*"xyz"]
+
+
+async def test_a_subgraph_keeps_its_memory_when_a_run_is_deleted_after_pruning(
+    serve, checkpointer, sdk_for
+):
+    server = await serve({"g": with_memory()}, checkpointer=checkpointer)
+    sdk = await sdk_for(server)
+    await sdk.runs.wait("t", "g", input={"say": "x"}, if_not_exists="create")
+    await keep_latest(sdk, "t")
+    await sdk.runs.wait("t", "g", input={"say": "y"})
+    await sdk.runs.delete("t", (await sdk.runs.list("t"))[0]["run_id"])
+    assert await stored_checkpoints(server, "t") == 2  # The root graph's, and the subgraph's.
+    assert (await sdk.runs.wait("t", "g", input={"say": "z"}))["heard"] == [*"xz"]
 
 
 async def test_a_question_in_a_subgraph_can_still_be_answered(serve, checkpointer, sdk_for):
@@ -181,6 +224,27 @@ async def test_a_part_that_a_new_turn_uses_again_is_not_erased(database, sdk, th
     with pytest.raises(ConflictError, match="changed meanwhile"):
         await keep_latest(sdk, thread)
     assert texts((await sdk.threads.get_state(thread))["values"])[0] == "again " * 100
+
+
+async def test_an_edit_cannot_store_a_checkpoint_whose_parts_were_pruned_meanwhile(
+    database, sdk, thread, monkeypatch
+):
+    long, short = say("long " * 100, id="m"), say("short", id="m")
+    await sdk.runs.wait(thread, "agent", input=long)
+    earlier = (await sdk.threads.get_state(thread))["checkpoint"]
+    await sdk.threads.update_state(thread, short)
+    aput = saver.Saver.aput
+
+    async def after_pruning(*arguments):
+        monkeypatch.setattr(saver.Saver, "aput", aput)
+        await keep_latest(sdk, thread)
+        return await aput(*arguments)
+
+    monkeypatch.setattr(saver.Saver, "aput", after_pruning)
+    with pytest.raises(ConflictError, match="pruned"):
+        await sdk.threads.update_state(thread, say("more"), checkpoint=earlier)
+    await keep_latest(sdk, thread)
+    assert texts((await sdk.threads.get_state(thread))["values"])[0] == "short"
 
 
 async def test_a_refusal_after_some_were_pruned_names_them(sdk, thread, agent):

@@ -1,13 +1,13 @@
 """Going through one thread's rows in Runwire's own checkpointer, to copy them or to erase some."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
-import orjson
 from sqlalchemy import Connection, Table, delete, func, select, tuple_
 
 from runwire.store.batches import BATCH_ROWS, Batch
 from runwire.store.bulk import Row
+from runwire.store.states import digests_of
 from runwire.store.tables import state_parts, state_writes, states
 
 Key = tuple[Any, ...]
@@ -47,10 +47,6 @@ class Scan:
         if keys:
             between = (self._key >= min(keys), self._key <= max(keys))
             sql.execute(delete(self._table).where(self._of_thread, *between, self._key.in_(keys)))
-
-
-def digests_of(refs: Iterable[str | None]) -> set[str]:
-    return {digest for each in refs if each for digest in orjson.loads(each)}
 
 
 def named_by(sql: Connection, thread_id: str, digests: Collection[str]) -> set[str]:

@@ -101,6 +101,10 @@ def as_refs(digests: Collection[str]) -> str | None:
     return orjson.dumps([*digests]).decode() if digests else None
 
 
+def digests_of(refs: Iterable[str | None]) -> set[str]:
+    return {digest for each in refs if each for digest in orjson.loads(each)}
+
+
 # Subqueries, because as joins PostgreSQL may choose to read all of the thread's parts.
 _OF_PART = "(SELECT {} FROM runwire_state_parts WHERE thread_id = :thread_id AND digest = part.id)"
 _PART_BODY = _OF_PART.format("body")
@@ -170,12 +174,25 @@ def find(
 
 def parts(sql: Connection, thread_id: str, digests: Collection[str]) -> dict[str, bytes]:
     """These parts, and all that they name."""
+    return dict(_reachable(sql, thread_id, digests, f"SELECT id, {_PART_BODY} FROM part"))
+
+
+def lack_a_part(sql: Connection, thread_id: str, added: NewRows) -> bool:
+    """Whether these checkpoints and writes lead to a part that is not stored."""
+    digests = digests_of(row["refs"] for row in (*added.states.values(), *added.writes.values()))
+    missing = f"SELECT id FROM part WHERE {_OF_PART.format('digest')} IS NULL"
+    return bool(_reachable(sql, thread_id, digests, missing))
+
+
+def _reachable(
+    sql: Connection, thread_id: str, digests: Collection[str], selecting: str
+) -> Sequence[Any]:
     query = text(f"""
         WITH RECURSIVE root AS (SELECT CAST(:refs AS text) AS refs), {_REACHABLE[sql.dialect.name]}
-        SELECT id, {_PART_BODY} FROM part
+        {selecting}
     """)
     given = {"thread_id": thread_id, "refs": as_refs(digests), "but": None}
-    return {row[0]: row[1] for row in sql.execute(query, given)} if digests else {}
+    return sql.execute(query, given).all() if digests else []
 
 
 _STATES = select(*(states.c[name] for name in State._fields))

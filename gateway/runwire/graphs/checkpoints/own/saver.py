@@ -190,7 +190,8 @@ class Saver(BaseCheckpointSaver[Any]):
         thread_id, ns = _place(config)
         parts = self.parts_of(thread_id)
         where = (thread_id, ns, get_checkpoint_id(config))
-        return await delta_history(self.database, parts, *where, channels)
+        may_be_pruned = self._carrier is None  # Pruning gives way to a leg.
+        return await delta_history(self.database, parts, *where, channels, may_be_pruned)
 
     async def adelete_thread(self, thread_id: str) -> None:
         self._recent.forget(str(thread_id))
@@ -216,11 +217,17 @@ class Saver(BaseCheckpointSaver[Any]):
                 raise
 
     def _add(self, thread_id: str, rows: NewRows, sql: Connection) -> None:
-        if self._remembered is not None:
-            thread = threads.get(sql, thread_id, lock=True)
-            if thread is None or thread.deleted_at is not None:
-                raise Refusal("not_found", "There is no such thread.")
+        if self._remembered is None:
+            states.add(sql, rows)
+            return
+        thread = threads.get(sql, thread_id, lock=True)
+        if thread is None or thread.deleted_at is not None:
+            raise Refusal("not_found", "There is no such thread.")
         states.add(sql, rows)
+        # Only a leg keeps pruning from erasing the parts that it remembers.
+        has_history = thread.head_run_id or thread.checkpoint_id
+        if has_history and states.lack_a_part(sql, thread_id, rows):
+            raise Refusal("conflict", "This thread was pruned meanwhile. Try again.")
 
     async def _catch_up(self) -> None:
         if self._carrier:

@@ -95,7 +95,7 @@ async def _used_parts(database: Database, thread_id: str) -> set[str]:
     used: set[str] = set()
     for table in (tables.states, tables.state_writes):
         async for row in _rows(database, Scan(table, thread_id), "refs"):
-            used |= state_rows.digests_of([row["refs"]])
+            used |= states.digests_of([row["refs"]])
     unread = [*used]
     while unread:
         some = unread[-BATCH_ROWS:]
