@@ -13,15 +13,19 @@ from itertools import islice
 from typing import Any, NoReturn
 
 import jsonschema_rs
-from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
+from jsonschema import Draft202012Validator, FormatChecker, SchemaError, ValidationError, validators
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 _MAX_FAULTS = 20
 _MAX_SECONDS = 0.05
 
+_CHECKER = FormatChecker(
+    ["date", "email", "idn-email", "idn-hostname", "ipv4", "ipv6", "regex", "uuid"]
+)
+"""`jsonschema` would judge more formats, but only where a project happens to have some package."""
 _FORMATS: dict[str, Callable[[str], bool]] = {
-    name: partial(Draft202012Validator.FORMAT_CHECKER.conforms, format=name)
+    name: partial(_CHECKER.conforms, format=name)
     for name in (
         *("date", "date-time", "duration", "time", "regex", "uuid", "ipv4", "ipv6"),
         *("email", "idn-email", "hostname", "idn-hostname"),
@@ -83,7 +87,7 @@ def _errors(schema: dict[str, Any], value: Any) -> Iterator[ValidationError]:
     checks = {keyword: partial(check, keyword) for keyword in Draft202012Validator.VALIDATORS}
     kind = validators.extend(Draft202012Validator, checks)  # type: ignore[no-untyped-call]
     # An empty registry, so that a `$ref` is never fetched.
-    validator = kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
+    validator = kind(schema, registry=Registry(), format_checker=_CHECKER)
     errors: Iterator[ValidationError] = validator.iter_errors(value)
     return errors
 
