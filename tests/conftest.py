@@ -14,7 +14,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings as hypothesis_settings
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.recovery.fault_cases")
 
 from tests.support.postgres import Postgres  # noqa: E402
 from tests.support.process import ServerProcess  # noqa: E402

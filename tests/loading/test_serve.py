@@ -71,7 +71,7 @@ def test_help_imports_no_server():
     command = [sys.executable, "-X", "importtime", "-m", "runwire", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     listed = re.findall(r"^  (\w[\w-]*)  ", result.stdout, re.MULTILINE)
-    assert listed == ["serve", "chat", "token", "hand-over"]
+    assert listed == ["serve", "chat", "token", "hand-over", "import", "copy"]
     imported = set(re.findall(r"\| +(\w+)", result.stderr))
     assert imported & {"click", "langgraph", "langchain_core", "sqlalchemy"} == {"click"}
 

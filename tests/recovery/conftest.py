@@ -1,10 +1,8 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.recovery.fault_cases")
-
-from tests.recovery.fault_cases import ARGUMENTS, Play, environment  # noqa: E402
-from tests.recovery.hold_points import HoldPoints  # noqa: E402
-from tests.support.postgres import Postgres  # noqa: E402
+from tests.recovery.fault_cases import ARGUMENTS, Play, environment
+from tests.recovery.hold_points import HoldPoints
+from tests.support.postgres import Postgres
 
 
 @pytest.fixture

@@ -151,7 +151,9 @@ async def test_a_deleted_thread_leaves_no_events_or_checkpoints(wire_to, databas
 
     assert (await waiting.ended())["status"] == "cancelled"
     assert tables_holding("zebra", database, tmp_path) == set()
-    assert len(tables_holding("doomed", database, tmp_path)) == 2  # Run ids, and who decided what.
+    assert (await wire.ask("list_threads", query="zebra"))["items"] == []
+    # Run ids, and who decided what.
+    assert tables_holding("doomed", database, tmp_path) == {"runwire_runs", "runwire_approvals"}
     assert (await wire.refused("get_run", run_id=done.id))["code"] == "not_found"
     assert (await refusal(wire, card, 1))["code"] == "not_found"
     records = (await wire.ask("list_approvals"))["items"]

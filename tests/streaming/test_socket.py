@@ -9,6 +9,9 @@ from tests.support.model import ScriptedModel
 from tests.support.turns import settled, turn
 from tests.support.waiting import Gate
 
+START = ("start", {"message": "Hi", "run_id": "r", "thread_id": "t"})
+TOO_SOON = ("start", {"message": "Too soon", "thread_id": "t"})
+
 
 @pytest.fixture
 def graph():
@@ -42,21 +45,24 @@ async def test_an_id_comes_back_as_it_was_sent(wire_to, graph, command_id):
     assert reply == {"event": "ack", "id": command_id, "data": {}}
 
 
-async def test_commands_sent_without_waiting_take_effect_in_order(wire_to, database):
+@pytest.mark.parametrize(
+    "commands",
+    [
+        [START, ("get_run", {"run_id": "r"}), TOO_SOON],
+        [START, TOO_SOON, ("cancel", {"run_id": "r"})],
+    ],
+    ids=["a read", "a cancel, which would wait for no read"],
+)
+async def test_commands_sent_without_waiting_take_effect_in_order(wire_to, database, commands):
     wire = await wire_to(chat_graph(ScriptedModel([Gate(), "Never."])))
-    commands = [
-        ("start", {"message": "Hi", "run_id": "r", "thread_id": "t"}),
-        ("get_run", {"run_id": "r"}),
-        ("start", {"message": "Too soon", "thread_id": "t"}),
-        ("cancel", {"run_id": "r"}),
-    ]
 
     for number, (name, data) in enumerate(commands):
         await wire.socket.send_json({"id": number, "command": name, "data": data})
-    await wire.expect("cancelled")
+    await wire.expect("ack", "nack", id=len(commands) - 1)
+    await wire.expect("created")
 
     replies = [(e["id"], e["event"]) for e in wire.received if e["event"] in ("ack", "nack")]
-    assert replies == [(0, "ack"), (1, "ack"), (2, "nack"), (3, "ack")]
+    assert replies == list(enumerate("nack" if each is TOO_SOON else "ack" for each in commands))
     names = [envelope["event"] for envelope in wire.received]
     assert names.index("ack") < names.index("created")
 
