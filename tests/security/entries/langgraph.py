@@ -138,7 +138,7 @@ async def subscribes_on_a_socket(caller, target, url):
 def is_unsupported(method):
     async def attempt(caller, target):
         try:
-            await caller.fetch(method, "/langgraph/runs/crons/unknown")
+            await caller.fetch(method, "/langgraph/of-a-later-client")
         except Refusal as refusal:
             if "does not support" not in refusal.message:
                 raise
