@@ -84,6 +84,8 @@ class Policy(_Section):
     """Context keys that any caller may set."""
     output_keys: frozenset[str] = frozenset()
     """Output keys that any caller may read, beside those of a declared output schema."""
+    state_keys: frozenset[str] = frozenset()
+    """State keys that any caller may read after each step, in `state` events."""
     tools: Mapping[str, ToolPolicy] = {}
     """A `ToolPolicy` for each tool, by name."""
     nodes: Mapping[str, NodePolicy] = {}

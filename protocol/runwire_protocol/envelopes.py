@@ -43,6 +43,7 @@ LoggedEvent = (
     | Logged[Literal["ui"], events.Ui]
     | Logged[Literal["node"], events.Node]
     | Logged[Literal["progress"], dict[str, Any]]
+    | Logged[Literal["state"], dict[str, Any]]
     | Logged[Literal["interrupt"], events.Interrupt]
     | Logged[Literal["decision"], events.Decision]
     | Logged[Literal["done"], events.Done]

@@ -81,6 +81,8 @@ class Fold:
                 self._retract(data)
             case "progress":
                 self._run["progress"] = data
+            case "state":
+                self._run["state"] = {**self._run.get("state", {}), **data}
             case "decision":
                 if approval := self._lists["approvals"].get(data["approval_id"]):
                     self._put("approvals", {**approval, "decision": data})

@@ -71,6 +71,7 @@ class Snapshot(TypedDict):
     approvals: list[ApprovalItem]
     nodes: list[NodeItem]
     progress: NotRequired[dict[str, Any]]
+    state: NotRequired[dict[str, Any]]
     answer: NotRequired[str]
     output: NotRequired[Any]
     usage: NotRequired[events.RunUsage]

@@ -57,6 +57,7 @@ export function open({ url, threadId, headers, faults, errors, changed, track })
     },
     editUnderNewId(number, text) {
       goBackTo(number);
+      offered = { forwardedProps: { replaceLeftOut: true } };
       return this.say(text);
     },
     regenerate() {

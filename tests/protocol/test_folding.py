@@ -30,6 +30,7 @@ happenings = st.one_of(
     event("ui", {"merge": st.booleans(), "message_id": ids}, ui_id=ids, name=ids, props=props),
     event("node", node=ids, task_id=ids, status=st.sampled_from(["started", "done"])),
     event("progress", {"step": st.integers(0, 2)}),
+    event("state", {"plan": props, "draft": texts}),
     event("interrupt", approval_id=ids, kind="value", value=props, next=[]),
     event("decision", approval_id=ids, outcome="answered", at=times),
     event("status", {"parent_run_id": ids}, status="running", at=times),

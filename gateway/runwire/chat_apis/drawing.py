@@ -93,6 +93,9 @@ class Drawing(ABC):
         if old in self._items:
             self._items[new] = self._items.pop(old)
 
+    def draw_state(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Some keys of the graph's state, for a protocol that has shared state."""
+
     def close_texts(self) -> None:
         for key in list(self._open):
             self._close(key)

@@ -98,6 +98,8 @@ class _Reader:
             drawing.retract(item_id, data.get("replaced_by"))
         elif name == "progress":
             drawing.draw_progress(data)
+        elif name == "state":
+            drawing.draw_state(data)
         elif self._is_behind:
             return  # Or this would overtake an item that has yet to be drawn.
         elif name == "token":

@@ -17,3 +17,15 @@ def is_page_call(value: object) -> bool:
         case {"type": "page_tool", "tool_call_id": str(), "name": str(), "args": dict()}:
             return True
     return False
+
+
+def ending_the_turn(result: object) -> dict[str, Any]:
+    """An answer whose result the model reads only in the next turn."""
+    return {"type": "last_result", "result": result}
+
+
+def result_in(answer: object) -> object:
+    match answer:
+        case {"type": "last_result", "result": result}:
+            return result
+    return answer

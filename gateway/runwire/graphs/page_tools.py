@@ -4,18 +4,20 @@ Only a graph that uses it imports this, and with it `langchain`.
 """
 
 from collections.abc import Awaitable, Callable
+from itertools import takewhile
 from typing import Any
 
 import orjson
-from langchain.agents.middleware import AgentMiddleware, ModelRequest
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, hook_config
 from langchain_core.messages import SystemMessage, ToolMessage
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import interrupt
 
 from runwire.graphs.node_config import node_config
-from runwire.graphs.page_calls import PAGE_CONTEXT, PAGE_TOOLS, page_call
+from runwire.graphs.page_calls import PAGE_CONTEXT, PAGE_TOOLS, page_call, result_in
 
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
+_ENDS_TURN = "ends_turn"
 
 
 class PageTools(AgentMiddleware[Any, Any]):
@@ -24,6 +26,12 @@ class PageTools(AgentMiddleware[Any, Any]):
     A call of such a tool pauses the run until the page sends its result. A page cannot replace one
     of the agent's own tools.
     """
+
+    @hook_config(can_jump_to=["end"])
+    def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        results = takewhile(lambda each: each.type == "tool", reversed(state["messages"]))
+        is_over = any(each.response_metadata.get(_ENDS_TURN) for each in results)
+        return {"jump_to": "end"} if is_over else None
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
         return handler(_with_page(request))
@@ -81,10 +89,12 @@ def _from_page(request: ToolCallRequest) -> ToolMessage | None:
     call = request.tool_call
     if request.tool is not None or call["name"] not in _page_tools():
         return None
-    result = interrupt(page_call(str(call["id"]), call["name"], call["args"]))
+    answer = interrupt(page_call(str(call["id"]), call["name"], call["args"]))
+    result = result_in(answer)
     return ToolMessage(
         result if isinstance(result, str) else orjson.dumps(result).decode(),
         tool_call_id=call["id"],
         name=call["name"],
         status="error" if isinstance(result, dict) and "error" in result else "success",
+        response_metadata={} if result is answer else {_ENDS_TURN: True},
     )

@@ -286,7 +286,7 @@ class EventBuffer:
         if checked and len(encoded) > limits.max_event_bytes:
             if event == "message":  # Or its draft would stay on the screen, unfinished.
                 self._push("retract", {"message_id": data["message_id"]})
-            if self.leg_is_ending:
+            if self.leg_is_ending or event == "state":  # That would fail each later run too.
                 return
             raise _too_large()
         if self._backlog > _BACKLOG_BYTES:

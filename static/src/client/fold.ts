@@ -76,6 +76,8 @@ function changes(run: Snapshot, { event, seq, data }: LoggedEvent): Partial<Snap
     }
     case "progress":
       return { progress: data };
+    case "state":
+      return { state: { ...run.state, ...data } };
     case "decision": {
       const approvals = run.approvals.map((approval) =>
         approval.approval_id === data.approval_id ? { ...approval, decision: data } : approval,

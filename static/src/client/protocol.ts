@@ -65,6 +65,14 @@ export type LoggedEvent =
       };
     }
   | {
+      event: "state";
+      run_id: string;
+      seq: number;
+      data: {
+        [k: string]: unknown;
+      };
+    }
+  | {
       event: "interrupt";
       run_id: string;
       seq: number;
@@ -483,6 +491,9 @@ export interface Snapshot {
   approvals: ApprovalItem[];
   nodes: NodeItem[];
   progress?: {
+    [k: string]: unknown;
+  };
+  state?: {
     [k: string]: unknown;
   };
   answer?: string;
@@ -1056,6 +1067,9 @@ export interface Turn {
   approvals: ApprovalItem[];
   nodes: NodeItem[];
   progress?: {
+    [k: string]: unknown;
+  };
+  state?: {
     [k: string]: unknown;
   };
   answer?: string;

@@ -6,12 +6,14 @@ from typing import Any
 from runwire.chat_apis.ag_ui.interrupts import as_interrupt, open_interrupts
 from runwire.chat_apis.ag_ui.messages import as_component, messages_of, of_item, reasoning_id
 from runwire.chat_apis.ag_ui.run_input import RunInput
+from runwire.chat_apis.ag_ui.shared_state import state_of
 from runwire.chat_apis.attachments import File
 from runwire.chat_apis.conversation import Conversation
 from runwire.chat_apis.drawing import Drawing, Kind
 from runwire.chat_apis.questions import Question
 from runwire.chat_apis.turns import Call, Component, Item, Text, Turn, said_id
-from runwire_protocol import Refusal, Snapshot
+from runwire.graphs.events.state import changed_keys
+from runwire_protocol import Refusal
 
 _COUNTS = {
     "input_tokens": "inputTokens",
@@ -24,24 +26,12 @@ _OWNS_ALL_ACTIVITY = {"@ag-ui/client": {"authoritativeActivityTypes": None}}
 """Or the client would keep a retracted component, if it was the only one."""
 
 
-async def last_state(conversation: Conversation) -> dict[str, Any]:
-    """What the page was last given."""
-    if conversation.served.exposure.output_keys:
-        async for run in conversation.newest_first():
-            if run["status"] == "completed":
-                return _state_of(conversation, run)
-    return {}
-
-
-def _state_of(conversation: Conversation, run: Snapshot) -> dict[str, Any]:
-    """Only what the policy opens, whatever the caller's scopes, since the page sends it back."""
-    output = run.get("output")
-    keys = conversation.served.exposure.output_keys
-    return {k: v for k, v in output.items() if k in keys} if isinstance(output, dict) else {}
-
-
 def _usage(usage: Mapping[str, Any]) -> list[dict[str, int]]:
     return [{theirs: usage[ours] for ours, theirs in _COUNTS.items() if ours in usage}]
+
+
+def _pointer(key: str) -> str:
+    return "/" + key.replace("~", "~0").replace("/", "~1")
 
 
 class Events(Drawing):
@@ -62,10 +52,9 @@ class Events(Drawing):
     async def begin(self, turn: Turn) -> None:
         if self._in_step and self._in_step.id == said_id(turn.run):
             self.assume(self._in_step)
-            return
-        await self.redraw(turn)
-        if not self._state:
-            self._share(await last_state(self._conversation))
+            self.draw_state(state_of(self._conversation, turn.run))
+        else:
+            await self.redraw(turn)
 
     async def redraw(self, turn: Turn) -> None:
         self.close_texts()
@@ -79,6 +68,7 @@ class Events(Drawing):
         self.forget()
         for item in turn.items():
             self.assume(item)
+        self.draw_state(state_of(self._conversation, turn.run))
 
     async def end(self, turn: Turn) -> None:
         run = turn.run
@@ -86,7 +76,7 @@ class Events(Drawing):
         if failure := run.get("error"):
             self.send("RUN_ERROR", message=failure["message"], code=failure["code"], **spent)
             return
-        self._share(_state_of(self._conversation, run))
+        self.draw_state(state_of(self._conversation, run))
         outcome: dict[str, Any] = {"type": "cancelled" if "cancelled" in run else "success"}
         if interrupts := open_interrupts(turn):
             await self.redraw(turn)  # The protocol asks for a snapshot here.
@@ -141,6 +131,16 @@ class Events(Drawing):
     def draw_progress(self, progress: Any) -> None:
         self.send("CUSTOM", name="progress", value=progress)
 
+    def draw_state(self, state: dict[str, Any]) -> None:
+        """As a patch where there is something to patch, so the page keeps its edits meanwhile."""
+        changed = changed_keys(state, self._state)
+        if changed and self._state:
+            patch = [{"op": "add", "path": _pointer(k), "value": v} for k, v in changed.items()]
+            self.send("STATE_DELTA", delta=patch)
+        elif changed:
+            self.send("STATE_SNAPSHOT", snapshot=changed)
+        self._state = self._state | changed
+
     def _send_exchange(self, item: Item, is_new: bool) -> None:
         for message in of_item(item):
             self._held[message["id"]] = None
@@ -176,7 +176,3 @@ class Events(Drawing):
 
     def _send_snapshot(self, messages: list[dict[str, Any]]) -> None:
         self.send("MESSAGES_SNAPSHOT", messages=messages, metadata=_OWNS_ALL_ACTIVITY)
-
-    def _share(self, opened: dict[str, Any]) -> None:
-        if opened:
-            self.send("STATE_SNAPSHOT", snapshot={**self._state, **opened})

@@ -64,7 +64,7 @@ def answers_in(turn: Turn, entries: Sequence[ResumeEntry]) -> dict[str, Any]:
     for entry in entries:
         question = questions.get(entry.interrupt_id)
         if question is None:
-            raise Refusal("conflict", "resume: the thread's last run has no such interrupt.")
+            continue  # As the protocol asks. The stream then brings the page up to date.
         if entry.status == "resolved":
             answers[question.id] = question.answer(entry.payload)
         elif question.is_open:

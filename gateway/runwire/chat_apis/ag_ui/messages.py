@@ -8,6 +8,7 @@ import orjson
 from runwire.chat_apis.attachments import File
 from runwire.chat_apis.questions import Question
 from runwire.chat_apis.turns import Call, Component, Item, Text, Turn
+from runwire.graphs.page_calls import result_in
 
 Message = dict[str, Any]
 
@@ -37,7 +38,7 @@ def of_item(item: Item) -> Iterator[Message]:
             call = item.approval["value"]
             result = None
             if decision := item.approval.get("decision"):
-                result = decision.get("value")
+                result = result_in(decision.get("value"))
                 result = {"status": "cancelled"} if result is None else result
             yield from _exchange(item.id, call["name"], call["args"], result, summary=call["name"])
 

@@ -1,20 +1,26 @@
 """AG-UI's one request, and the three that it lacks: rejoining, history and stopping."""
 
+import asyncio
+from contextlib import suppress
+
 from aiohttp import web
 
 from runwire.chat_apis import new_message
 from runwire.chat_apis.ag_ui import interrupts
-from runwire.chat_apis.ag_ui.events import Events, last_state
+from runwire.chat_apis.ag_ui.events import Events
 from runwire.chat_apis.ag_ui.messages import messages_of
 from runwire.chat_apis.ag_ui.run_input import Message, RunInput
+from runwire.chat_apis.ag_ui.shared_state import changed_by_page, last_state
 from runwire.chat_apis.conversation import Conversation, stop
 from runwire.chat_apis.following import follow
 from runwire.chat_apis.new_message import NewMessage, Place
-from runwire.chat_apis.turns import CLIENT_MESSAGE_ID, Text
+from runwire.chat_apis.turns import Text, Turn
+from runwire.delivery.waiting import until
+from runwire.graphs.page_calls import ending_the_turn
 from runwire.transports import sse
 from runwire.transports.callers import caller
 from runwire.transports.requests import reply
-from runwire_protocol import Refusal, Snapshot, commands
+from runwire_protocol import ENDED, Refusal, commands
 
 routes = web.RouteTableDef()
 
@@ -26,6 +32,7 @@ _TOLD_AS_EVENTS = {
     "invalid_answer",
 }
 """The protocol wants `RUN_ERROR` for these. Other refusals have their HTTP status."""
+_FINISHING_SECONDS = 10
 
 
 @routes.post("/ag-ui/{graph}")
@@ -50,6 +57,7 @@ async def _connect(request: web.Request) -> web.StreamResponse:
     turn = await conversation.current()
     events = Events(conversation, given)
     del given
+    events.draw_state(await last_state(conversation))
     return await _stream(conversation, turn.id if turn else None, events)
 
 
@@ -95,12 +103,10 @@ async def _act(conversation: Conversation, given: RunInput) -> tuple[str | None,
             return await _say(conversation, given, spoken, place)
     turn = await conversation.current()
     if turn is None:
-        if entries:
-            raise Refusal("conflict", "resume: this thread has no such interrupt.")
         return None, None
     answers = interrupts.answers_in(turn, entries)
-    is_repeat = entries and not any(each.id in answers for each in turn.open_questions)
-    if not is_repeat:  # A repeat knows nothing of what the run has asked since.
+    is_late = entries and not any(each.id in answers for each in turn.open_questions)
+    if not is_late:  # A repeat, or another tab's answer, knows nothing of what was asked since.
         interrupts.require_all_addressed(turn, entries)
     await conversation.answer(turn, answers | interrupts.results_in(turn, spoken))
     return turn.id, None
@@ -110,9 +116,8 @@ async def _say(
     conversation: Conversation, given: RunInput, spoken: list[Message], place: Place
 ) -> tuple[str, Text | None]:
     said = spoken[-1].read_content()
-    # The page sends back all the state that it was given, which a reducer would add again.
-    shared = await last_state(conversation) if given.shared_state else {}
-    changed = {k: v for k, v in given.shared_state.items() if k not in shared or shared[k] != v}
+    behind_at = place.previous if place.previous is not place.head else None
+    changed = await changed_by_page(conversation, given.shared_state, behind_at)
     message = NewMessage(said.id, said.parts(), given.run_id, True, changed, given.run_context())
     if run_id := await new_message.earlier_run(conversation, message):
         return run_id, None
@@ -122,20 +127,24 @@ async def _say(
     if turn and turn.open_questions:
         interrupts.require_all_addressed(turn, given.resume or [])
         if_busy = "interrupt"
+        await _finish_with_results(conversation, turn, spoken)
+    replaced = place.left_out if given.replaces_left_out else None
     run_id = await new_message.take(
-        conversation, message, place, in_place_of=_edited_turn(place), if_busy=if_busy
+        conversation, message, place, in_place_of=replaced, if_busy=if_busy
     )
     is_plain = isinstance(said.content, str) and _has_the_head(spoken[:-1], place)
     return run_id, Text(said.id, "user", str(said.content)) if is_plain else None
 
 
-def _edited_turn(place: Place) -> Snapshot | None:
-    """assistant-ui gives an edited message a new id, and leaves out the turns from there on.
-
-    A turn that no chat client began was missed, and not left out.
-    """
-    turn = place.left_out
-    return turn if turn and CLIENT_MESSAGE_ID in turn.get("metadata", {}) else None
+async def _finish_with_results(
+    conversation: Conversation, turn: Turn, spoken: list[Message]
+) -> None:
+    """A page may carry out a call and want no reply. Its result comes with the next message."""
+    if results := interrupts.results_in(turn, spoken):
+        await conversation.answer(turn, {k: ending_the_turn(v) for k, v in results.items()})
+        with conversation.server.quotas.connection(conversation.user), suppress(TimeoutError):
+            async with asyncio.timeout(_FINISHING_SECONDS):
+                await until(conversation.server.source, turn.id, {"waiting", *ENDED})
 
 
 def _has_the_head(before: list[Message], place: Place) -> bool:

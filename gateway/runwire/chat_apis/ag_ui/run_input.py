@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from runwire.chat_apis.attachments import File
 from runwire.chat_apis.bodies import Body
 from runwire.chat_apis.new_message import MAX_PARTS
+from runwire.graphs.attachments.references import is_id
 from runwire.graphs.page_calls import PAGE_CONTEXT, PAGE_TOOLS
 from runwire.uploads.describing import UNKNOWN
 from runwire_protocol.commands import Name
@@ -29,6 +30,11 @@ class _Media(Body):
     source: _Source
     metadata: Any = None
 
+    @property
+    def is_usable(self) -> bool:
+        """The protocol says to skip a provider's handle that can't be used, and not to read it."""
+        return self.source.type != "file" or is_id(self.source.value)
+
     def file(self) -> File:
         source = self.source
         media_type = source.mime_type or (UNKNOWN if self.type == "document" else f"{self.type}/*")
@@ -50,7 +56,8 @@ class Content(Body):
     def parts(self) -> list[str | File]:
         if isinstance(self.content, str):
             return [self.content]
-        return [part.text if isinstance(part, _Text) else part.file() for part in self.content]
+        usable = [part for part in self.content if isinstance(part, _Text) or part.is_usable]
+        return [part.text if isinstance(part, _Text) else part.file() for part in usable]
 
 
 class Message(Body):
@@ -95,6 +102,12 @@ class RunInput(Body):
     @property
     def shared_state(self) -> dict[str, Any]:
         return self.state if isinstance(self.state, dict) else {}
+
+    @property
+    def replaces_left_out(self) -> bool:
+        """assistant-ui's edit looks just like a message from a tab that has missed some turns."""
+        props = self.forwarded_props
+        return isinstance(props, dict) and props.get("replaceLeftOut") is True
 
     def run_context(self) -> dict[str, Any]:
         """All that the page offers. The policy says which keys the graph gets."""

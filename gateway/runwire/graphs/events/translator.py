@@ -14,6 +14,7 @@ from runwire.graphs import messages
 from runwire.graphs.checkpoints.branch_saver import finished_tasks
 from runwire.graphs.events.messages import AssistantMessages, Draft
 from runwire.graphs.events.redactions import Redactions
+from runwire.graphs.events.state import OpenState
 from runwire.graphs.events.tasks import Emit, Ns, Observed, Task, node_names, segments, task_id_in
 from runwire.graphs.events.tools import ToolCards
 from runwire.graphs.events.ui import Components
@@ -60,6 +61,7 @@ class Translator:
         self._policy = policy
         self._observed = observed
         self._components = Components(emit, earlier)
+        self._state = OpenState(emit, policy.state_keys)
         self._open: dict[str, Task] = {}
         self._failed: list[tuple[Task, BaseException]] = []
         """Until the graph goes on without them, innermost first."""
@@ -124,6 +126,7 @@ class Translator:
         if isinstance(values.get("messages"), list):
             self.messages.checkpointed(values["messages"])
             self.redactions.checkpointed(values["messages"])
+        self._state.checkpointed(values)
 
     def task_that_raised(self, error: BaseException) -> Task | None:
         return next((task for task, raised in self._failed if raised is error), None)

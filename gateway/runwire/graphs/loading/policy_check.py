@@ -16,6 +16,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from langchain_core.tools import BaseTool
+from langgraph.channels import DeltaChannel
 
 from runwire.graphs.langgraph_private import state_keys
 from runwire.graphs.loading.contents import Contents, contents_of
@@ -74,6 +75,16 @@ def check_keys(policy: Policy, graph: Graph, input_keys: Collection[str] | None)
     )
     outputs = {*state_keys(graph), *graph.output_channels}
     _require_none("output key", policy.output_keys - outputs - policy.optional_names, outputs)
+    keys = state_keys(graph)
+    _require_none("state key", policy.state_keys - {*keys, *policy.optional_names}, keys)
+    for key in sorted(policy.state_keys):
+        if key == "messages":
+            raise PolicyMismatch("`state_keys` may not have 'messages', which holds private ones.")
+        if isinstance(graph.channels.get(key), DeltaChannel):
+            raise PolicyMismatch(
+                f"the state key {key!r} is a DeltaChannel, whose value no checkpoint has. "
+                "Put it in `output_keys`."
+            )
 
 
 def check(policy: Policy, contents: Contents) -> Missing:
