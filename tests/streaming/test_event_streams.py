@@ -265,6 +265,15 @@ async def test_a_large_frame_comes_after_a_warning(serve, connect):
     assert wire.position(warning) < wire.position(await wire.expect("done", run_id=run.id))
 
 
+async def test_a_stream_says_hello_before_it_warns_of_a_large_replay(serve, open_wire, listen):
+    server = await serve({"chat": chat_graph(ScriptedModel("x" * 20_000))})
+    run = await turn(await open_wire(server))
+    stream = await listen(f"{server.url}/events?run={run.id}:0")
+    await stream.until(lambda message: len(message.data) > 1)
+
+    assert [message.data[0]["event"] for message in stream.seen] == ["hello", "ping", "created"]
+
+
 async def test_a_draining_server_ends_streams_and_asks_for_a_retry(server, open_wire, listen):
     waiting = await (await open_wire(server)).start(graph="ask", message="Hi")
     await waiting.waiting()

@@ -8,7 +8,7 @@ from aiohttp import hdrs, web
 
 from runwire.commands.authorization import readable_run
 from runwire.commands.handler_actions import authorized
-from runwire.delivery.outbox import frame, warning_of
+from runwire.delivery.outbox import LARGE_BYTES, frame, warning_of
 from runwire.delivery.subscription import Subscription
 from runwire.transports import sse
 from runwire.transports.connection import Connection
@@ -53,6 +53,10 @@ async def _events(request: web.Request) -> web.StreamResponse:
                 f"{each.run.id}:{each.cursor}" if each.placed else each.run.id
                 for each in subscriptions
             )
+            is_first = bool(preamble)
+            if is_first and len(lines) > LARGE_BYTES:  # Not even a warning comes before `hello`.
+                hello, _, lines = lines.partition(b"\n")
+                preamble += b"data: %b\n\n" % frame(hello)
             if warning := warning_of(lines):
                 preamble += b"data: %b\n\n" % warning
             message = b"%bid: %b\ndata: %b\n\n" % (preamble, cursors.encode(), frame(lines))
