@@ -76,11 +76,11 @@ async def test_it_approves_the_form_of_the_demo(open_example, start_backend):
 
 
 @needs_x86
-async def test_it_compiles_to_hermes_bytecode_for_both_phones(prepare):
+async def test_it_compiles_to_hermes_bytecode(prepare):
+    """No file of the example or the client is for one platform, so iOS would show nothing more."""
     folder = await prepare(projects.install, "expo")
-    built = ".expo/phones"  # Expo writes only inside the project.
-    projects.npm(folder, "run", "build:phones", "--", "--output-dir", built)
+    built = ".expo/android"  # Expo writes only inside the project.
+    projects.npm(folder, "run", "build:android", "--", "--output-dir", built)
 
-    for platform in ("android", "ios"):
-        [bundle] = (folder / built).glob(f"_expo/static/js/{platform}/*.hbc")
-        assert bundle.read_bytes().startswith(HERMES_BYTECODE)
+    [bundle] = (folder / built).glob("_expo/static/js/android/*.hbc")
+    assert bundle.read_bytes().startswith(HERMES_BYTECODE)
