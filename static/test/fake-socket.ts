@@ -32,13 +32,14 @@ export class FakeSocket extends EventTarget {
   greet({
     authenticated = true,
     provisional = false,
+    identity = undefined as string | undefined,
     max_subscriptions = 1000,
     max_command_bytes = 1000,
   } = {}): void {
     const limits = { max_command_bytes, max_subscriptions, max_sse_subscriptions: 100 };
     this.say({
       event: "hello",
-      data: { heartbeat: HEARTBEAT_MS / 1000, authenticated, provisional, limits },
+      data: { heartbeat: HEARTBEAT_MS / 1000, authenticated, provisional, identity, limits },
     });
   }
 

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { created, FakeSocket, fakeClient, pass, token } from "./fake-socket";
 
 /** A client with no WebSocket. Each ticket is named after the token that it was issued for. */
-async function overSse(command = () => new Response()) {
+async function overSse(command = (_ticket?: string) => new Response()) {
   const streams: Stream[] = [];
   class Stream extends FakeSocket {
     constructor(readonly url: string) {
@@ -18,7 +18,7 @@ async function overSse(command = () => new Response()) {
     token: () => `token${++tokens}`,
     fetch: async (url, { headers } = {}) => {
       const ticket = new Headers(headers).get("Authorization")?.replace("Bearer ", "for-");
-      return String(url).endsWith("/tickets") ? Response.json({ ticket }) : command();
+      return String(url).endsWith("/tickets") ? Response.json({ ticket }) : command(ticket);
     },
   });
   await pass();
@@ -84,5 +84,24 @@ test("a proxy's 502 is waited out, and its 413 is a refusal", async () => {
   await pass(1000);
   stream().greet();
   await pass();
+  await refused;
+});
+
+test("a command never goes under a fresh token that is another user's", async () => {
+  const senders: unknown[] = [];
+  const { client, stream } = await overSse((sender) => {
+    senders.push(sender);
+    return Response.json({ event: "nack", data: { code: "unavailable", retryable: true } });
+  });
+  stream().say({ event: "reauth", data: { expires_at: "soon" } });
+  await pass();
+  const refused = expect(client.command("start", { message: "Hi" })).rejects.toThrow("another");
+  await pass();
+  for (let link = 0; link < 2; link++) {
+    stream().greet({ identity: "bob" });
+    await pass(1000);
+  }
+
+  expect(new Set(senders)).toEqual(new Set(["for-token1"]));
   await refused;
 });

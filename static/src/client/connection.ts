@@ -168,6 +168,11 @@ export class Connection {
     attempt.openedAt ??= Date.now();
     this.#liveness.opened(heartbeat);
     const before = this.state.get();
+    // A socket refuses another user's token. An SSE stream is opened anew with it, and can't.
+    if (!first && attempt.transport === "sse" && before.identity !== identity) {
+      this.#lost();
+      return;
+    }
     const changedHands = before.status === "reconnecting" && before.identity !== identity;
     if (changedHands) this.#peer.closed(ANOTHER_USER);
     const { transport } = attempt;

@@ -27,8 +27,9 @@ export class SseLink implements Link {
   #source: EventSourceLike | undefined;
   #runs = new Map<string, Subscription>();
   #watch: Watch | undefined;
+  /** For commands. A new one waits in `#ticketed` until a `hello` has said whose it is. */
   #token: string | undefined;
-  #ticket: string | undefined;
+  #ticketed: { token?: string; ticket?: string } = {};
   #warnedOf: string | undefined;
   #quick = false;
 
@@ -60,14 +61,14 @@ export class SseLink implements Link {
   }
 
   async #authenticate(): Promise<void> {
-    this.#token = await this.#owner.token();
-    const response = await this.#post("tickets", "{}");
+    const token = await this.#owner.token();
+    const response = await this.#post("tickets", "{}", token);
     if (response.status === 401) {
       const { error }: { error: Nack } = await response.json();
       return this.#owner.refused(error);
     }
     if (!response.ok) return this.#owner.lost();
-    this.#ticket = (await response.json()).ticket;
+    this.#ticketed = { token, ticket: (await response.json()).ticket };
     this.#open();
   }
 
@@ -86,7 +87,7 @@ export class SseLink implements Link {
     this.#source?.close();
     this.#quick = this.#owner.load() === "light";
     const heartbeat = this.#quick ? QUICK_HEARTBEAT_SECONDS : undefined;
-    const fields = { watch: watch && "1", ...watch, heartbeat, ticket: this.#ticket };
+    const fields = { watch: watch && "1", ...watch, heartbeat, ticket: this.#ticketed.ticket };
     const source = new this.#Source(`${this.#owner.url}/events?${query(subscriptions, fields)}`);
     this.#source = source;
     // Its own reconnection would reuse an old ticket, and has no backoff.
@@ -100,7 +101,10 @@ export class SseLink implements Link {
 
   /** Does the link's part for an envelope, and says whether the owner should have it too. */
   #take(envelope: Envelope): boolean {
-    if (envelope.event === "hello") this.#owner.opened(envelope.data);
+    if (envelope.event === "hello") {
+      this.#token = this.#ticketed.token;
+      this.#owner.opened(envelope.data);
+    }
     const isHeartbeat = envelope.event === "ping" && !nextBytes(envelope);
     if (isHeartbeat && this.#quick && this.#owner.load() === "idle") this.#open();
     // If no fresh token can be had, the stream ends at expiry and the next link asks again.
@@ -110,7 +114,8 @@ export class SseLink implements Link {
 
   async #command(id: number, text: string): Promise<void> {
     const timer = setTimeout(this.#owner.lost, POST_TIMEOUT_MS);
-    const response = await this.#post("commands", text).finally(() => clearTimeout(timer));
+    const posted = this.#post("commands", text, this.#token);
+    const response = await posted.finally(() => clearTimeout(timer));
     const body = await response.json().catch(() => ({}));
     const { ok, status } = response;
     if (status === 401 || (!body.event && (ok || status >= 500))) return this.#owner.lost();
@@ -119,9 +124,9 @@ export class SseLink implements Link {
     this.#owner.received([{ ...(body.event ? body : { event: "nack", data }), id }]);
   }
 
-  #post(route: string, body: string): Promise<Response> {
+  #post(route: string, body: string, token: string | undefined): Promise<Response> {
     const headers: Record<string, string> = { "Content-Type": "application/json" };
-    if (this.#token) headers.Authorization = `Bearer ${this.#token}`;
+    if (token) headers.Authorization = `Bearer ${token}`;
     const { signal } = this.#closed;
     return this.#fetch(`${this.#owner.url}/${route}`, { method: "POST", headers, body, signal });
   }
