@@ -1,5 +1,39 @@
+import type { Client } from "runwire";
 import { expect, test, vi } from "vitest";
-import { fakeClient, HEARTBEAT_MS, pass } from "./fake-socket";
+import { fakeClient, HEARTBEAT_MS, pass, unusedClient } from "./fake-socket";
+
+const USES: Record<string, (client: Client) => unknown> = {
+  command: (client) => client.command("ping", {}).catch(() => {}),
+  connection: (client) => client.connection.subscribe(() => {}),
+  run: (client) => client.run("r").subscribe(() => {}),
+  log: (client) => client.log("r").subscribe(() => {}),
+  thread: (client) => client.thread("t").subscribe(() => {}),
+  watch: (client) => client.watch().subscribe(() => {}),
+  wake: (client) => client.wake(),
+  reconnect: (client) => client.reconnect(),
+};
+
+test.each(Object.entries(USES))("a client connects at its first use: %s", (_, use) => {
+  const { client, sockets } = unusedClient();
+  const stores = [client.connection, client.run("r"), client.thread("t"), client.watch()];
+  for (const store of stores) store.get();
+  expect([sockets.length, vi.getTimerCount()]).toEqual([0, 0]);
+
+  use(client);
+  expect(sockets).toHaveLength(1);
+});
+
+test("a client that is closed before its first use never connects", () => {
+  const { client, sockets } = unusedClient();
+  client.close();
+  for (const use of Object.values(USES)) use(client);
+  expect(sockets).toEqual([]);
+});
+
+test("only a client that is used needs a transport", () => {
+  const { client } = unusedClient({ WebSocket: null });
+  for (const use of Object.values(USES)) expect(() => use(client)).toThrow("needs a WebSocket");
+});
 
 test("attempts grow further apart, up to a ceiling, and never evenly", async () => {
   const { sockets, socket } = fakeClient();

@@ -57,8 +57,15 @@ export class FakeSocket extends EventTarget {
   }
 }
 
-/** A client on a fake clock, with every socket that it has made so far. */
+/** A client that has begun to connect. */
 export function fakeClient(options: Partial<ClientOptions> = {}) {
+  const fake = unusedClient(options);
+  fake.client.wake();
+  return fake;
+}
+
+/** A client on a fake clock, with every socket that it has made so far. */
+export function unusedClient(options: Partial<ClientOptions> = {}) {
   vi.useFakeTimers();
   const sockets: FakeSocket[] = [];
   class Recorded extends FakeSocket {

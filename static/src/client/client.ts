@@ -22,9 +22,18 @@ const STARTING = ["start", "retry", "fork", "replay"];
 /** What a browser says when a link may have died, or the network may be back. */
 const WAKING = ["online", "offline", "visibilitychange", "pageshow"];
 
-/** One connection to a server, for any number of runs. It connects at once, until `close`. */
+/**
+ * One connection to a server, for any number of runs. It lasts from the first command or listener
+ * until `close`. A page that is rendered on a server has neither, and so leaves nothing open.
+ */
 export class Client {
-  readonly connection: Store<ConnectionState>;
+  readonly connection: Store<ConnectionState> = {
+    get: () => this.#connection.state.get(),
+    subscribe: (listener) => {
+      this.#begin();
+      return this.#connection.state.subscribe(listener);
+    },
+  };
   readonly #connection: Connection;
   readonly #files: Files;
   readonly #keeper: Keeper | undefined;
@@ -34,6 +43,7 @@ export class Client {
   readonly #watches = new Watches(() => this.#syncSoon());
   readonly #outbox: Outbox;
   #syncing: ReturnType<typeof setTimeout> | undefined;
+  #begun = false;
 
   constructor(options: ClientOptions) {
     this.#newId = options.newId ?? newId;
@@ -52,7 +62,6 @@ export class Client {
       closed: (reason) => this.#outbox.closed(reason),
       received: (envelopes) => this.#dispatch(envelopes),
     });
-    this.connection = this.#connection.state;
     this.#keeper?.attach({
       url: options.url,
       connection: this.#connection,
@@ -61,7 +70,8 @@ export class Client {
       newId: this.#newId,
       close: () => this.close(),
     });
-    for (const event of WAKING) globalThis.addEventListener?.(event, this.wake);
+    // It may have commands from before a kill.
+    if (this.#keeper) this.#begin();
   }
 
   /**
@@ -70,6 +80,7 @@ export class Client {
    */
   command<Name extends CommandName>(name: Name, data: Commands[Name]): Promise<Results[Name]>;
   command(name: CommandName, data: { run_id?: string | null; expected_checkpoint_id?: unknown }) {
+    this.#begin();
     const command = { command: name, data, traceparent: this.#traceparent?.() };
     if (!STARTING.includes(name)) {
       // Nothing but the expected checkpoint tells a second `update_state` from a repeated one.
@@ -121,6 +132,7 @@ export class Client {
   wake = (): void => {
     if (this.connection.get().status === "closed") return;
     this.#outbox.expectLink();
+    this.#begin();
     this.#connection.wake();
   };
 
@@ -128,13 +140,21 @@ export class Client {
   reconnect = (): void => {
     if (this.connection.get().status === "closed") return;
     this.#outbox.expectLink();
-    this.#connection.reconnect();
+    if (this.#begun) this.#connection.reconnect();
+    else this.#begin();
   };
 
   /** Ends the connection, and rejects the commands in flight. Runs go on. */
   close(): void {
     for (const event of WAKING) globalThis.removeEventListener?.(event, this.wake);
     this.#connection.close();
+  }
+
+  #begin(): void {
+    if (this.#begun || this.connection.get().status === "closed") return;
+    this.#connection.open();
+    this.#begun = true;
+    for (const event of WAKING) globalThis.addEventListener?.(event, this.wake);
   }
 
   get #load(): Load {
@@ -178,6 +198,7 @@ export class Client {
 
   /** Waits a tick, so that a listener that leaves and returns at once costs the server nothing. */
   #syncSoon(): void {
+    this.#begin();
     this.#syncing ??= setTimeout(() => {
       this.#syncing = undefined;
       this.#runs.sweep();

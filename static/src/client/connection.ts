@@ -71,15 +71,18 @@ export class Connection {
 
   constructor(options: ClientOptions, peer: Peer) {
     const { WebSocket = globalThis.WebSocket, EventSource = globalThis.EventSource } = options;
-    if (!WebSocket && !EventSource) {
-      throw new TypeError("Runwire needs a WebSocket or an EventSource: pass one as an option.");
-    }
     if (!/^https?:\/\//.test(options.url)) {
       throw new TypeError("Runwire's url must begin with http:// or https://.");
     }
     this.#options = { ...options, WebSocket, EventSource };
     this.#peer = peer;
-    this.#connect();
+  }
+
+  open(): void {
+    if (!this.#options.WebSocket && !this.#options.EventSource) {
+      throw new TypeError("Runwire needs a WebSocket or an EventSource: pass one as an option.");
+    }
+    if (!this.#isTakenCareOf) this.#connect();
   }
 
   sync(): void {

@@ -31,9 +31,8 @@ await build({ ...shared, build: { ssr: entry, outDir: "server" } });
 
 const { renderOnServer } = await import(resolve("server", entry));
 const { Client } = await import("runwire");
-const { default: WebSocket } = await import("ws");
-const client = new Client({ url, WebSocket });
-client.close();
+// It is never closed, so this process ends only if it opens nothing.
+const client = new Client({ url });
 const unfollowed = {
   get: () => "its value",
   subscribe() {
