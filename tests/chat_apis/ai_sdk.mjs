@@ -27,14 +27,21 @@ export async function open({ client, url, threadId: id, headers, faults, errors,
     onData(part) {
       // Version 7 must get its own answers right without this.
       const isNeeded = client === "ai 6" || JSON.stringify(part.data).includes("REDACTED");
-      if (part.type === "data-transcript" && isNeeded) chat.messages = part.data;
+      if (part.type === "data-runwire-messages" && isNeeded) chat.messages = part.data;
     },
     onError(error) {
-      if (error instanceof TypeError) track(setTimeout(100).then(() => chat.resumeStream()));
+      if (error instanceof TypeError) track(setTimeout(100).then(reconnect));
       else (/Validation|UIMessageStream/.test(error.name) ? faults : errors).push(error.message);
     },
   });
   track(chat.resumeStream());
+
+  function reconnect() {
+    const isUnsent =
+      chat.lastMessage?.role === "user" ||
+      ai.lastAssistantMessageIsCompleteWithApprovalResponses(chat);
+    return isUnsent ? chat.sendMessage() : chat.resumeStream();
+  }
 
   const said = () => chat.messages.filter((message) => message.role === "user");
   const asking = () => chat.lastMessage?.parts.filter((p) => p.state === "approval-requested") ?? [];
@@ -76,6 +83,7 @@ function shown(role, part) {
   if (part.type === "text") return [[role, part.text]];
   if (part.type === "reasoning") return [["reasoning", part.text]];
   if (part.type === "file") return [["file", part.url]];
+  if (part.type.startsWith("source-")) return [["source", part.title, part.url ?? null]];
   if (part.type.startsWith("data-")) return [["ui", part.type.slice(5), part.data]];
   if (part.toolName === "question") return [];
   const status = {

@@ -121,7 +121,10 @@ class Conversation:
 
     async def answer(self, turn: Turn, answers: Mapping[str, Any]) -> None:
         """Answer questions by their ids. The same answers again change nothing."""
-        if any(answer is STOP for answer in answers.values()):
+        if stopping := [each for each in turn.questions if answers.get(each.id) is STOP]:
+            outcomes = (each.approval.get("decision", {}).get("outcome") for each in stopping)
+            if "answered" in outcomes:  # A no that comes after a yes must not stop what that began.
+                raise Refusal("already_decided", "This approval was already answered.")
             await self.do(commands.Cancel(run_id=turn.id))
         elif answers:
             require_whole(self.request, answers)

@@ -23,6 +23,7 @@ class Text:
     thought: str = ""
     files: list[File] = field(default_factory=list)
     is_streaming: bool = False
+    citations: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,14 @@ def said_id(run: Snapshot) -> str | None:
     return given if isinstance(given, str) else first["message_id"]
 
 
+def _citations(message: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    for block in message.get("blocks", ()):
+        notes = block.get("annotations")
+        for note in notes if isinstance(notes, list) else ():
+            if isinstance(note, dict) and note.get("type") == "citation":
+                yield note
+
+
 class Turn:
     """Also makes items of the events that follow its snapshot."""
 
@@ -94,6 +103,7 @@ class Turn:
             message.get("reasoning", {}).get("text", ""),
             self._links.files(message),
             message.get("streaming", False),
+            list(_citations(message)),
         )
 
     def call(self, card: Mapping[str, Any]) -> Call | None:

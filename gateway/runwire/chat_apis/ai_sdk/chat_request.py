@@ -8,9 +8,11 @@ from runwire.chat_apis.attachments import File
 from runwire.chat_apis.bodies import Body
 from runwire.chat_apis.new_message import MAX_PARTS
 from runwire.chat_apis.turns import Turn
-from runwire_protocol import Refusal
+from runwire_protocol import Refusal, Snapshot
 from runwire_protocol.commands import Name
 from runwire_protocol.limits import MAX_FILENAME_CHARS
+
+_UNFINISHED = ("streaming", "input-available", "approval-requested", "approval-responded")
 
 
 class _Text(Body):
@@ -54,23 +56,34 @@ class Message(Body):
                 said.append(File(file.url, file.media_type, file.filename))
         return said
 
+    def is_all_of(self, run: Snapshot) -> bool:
+        """Whether this is what that run said, with nothing missed or left open."""
+        shown = [str(part.get("text")) for part in self.parts if part.get("type") == "text"]
+        said = [each["text"] for each in run["messages"] if each["role"] == "assistant"]
+        return (
+            (self.id, run["status"]) == (run["run_id"], "completed")
+            and "".join(shown) == "".join(said)
+            and not any(part.get("state") in _UNFINISHED for part in self.parts)
+        )
+
     def answers(self, turn: Turn) -> dict[str, Any]:
         """From `addToolApprovalResponse`, and from `addToolOutput` on a part that asks."""
         by_id = {question.id: question for question in turn.questions}
-        by_part = {
-            turn.scoped(each.call.card_id) if each.call else each.id: each
-            for each in turn.open_questions
-        }
+        still_open = {question.id for question in turn.open_questions}
         answers = {}
         for part in self.parts:
-            question = by_part.get(str(part.get("toolCallId")))
-            if part.get("state") == "approval-responded":
-                verdict = _Verdict.parse(part.get("approval"))
-                if verdict.id not in by_id:
-                    raise Refusal("not_found", "The thread's last run has no such approval.")
-                answers[verdict.id] = by_id[verdict.id].yes_or_no(verdict.approved, verdict.reason)
-            elif part.get("state") == "output-available" and question:
-                answers[question.id] = question.answer(part.get("output"))
+            match part:
+                case {"state": "approval-responded"}:
+                    verdict = _Verdict.parse(part.get("approval"))
+                    if verdict.id not in by_id:
+                        raise Refusal("not_found", "The thread's last run has no such approval.")
+                    question = by_id[verdict.id]
+                    answers[question.id] = question.yes_or_no(verdict.approved, verdict.reason)
+                case {
+                    "state": "output-available",
+                    "callProviderMetadata": {"runwire": {"approval": {"id": str(asked)}}},
+                } if asked in still_open:
+                    answers[asked] = by_id[asked].answer(part.get("output"))
         return answers
 
 

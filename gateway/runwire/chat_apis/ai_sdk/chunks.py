@@ -2,7 +2,8 @@
 
 The stream has no steps, so that version 7's `reset-step` clears the whole message. Version 6
 fails on that chunk, and neither can change the person's own message. For those, the stream ends
-with the right transcript, which one line of the app puts in place.
+with the right transcript, which one line of the app puts in place. It begins with one if the client
+may lack an earlier turn.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from runwire.chat_apis.ai_sdk.messages import (
     file_part,
     messages_of,
     question_part,
+    source_parts,
 )
 from runwire.chat_apis.attachments import File
 from runwire.chat_apis.conversation import Conversation
@@ -30,27 +32,39 @@ _FINISH_REASONS = {"length": "length", "content_filter": "content-filter"}
 
 class Chunks(Drawing):
     def __init__(
-        self, conversation: Conversation, held: Sequence[Item] = (), *, in_step: bool = True
+        self,
+        conversation: Conversation,
+        held: Sequence[Item] = (),
+        *,
+        has_history: bool = True,
+        has_wrong_parts: bool = False,
     ) -> None:
-        """`held` is what the client has of the run. `in_step` says that all it has is right."""
+        """`held` is what the client has of the run, unless it `has_wrong_parts`."""
         super().__init__()
         self._conversation = conversation
-        self._can_reset = conversation.request.query.get("version") == "7"
-        self._owes_transcript = not in_step
+        self._is_version_7 = conversation.request.query.get("version") == "7"
+        self._has_history = has_history
+        self._has_wrong_parts = has_wrong_parts
+        self._earlier: list[Turn] | None = None
+        self._was_redrawn = False
         for item in held:
-            self.assume(item)
+            # A tool's part can be sent twice, and one that stayed answered would be sent back.
+            if isinstance(item, Text) or not has_wrong_parts:
+                self.assume(item)
 
     async def begin(self, turn: Turn) -> None:
         self.send("start", messageId=turn.id)
+        self.is_wrong = self._has_wrong_parts
         for said in _said(turn):
-            if not self.has(said.id):
-                self.assume(said)
-        if any(each.get("node") and each["role"] == "user" for each in turn.run["messages"]):
-            self._owes_transcript = True  # It was redacted or added, and not merely sent.
+            self.assume(said)
+        # One that has a node was redacted or added, and not merely sent.
+        by_graph = any(each.get("node") and each["role"] == "user" for each in turn.run["messages"])
+        if by_graph or not self._has_history:
+            await self._send_transcript(turn)
 
     async def redraw(self, turn: Turn) -> None:
-        self._owes_transcript = True
-        if self._can_reset:
+        self._was_redrawn = True
+        if self._is_version_7:
             self.send("reset-step")
             self.forget()
         else:
@@ -62,10 +76,9 @@ class Chunks(Drawing):
         run = turn.run
         if run["status"] == "waiting":
             self._ask(turn)
-        if self._owes_transcript:
-            turns = [*await self._conversation.history(before=turn.id), turn]
+        if self._was_redrawn:
             # No chunk after this may change the message, or the client would put its own back.
-            self.send("data-transcript", data=messages_of(turns), transient=True)
+            await self._send_transcript(turn)
         if "error" in run:
             self.send("error", errorText=run["error"]["message"])
         elif "cancelled" in run:
@@ -79,6 +92,14 @@ class Chunks(Drawing):
 
     def refuse(self, refusal: Refusal) -> None:
         self.send("error", errorText=refusal.message)
+
+    def draw(self, item: Item) -> None:
+        before = self._items.get(item.id)
+        super().draw(item)
+        if isinstance(item, Text) and item.citations and not self.is_wrong:
+            drawn = source_parts(before) if isinstance(before, Text) else []
+            for part in source_parts(item)[len(drawn) :]:
+                self._send_part(part)
 
     def retract(self, item_id: str, replaced_by: str | None) -> None:
         if replaced_by and not self.has(replaced_by):
@@ -110,6 +131,12 @@ class Chunks(Drawing):
     def draw_progress(self, progress: Any) -> None:
         self.send("data-progress", data=progress, transient=True)
 
+    async def _send_transcript(self, turn: Turn) -> None:
+        if self._earlier is None:
+            self._earlier = await self._conversation.history(before=turn.id)
+        # `data-transcript` would be a graph's component of that name.
+        self.send("data-runwire-messages", data=messages_of([*self._earlier, turn]), transient=True)
+
     def _ask(self, turn: Turn) -> None:
         for item in turn.items():
             if isinstance(item, Call) and not item.has_ended:
@@ -124,10 +151,14 @@ class Chunks(Drawing):
         """The first chunk makes the part or brings it up to date, whichever the client needs."""
         call = {"toolCallId": part["toolCallId"]}
         about = {key: part[key] for key in ("toolName", "title", "input", "providerExecuted")}
+        if "callProviderMetadata" in part:
+            about["providerMetadata"] = part["callProviderMetadata"]
         self.send("tool-input-available", **call, **about, dynamic=True)
         state = part["state"]
         if state == "approval-requested" or (state == "output-denied" and is_new):
             self.send("tool-approval-request", **call, approvalId=part["approval"]["id"])
+        if state == "output-denied" and self._is_version_7:
+            self.send("tool-approval-response", approvalId=part["approval"]["id"], approved=False)
         if state.startswith("output-"):
             result = {key: part[key] for key in ("output", "errorText") if key in part}
             self.send(f"tool-{state}", **call, **result)

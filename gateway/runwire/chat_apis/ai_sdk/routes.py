@@ -1,5 +1,7 @@
 """The two requests of `DefaultChatTransport`, and the two that it lacks: history and stopping."""
 
+from dataclasses import replace
+
 from aiohttp import web
 
 from runwire.chat_apis import new_message
@@ -8,12 +10,15 @@ from runwire.chat_apis.ai_sdk.chunks import HEADERS, Chunks
 from runwire.chat_apis.ai_sdk.messages import messages_of
 from runwire.chat_apis.conversation import Conversation, stop
 from runwire.chat_apis.following import follow
-from runwire.chat_apis.new_message import NewMessage
+from runwire.chat_apis.new_message import NewMessage, Place
 from runwire.transports.callers import caller
 from runwire.transports.requests import reply
 from runwire_protocol import Refusal
 
 routes = web.RouteTableDef()
+
+_FIRST_SENDING = "first"
+"""Stands for a request's id, which this protocol lacks, the first time that a message arrives."""
 
 
 @routes.post("/ai-sdk/{graph}")
@@ -25,7 +30,7 @@ async def _chat(request: web.Request) -> web.StreamResponse:
     if given.messages[-1].role == "user":
         run_id, chunks = await _say(conversation, given)
     else:
-        run_id, chunks = await _answer(conversation, given.messages[-1])
+        run_id, chunks = await _answer(conversation, given)
     del given  # The stream may be long, and the history large.
     return await follow(conversation, run_id, chunks, HEADERS)
 
@@ -37,7 +42,7 @@ async def _rejoin(request: web.Request) -> web.StreamResponse:
     turn = await conversation.current()
     if turn is None:
         return web.Response(status=204)
-    return await follow(conversation, turn.id, Chunks(conversation), HEADERS)
+    return await follow(conversation, turn.id, Chunks(conversation, has_history=False), HEADERS)
 
 
 @routes.get("/ai-sdk/{graph}/{thread_id}/messages")
@@ -51,24 +56,41 @@ routes.post("/ai-sdk/{graph}/{thread_id}/stop")(stop)
 
 async def _say(conversation: Conversation, given: ChatRequest) -> tuple[str, Chunks]:
     *before, said = given.messages
-    earlier = {each.id for each in before if each.role == "user"}
-    asks_again = given.trigger == "regenerate-message"
-    is_first_sending = not asks_again and given.message_id is None
-    place = await new_message.place_of(conversation, said.id, earlier, is_new=is_first_sending)
-    if asks_again and place.own:
-        # It names an answer that has been replaced already, if this request is a repeat.
-        siblings = place.own["siblings"]
-        asks_again = given.message_id == place.own["run_id"] or given.message_id not in siblings
-    request_id = "first" if is_first_sending else None
     context = given.model_extra or {}
-    message = NewMessage(said.checked_id(), said.said(), request_id, asks_again, context=context)
-    run_id = await new_message.earlier_run(conversation, message)
-    run_id = run_id or await new_message.take(conversation, message, place)
-    follows_a_stop = place.previous is not None and place.previous["status"] != "completed"
-    return run_id, Chunks(conversation, in_step=not (place.left_out or follows_a_stop))
+    message = NewMessage(said.checked_id(), said.said(), _FIRST_SENDING, False, context=context)
+    # Before the transcript is read, so that a twin which commits meanwhile has this one's run id.
+    first_run_id = await new_message.earlier_run(conversation, message)
+    is_new = given.trigger == "submit-message" and given.message_id is None
+    earlier = {each.id for each in before if each.role == "user"}
+    place = await new_message.place_of(conversation, said.id, earlier, is_new=is_new)
+    if not is_new and (first_run_id or place.own):
+        first_run_id = None
+        message = replace(message, request_id=None, asks_again=_asks_again(given, place))
+    run_id = first_run_id or await new_message.take(conversation, message, place)
+    # After a refused answer, `sendMessage()` goes on with the message that held that answer.
+    has_wrong_parts = given.trigger == "submit-message" and given.message_id not in (None, said.id)
+    has_history = _has_history(before[-1] if before else None, place)
+    return run_id, Chunks(conversation, has_history=has_history, has_wrong_parts=has_wrong_parts)
 
 
-async def _answer(conversation: Conversation, last: Message) -> tuple[str, Chunks]:
+def _asks_again(given: ChatRequest, place: Place) -> bool:
+    """A regenerate that names an answer which has been replaced already is a repeat."""
+    if given.trigger != "regenerate-message" or place.own is None:
+        return False
+    return given.message_id == place.own["run_id"] or given.message_id not in place.own["siblings"]
+
+
+def _has_history(previous: Message | None, place: Place) -> bool:
+    """Whether the client's message before the person's is the answer that the record has there."""
+    if place.own:
+        return (previous.id if previous else None) == place.own.get("parent_run_id")
+    if previous is None or place.head is None:
+        return previous is None and place.head is None
+    return previous.is_all_of(place.head)
+
+
+async def _answer(conversation: Conversation, given: ChatRequest) -> tuple[str, Chunks]:
+    last = given.messages[-1]
     turn = await conversation.current()
     if turn is None or last.id != turn.id:
         raise Refusal(
@@ -78,4 +100,5 @@ async def _answer(conversation: Conversation, last: Message) -> tuple[str, Chunk
     await conversation.answer(turn, answers)
     # The client goes on with the message that it has. That is all of it, unless this is a repeat.
     is_repeat = not any(question.id in answers for question in turn.open_questions)
-    return turn.id, Chunks(conversation, turn.items(), in_step=not is_repeat)
+    has_wrong_parts = is_repeat or given.message_id not in (None, turn.id)
+    return turn.id, Chunks(conversation, turn.items(), has_wrong_parts=has_wrong_parts)
