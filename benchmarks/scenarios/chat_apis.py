@@ -39,7 +39,7 @@ def _ai_sdk(prompt: str, thread_id: str) -> dict[str, Any]:
 
 _ROUTES = {
     "native": _Route("/chat", _native, b"event: token\n", "text"),
-    "ag-ui": _Route("/ag-ui/chat", _ag_ui, b'"TEXT_MESSAGE_CONTENT"', "delta"),
+    "ag-ui": _Route("/ag-ui/chat", _ag_ui, b'"TEXT_MESSAGE_CHUNK"', "delta"),
     "ai-sdk": _Route("/ai-sdk/chat", _ai_sdk, b'"text-delta"', "delta"),
 }
 

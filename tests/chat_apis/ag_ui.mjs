@@ -1,25 +1,34 @@
 // The real AG-UI client, with the lines of docs/ag-ui.md. Each event is held to the schema.
 import { randomUUID } from "node:crypto";
-import { setTimeout } from "node:timers/promises";
 import { HttpAgent } from "@ag-ui/client";
 import { EventSchema } from "@ag-ui/core/schemas";
+import { defer, filter, retry, throwError, timer } from "rxjs";
 
 class RunwireAgent extends HttpAgent {
+  run(input) {
+    return rejoining(() => super.run(input));
+  }
   connect(input) {
-    return new HttpAgent({ url: `${this.url}/connect`, headers: this.headers }).run(input);
+    const url = `${this.url}/connect`;
+    return rejoining(() => new HttpAgent({ url, headers: this.headers }).run(input));
   }
   abortRun() {
     return fetch(`${this.url}/${this.threadId}/stop`, { method: "POST", headers: this.headers });
   }
 }
 
+function rejoining(request) {
+  const delay = (error) => (error instanceof TypeError ? timer(100) : throwError(() => error));
+  return defer(request).pipe(
+    retry({ delay }),
+    filter((event, index) => event.type !== "RUN_STARTED" || index === 0),
+  );
+}
+
 export function open({ url, threadId, headers, faults, errors, changed, track }) {
   const agent = new RunwireAgent({ url, threadId, headers });
   let offered = {};
   agent.subscribe({
-    onRunFailed({ error, agent }) {
-      if (error instanceof TypeError) track(setTimeout(100).then(() => agent.connectAgent()));
-    },
     onEvent({ event }) {
       const checked = EventSchema.safeParse(event);
       if (!checked.success) faults.push(checked.error.message);

@@ -93,26 +93,16 @@ class Events(Drawing):
         self.send("RUN_ERROR", message=refusal.message, code=refusal.code)
 
     def open_text(self, kind: Kind, message_id: str) -> None:
-        if kind == "text":
-            self.send("TEXT_MESSAGE_START", messageId=message_id, role="assistant")
-        else:
-            message_id = reasoning_id(message_id)
-            self.send("REASONING_START", messageId=message_id)
-            self.send("REASONING_MESSAGE_START", messageId=message_id, role="reasoning")
-        self._held[message_id] = None
+        self._held[message_id if kind == "text" else reasoning_id(message_id)] = None
 
     def add_text(self, kind: Kind, message_id: str, piece: str) -> None:
         if kind == "text":
-            self.send("TEXT_MESSAGE_CONTENT", messageId=message_id, delta=piece)
+            self.send("TEXT_MESSAGE_CHUNK", messageId=message_id, delta=piece)
         else:
-            self.send("REASONING_MESSAGE_CONTENT", messageId=reasoning_id(message_id), delta=piece)
+            self.send("REASONING_MESSAGE_CHUNK", messageId=reasoning_id(message_id), delta=piece)
 
     def close_text(self, kind: Kind, message_id: str) -> None:
-        if kind == "text":
-            self.send("TEXT_MESSAGE_END", messageId=message_id)
-        else:
-            self.send("REASONING_MESSAGE_END", messageId=reasoning_id(message_id))
-            self.send("REASONING_END", messageId=reasoning_id(message_id))
+        """Chunks need no closing, so a client can join a new stream onto one that broke off."""
 
     def draw_file(self, file_id: str, file: File) -> None:
         self.draw_component(as_component(file_id, file))

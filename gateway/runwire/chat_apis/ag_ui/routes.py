@@ -105,8 +105,8 @@ async def _act(conversation: Conversation, given: RunInput) -> tuple[str | None,
     if turn is None:
         return None, None
     answers = interrupts.answers_in(turn, entries)
-    is_late = entries and not any(each.id in answers for each in turn.open_questions)
-    if not is_late:  # A repeat, or another tab's answer, knows nothing of what was asked since.
+    # Otherwise it is a repeat or a rejoin, which knows nothing of what the run has asked since.
+    if any(each.id in answers for each in turn.open_questions):
         interrupts.require_all_addressed(turn, entries)
     await conversation.answer(turn, answers | interrupts.results_in(turn, spoken))
     return turn.id, None
