@@ -24,7 +24,7 @@ def ending_the_turn(result: object) -> dict[str, Any]:
     return {"type": "last_result", "result": result}
 
 
-def result_in(answer: object) -> object:
+def result_in(answer: object) -> Any:
     match answer:
         case {"type": "last_result", "result": result}:
             return result
