@@ -8,13 +8,15 @@ import time
 from functools import partial
 
 import pytest
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from sqlalchemy import event, text
 from sqlalchemy.util import await_only
 from structlog.testing import capture_logs
 
 from runwire.errors import StartupError
+from runwire.graphs.checkpoints.branch_saver import BranchSaver
+from runwire.runs.event_buffer import EventBuffer
 from runwire.runs.journal import Journal
 from runwire.store import append, legs, starts
 from runwire.store.database import Unavailable
@@ -372,6 +374,37 @@ async def test_a_server_goes_on_claiming_after_an_unforeseen_error(serve, open_w
     monkeypatch.setattr(legs, "lock_queued", fail_once)
     for run in (first, queued):
         await settled(wire, run)
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_a_subgraphs_message_is_logged_before_a_checkpoint_has_it(
+    wire_to, monkeypatch, depth
+):
+    order = []
+    append_event, put = EventBuffer.append, BranchSaver.put_as_it_is
+
+    def note_event(buffer, name, data):
+        if name == "message":
+            order.append("event")
+        append_event(buffer, name, data)
+
+    async def note_checkpoint(saver, address, checkpoint, *rest):
+        if len(checkpoint["channel_values"].get("messages", ())) > 1:
+            order.append("checkpoint")
+        return await put(saver, address, checkpoint, *rest)
+
+    async def canned(state):
+        return {"messages": [AIMessage("Canned.")]}
+
+    monkeypatch.setattr(EventBuffer, "append", note_event)
+    monkeypatch.setattr(BranchSaver, "put_as_it_is", note_checkpoint)
+    graph = chain(canned)
+    for _ in range(depth):
+        graph = chain(("inner", graph.compile()))
+
+    await turn(await wire_to(graph), "Hi")
+
+    assert order == ["event", *["checkpoint"] * (depth + 1)]
 
 
 async def test_a_database_that_goes_away_late_in_start_up_is_named(serve, monkeypatch):

@@ -100,6 +100,16 @@ async def test_a_failed_task_with_an_error_handler_writes_its_name():
     assert (private.ERROR_SOURCE_NODE, "a") in [write[1:] for write in writes]
 
 
+async def test_the_stream_in_a_nodes_config_queues_a_part():
+    part = (("inner",), "tasks", "mark")
+
+    async def queue(state):
+        node_config()["configurable"][private.CONFIG_KEY_STREAM](part)
+
+    parts = builder(queue).compile().astream(NO_NOTES, stream_mode=["tasks"], subgraphs=True)
+    assert [each async for each in parts][1] == part
+
+
 async def test_a_node_is_told_that_it_resumes():
     def ask(state):
         interrupt("?")

@@ -51,6 +51,9 @@ CONFIG_KEY_CHECKPOINTER: str = _constants.CONFIG_KEY_CHECKPOINTER
 CONFIG_KEY_RUNTIME: str = _constants.CONFIG_KEY_RUNTIME
 """Holds the runtime that nodes inherit from. `astream` has no argument for its `heartbeat`."""
 
+CONFIG_KEY_STREAM: str = _constants.CONFIG_KEY_STREAM
+"""Queues a part of the stream. A checkpointer runs outside any node, so it has no writer."""
+
 SAFE_MSGPACK_TYPES: frozenset[tuple[str, ...]] = _msgpack.SAFE_MSGPACK_TYPES
 """The classes that even LangGraph's strict mode revives. Each release has its own list."""
 

@@ -86,6 +86,12 @@ class BranchHead:
     async def before_write(self) -> None:
         """Raise if nothing more may be written."""
 
+    def graph_begins(self, configurable: Mapping[str, Any]) -> None:
+        """The root graph or a subgraph is about to read its checkpoint."""
+
+    async def wait_for_events(self, checkpoint_ns: str) -> None:
+        """Until the tasks that have ended in this subgraph have their events."""
+
     async def commit(self) -> None:
         """Store the events so far, and whatever the carrier has."""
 
@@ -148,6 +154,7 @@ class BranchSaver(BaseCheckpointSaver[Any]):
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         if CONFIG_KEY_CHECKPOINTER in config["configurable"]:  # As in a subgraph's own config.
             self.namespaces.add(config["configurable"].get("checkpoint_ns", ""))
+            self._branch_head.graph_begins(config["configurable"])
         await give_way()
         saved = await self._retrying(lambda: self._find(config))
         if saved is None:
@@ -188,6 +195,8 @@ class BranchSaver(BaseCheckpointSaver[Any]):
             metadata = {**metadata, "parents": metadata["parents"] | {"": self._branch_head.head}}
         marked = metadata if self._own else cast(CheckpointMetadata, {**metadata, MARK: True})
         await give_way()
+        if nested:
+            await self._branch_head.wait_for_events(address["configurable"]["checkpoint_ns"])
         if nested and not self._own:
             # Nothing records a subgraph's checkpoint, so its events must be stored before it is.
             await self._branch_head.commit()

@@ -10,6 +10,7 @@ from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, Checkpoint
 
 from runwire.graphs.checkpoints.branch_saver import BranchHead
 from runwire.graphs.checkpoints.own.saver import Carrier
+from runwire.graphs.events.stream_marks import StreamMarks
 from runwire.graphs.progress import Progress
 from runwire.store.rows import ToolExecution
 from runwire.store.usage.charges import Spent
@@ -49,6 +50,7 @@ class LeasedHead(BranchHead):
         self,
         head: str | None,
         log: Log,
+        marks: StreamMarks,
         on_load: Callable[[CheckpointTuple], None],
         on_advance: Callable[[Checkpoint], None],
     ) -> None:
@@ -57,6 +59,7 @@ class LeasedHead(BranchHead):
         self.checkpoint: Checkpoint | None = None
         """The one at the head, as it was written or else as it was read."""
         self._log = log
+        self._marks = marks
         self._follows_input = False
         self._has_waited = False
         self._on_load = on_load
@@ -73,6 +76,12 @@ class LeasedHead(BranchHead):
 
     def carrier(self) -> Carrier:
         return self._log
+
+    def graph_begins(self, configurable: Mapping[str, Any]) -> None:
+        self._marks.graph_begins(configurable)
+
+    async def wait_for_events(self, checkpoint_ns: str) -> None:
+        await self._marks.wait(checkpoint_ns)
 
     async def commit(self) -> None:
         await self._log.commit()

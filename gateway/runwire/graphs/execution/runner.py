@@ -22,6 +22,7 @@ from runwire.graphs.checkpoints.branch_saver import BranchSaver
 from runwire.graphs.checkpoints.leased_head import LeasedHead, Log
 from runwire.graphs.events.from_threads import FromThreads
 from runwire.graphs.events.redactions import Redactions
+from runwire.graphs.events.stream_marks import Mark, StreamMarks
 from runwire.graphs.events.tasks import Observed
 from runwire.graphs.events.token_fast_path import TokenFastPath
 from runwire.graphs.events.tools import ToolCards
@@ -120,6 +121,7 @@ class LegRunner:
             self._observed, self.usage, self._tools, self.questions, log.progress
         )
         self._fast_path = TokenFastPath(self.translator.feed, lambda: log.crowded)
+        self._marks = StreamMarks()
         self.branch_head = self._head_at(claimed.run.checkpoint_id)
         config = thread_config(served.name, claimed.run.thread_id, claimed.request)
         self._config = run_config(config, claimed.run.id, claimed.request, claimed.thread_metadata)
@@ -140,6 +142,7 @@ class LegRunner:
         """Stop sync nodes at their next token or tool."""
         self._callbacks.stopped = self._fast_path.closed = True
         self._tools.halt()
+        self._marks.close()
 
     def abandon(self) -> None:
         """Let nothing that is still running write another checkpoint."""
@@ -198,7 +201,9 @@ class LegRunner:
             self._callbacks.watch_for(UnseenNames(self._served.policy, graph, missing))
 
     def _head_at(self, checkpoint_id: str | None) -> LeasedHead:
-        return LeasedHead(checkpoint_id, self._log, self.translator.loaded, self._checkpointed)
+        return LeasedHead(
+            checkpoint_id, self._log, self._marks, self.translator.loaded, self._checkpointed
+        )
 
     def _checkpointed(self, checkpoint: Checkpoint) -> None:
         self.translator.checkpointed(checkpoint)
@@ -323,6 +328,9 @@ class LegRunner:
             with intercepting(self._callbacks):
                 async with aclosing(stream) as parts:
                     async for ns, mode, data in parts:
+                        if type(data) is Mark:
+                            data.set()
+                            continue
                         log.progress.made = True
                         feed(mode, ns, data)
                         if mode in raw.names:
@@ -333,6 +341,7 @@ class LegRunner:
                             await log.make_room()
         finally:
             self._fast_path.closed = True
+            self._marks.close()
         if self._callbacks.mismatch:  # The graph has caught even a cancellation.
             raise self._callbacks.mismatch
         return await self._outcome(graph)
