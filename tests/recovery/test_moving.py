@@ -106,6 +106,8 @@ async def every_checkpoint(server, thread_id="t"):
     found = [saved async for saved in saver.alist({"configurable": {"thread_id": thread_id}})]
     for saved in found:
         saved.metadata.pop("written_by_runwire", None)
+        # Stock savers differ in how they order the tasks, by id or by path.
+        saved.pending_writes.sort(key=lambda write: write[0])
     return {saved.checkpoint["id"]: saved for saved in found}
 
 
@@ -363,7 +365,7 @@ async def test_a_long_thread_shrinks_and_is_never_in_memory_whole(earlier, datab
     graph = assistant(server.app[SERVER].persistence.saver)
     config = {"configurable": {"thread_id": "t"}, "metadata": {"written_by_runwire": True}}
     for number in range(50):
-        message = HumanMessage(f"{number} " + "word " * 8000)
+        message = HumanMessage(f"{number} " + "word " * 8000, id=str(number))
         config = await graph.aupdate_state(config, {"messages": [message]}, as_node="inner")
         config["metadata"] = {"written_by_runwire": True}
     await server.stop()

@@ -58,7 +58,9 @@ def named_by(sql: Connection, thread_id: str, digests: Collection[str]) -> set[s
 def fingerprint(sql: Connection, thread_id: str) -> tuple[Any, ...]:
     """It changes when a checkpoint or a write is added, erased or given other parts."""
     totals = (
-        select(func.count(), func.sum(func.length(table.c.refs))).filter_by(thread_id=thread_id)
+        select(func.count(), func.sum(func.length(table.c.refs))).where(
+            table.c.thread_id == thread_id
+        )
         for table in (states, state_writes)
     )
     return tuple(tuple(sql.execute(query).one()) for query in totals)
