@@ -5,6 +5,7 @@ import gc
 import json
 import secrets
 import time
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -358,6 +359,18 @@ async def test_a_connection_that_is_cut_as_it_replaces_a_cut_one_is_an_outage(po
         with pytest.raises(Unavailable):
             await database.read(query)
         assert await database.read(query) == 1
+
+
+async def test_a_cancellation_that_the_driver_drops_still_takes_effect(postgres_url):
+    def dropping(sql):
+        asyncio.current_task().cancel()
+        with suppress(asyncio.CancelledError):
+            await_only(asyncio.sleep(0))
+
+    async with open_database(postgres_url) as database:
+        task = asyncio.create_task(database.write_group(dropping))
+        await asyncio.wait([task])
+        assert task.cancelled()
 
 
 async def test_a_server_goes_on_claiming_after_an_unforeseen_error(serve, open_wire, monkeypatch):

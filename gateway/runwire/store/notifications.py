@@ -82,6 +82,7 @@ class Carrier(ABC):
             yield
         finally:
             self._is_closed = True
+            self._stirred.set()  # The driver may drop a cancellation.
             task.cancel()
             await asyncio.wait([task])
 
@@ -102,7 +103,7 @@ class Carrier(ABC):
             log.info("bus_back", address=self._shown)
 
     async def _stay_connected(self) -> None:
-        while True:
+        while not self._is_closed:
             try:
                 await self._serve()
             except Exception as error:

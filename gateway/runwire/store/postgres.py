@@ -66,7 +66,7 @@ class Postgres(Database):
         return await self.read(partial(self._in_transaction, query))
 
     async def write_group(self, query: Callable[[Connection], T]) -> T:
-        with self._noting_faults():
+        with _keeping_cancellation(), self._noting_faults():
             async with self._engine.connect() as sql:
                 return await sql.run_sync(query)
 
@@ -78,7 +78,7 @@ class Postgres(Database):
     async def connection(self) -> AsyncIterator[psycopg.AsyncConnection]:
         """Lend one of the driver's own connections, in autocommit."""
         async with self._for_others:
-            with self._noting_faults():
+            with _keeping_cancellation(), self._noting_faults():
                 async with self._engine.connect() as sql:
                     lent: Any = (await sql.get_raw_connection()).driver_connection
                     try:
@@ -167,6 +167,17 @@ async def open_postgres(
             # Alembic keeps its state in globals, so it must not give way to another migration.
             await asyncio.to_thread(database.write_blocking, _migrate)
         yield database
+
+
+@contextmanager
+def _keeping_cancellation() -> Iterator[None]:
+    """On Python 3.11, psycopg 3.2 drops a cancellation that comes together with a reply."""
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    yield
+    if task.cancelling() > before:
+        raise asyncio.CancelledError
 
 
 @contextmanager

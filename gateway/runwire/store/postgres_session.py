@@ -61,7 +61,7 @@ class Session(Carrier):
         try:
             connection = self._connection or await self.open()
             self._note_working()
-            while True:
+            while not self._is_closed:
                 await self._change_channels(connection)
                 await self._receive_some(connection)
         except StartupError as error:
