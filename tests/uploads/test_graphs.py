@@ -33,6 +33,7 @@ from runwire_protocol.events import RawMode
 from tests.security.tokens import mint
 from tests.support.graphs import chain, chat_graph, chat_node
 from tests.support.model import Call, ScriptedModel
+from tests.support.versions import since
 from tests.support.waiting import PATIENCE, Gate
 from tests.uploads.conftest import (
     JWT,
@@ -354,7 +355,12 @@ def functional(model):
     return chat
 
 
-@pytest.mark.parametrize("build", [with_deltas, with_a_model_for_state, functional])
+TASK_RESULTS = since("langgraph", "1.2.19", "a task's result under `astream_events`")
+
+
+@pytest.mark.parametrize(
+    "build", [with_deltas, with_a_model_for_state, pytest.param(functional, marks=TASK_RESULTS)]
+)
 async def test_any_kind_of_graph_has_it_on_its_next_turn(served, model, build):
     server, alice, photo = await served(build(model))
     thread = {"thread_id": "t", "modes": EVERY_MODE}

@@ -88,7 +88,10 @@ async def test_openais_client_is_counted(wire_to, provider, streams):
 async def test_a_completion_model_counts_once_for_all_its_prompts(wire_to):
     class Completing(BaseLLM):
         model: str = "instruct"
-        _llm_type = "completing"
+
+        @property
+        def _llm_type(self):
+            return "completing"
 
         def _generate(self, prompts, stop=None, run_manager=None, **kwargs):
             output = {"token_usage": {"prompt_tokens": 4, "completion_tokens": 2}}
@@ -108,7 +111,9 @@ async def test_a_model_that_wraps_another_adds_nothing(wire_to, streams, sync):
     inner = named("inner", reporting(3, 0), "Hello.", reporting(0, 5), tags=["nostream"])
 
     class Wrapping(BaseChatModel):
-        _llm_type = "wrapping"
+        @property
+        def _llm_type(self):
+            return "wrapping"
 
         def _generate(self, messages, stop=None, run_manager=None, **kwargs):
             return ChatResult(generations=[ChatGeneration(message=inner.invoke(messages))])
