@@ -51,8 +51,7 @@ def pytest_xdist_auto_num_workers(config):
         return 0
     cores = len(os.sched_getaffinity(0)) if psutil.LINUX else os.cpu_count()
     # A slow test starts several processes of its own.
-    per_core = 2 if config.option.markexpr == "not slow" else 1
-    return min(per_core * cores, 8)
+    return min(2 * cores if config.option.markexpr == "not slow" else cores + 1, 8)
 
 
 def _is_repeat(item):
