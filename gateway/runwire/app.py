@@ -239,6 +239,7 @@ async def _open_server(
         webhooks = Queue(receivers, settings.webhook_wait)
         journal = Journal(database, hub, bus, metrics, webhooks if receivers.names else None)
         quotas = Quotas(settings)
+        journal.on_large_commit = quotas.charge_stall
         scheduler = Scheduler(catalog, journal, settings, metrics, quotas, fair=auth is not None)
         starter = Starter(database, journal, scheduler)
         leases = Leases(database, journal, scheduler, settings.lease)

@@ -181,6 +181,25 @@ async def test_large_commands_take_turns_over_all_connections_and_small_ones_pas
     assert time.monotonic() - began >= 0.6
 
 
+@pytest.mark.parametrize("way", ["websocket", "sse"])
+async def test_large_replies_take_turns_and_small_ones_pass_them(serve_with_auth, open_wire, way):
+    class State(TypedDict):
+        text: str
+
+    builder = StateGraph(State).add_node("write", lambda state: {"text": "x" * 2 * MIB})
+    server = await serve_with_auth({"chat": builder.add_edge(START, "write").compile()})
+    wire = await open_wire(server, way, token=mint("alice", ADMIN))
+    await open_wire(server, token=mint("other"))
+    await (await wire.start(input={"text": ""}, thread_id="t")).completed()
+    began = time.monotonic()
+    reading = [asyncio.create_task(wire.ask("get_state", thread_id="t")) for _ in range(3)]
+    await asyncio.wait(reading, return_when=asyncio.FIRST_COMPLETED)
+    await wire.ask("ping")
+    assert not all(task.done() for task in reading)
+    await asyncio.gather(*reading)
+    assert time.monotonic() - began >= 0.85  # Each puts off the next by 0.44 s.
+
+
 async def test_a_strangers_frame_with_many_values_is_not_parsed(serve_with_auth, open_wire):
     wire = await open_wire(await serve_with_auth({"chat": brief}))
     nack = await wire.refused("auth", token=mint(), padding=[{}] * 1000)

@@ -37,7 +37,7 @@ _STALL_SECONDS = 0.06
 _STALL_SHARE = 0.0025
 """Of all time, the most for which one identity may be seen to keep others waiting longer than that.
 
-Well under 1%, since what the journal and the disk spend on its behalf is not seen.
+Well under 1%, since not all that the journal and the disk spend on its behalf is seen.
 """
 _MOST_STRETCH = 15
 """How many times longer stalls can make a pause. A short one's are likelier the machine's fault."""
@@ -94,6 +94,7 @@ class Quotas:
         self._connections: Counter[str] = Counter()
         self._commands = _Debts()
         self._bytes = _Debts()
+        self._replies = _Debts()
         self._turns = _Debts()
         self._longest_turns = _Debts()
         self._starting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -167,11 +168,21 @@ class Quotas:
                 await loop_caught_up(patience=self._just_started[user.identity])
                 self._just_started[user.identity] = _BURST_SECONDS
 
+    async def pace_reply(self, user: User, size: int) -> None:
+        """While others are connected, large replies take turns too: asking for one is cheap."""
+        pause = _pause_after(Size(size))
+        if pause > _SMALL_SECONDS and self.has_company(user.identity):
+            wait = self._replies[user.identity]
+            self._replies[user.identity] = min(wait + pause, _LONGEST_PAUSE)
+            await asyncio.sleep(wait)
+
     def has_company(self, identity: str) -> bool:
         return any(other != identity for other in self._connections)
 
     def charge_stall(self, identity: str, seconds: float) -> None:
         """Put off an identity's next large command, since its work has kept others waiting."""
+        if seconds <= _STALL_SECONDS or not self.has_company(identity):
+            return
         pause = self._turns[identity]
         longer = pause + (seconds - _STALL_SECONDS) / _STALL_SHARE
         self._turns[identity] = max(pause, min(longer, self._longest_turns[identity]))
@@ -208,8 +219,7 @@ class Account:
         return self.quotas.has_company(self.identity)
 
     def held_the_loop(self, cpu_seconds: float) -> None:
-        if cpu_seconds > _STALL_SECONDS:
-            self.quotas.charge_stall(self.identity, cpu_seconds)
+        self.quotas.charge_stall(self.identity, cpu_seconds)
 
 
 def _caller(user: User | None, connection: object) -> Hashable:

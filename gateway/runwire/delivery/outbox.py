@@ -83,7 +83,7 @@ class Outbox:
 
     def say(self, event: str, data: object, **beside: object) -> None:
         """Queue an unlogged event."""
-        self.put(orjson.dumps({"event": event, **beside, "data": data}))
+        self.put(unlogged(event, data, **beside))
 
     def refuse_run(self, run_id: str, refusal: Refusal) -> None:
         """Say that a run cannot be followed, or no longer. That answers no command."""
@@ -186,6 +186,10 @@ class Outbox:
             left = self._heartbeat
             self._wake()
         self._timer = self._loop.call_later(left, self._beat)
+
+
+def unlogged(event: str, data: object, **beside: object) -> bytes:
+    return orjson.dumps({"event": event, **beside, "data": data})
 
 
 def frame(lines: bytes) -> bytes:

@@ -87,6 +87,8 @@ class Journal:
         self._webhooks = webhooks
         self._scheduled: dict[EventBuffer, None] = {}
         self._endings: list[_Due] = []
+        self.on_large_commit: Callable[[str, float], None] = lambda owner, seconds: None
+        """Other runs' commits wait for the same disk meanwhile."""
         self._storing_large = asyncio.Lock()
         self._gathering = Gathering()
         self._due = asyncio.Event()
@@ -257,7 +259,9 @@ class Journal:
     async def _commit_apart(self, due: _Due) -> None:
         async with self._storing_large:
             await give_way()
+            began = time.perf_counter()
             await self._commit([due])
+            self.on_large_commit(due.batch.run.owner, time.perf_counter() - began)
 
     def _publish(self, transaction: Transaction) -> None:
         for run_id, chunks in transaction.chunks.items():

@@ -167,6 +167,7 @@ class _Reply(web.Response):
         is_sent = request.method != hdrs.METH_HEAD and not self.prepared
         if is_sent and isinstance(request, web.Request) and CALLER in request:
             assert isinstance(self.body, bytes)
+            await request.app[SERVER].quotas.pace_reply(request[CALLER], len(self.body))
             self._sending = request.app[SERVER].receipts.sending(request[CALLER], self.body)
         return await super().prepare(request)
 

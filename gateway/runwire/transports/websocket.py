@@ -14,7 +14,7 @@ from runwire.commands.claims import claim_of
 from runwire.commands.create_run import Starting
 from runwire.commands.handler_actions import authorized
 from runwire.commands.order import Place
-from runwire.delivery.outbox import LARGE_BYTES, frame, warning_of
+from runwire.delivery.outbox import LARGE_BYTES, frame, unlogged, warning_of
 from runwire.delivery.receipts import may_hold_cards
 from runwire.json_values import timestamp
 from runwire.transports.callers import authenticate, bearer_token
@@ -80,7 +80,10 @@ class _Socket(Socket):
         connection = self.connection
         user, command = await authorized(connection.server, sender, command)
         with connection.outbox.ack_first(place.ids if place.claim.changes else ()):
-            connection.outbox.say("ack", await self._do(user, command), id=command_id)
+            ack = unlogged("ack", await self._do(user, command), id=command_id)
+            if not place.claim.changes:
+                await connection.server.quotas.pace_reply(user, len(ack))
+            connection.outbox.put(ack)
         if isinstance(command, _OPENS_A_FEED):
             try:
                 await connection.following.recheck_if_replaced(sender)

@@ -65,6 +65,7 @@ async def _page(items: AsyncGenerator[Any, None]) -> bytes:
 
 async def _write(call: Call, response: web.StreamResponse, data: bytes) -> None:
     """Raises TimeoutError if the client has stopped reading."""
+    await call.server.quotas.pace_reply(call.user, len(data))
     with call.server.receipts.sending(call.user, data):
         for start in range(0, len(data), _WRITE_BYTES):
             async with asyncio.timeout(call.server.settings.stall_timeout):

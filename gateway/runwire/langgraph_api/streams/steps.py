@@ -6,7 +6,7 @@ checkpoint that its step began from, which is stored before the task starts.
 
 import itertools
 from collections import deque
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from functools import partial
@@ -55,8 +55,7 @@ class Steps:
         if any(each.answer and "update" in each.answer for each in here):
             # The update is in no checkpoint until the step ends, and a client already shows it.
             return
-        await give_way()
-        for part in self._parts_of((seq, 2), state):
+        async for part in self._parts_of((seq, 2), state):
             yield part
 
     async def before_task(self, seq: int, task_id: str) -> AsyncIterator[Part]:
@@ -96,19 +95,21 @@ class Steps:
             for n, task in enumerate(ended.tasks if ended else ()):
                 if task.name != "__start__":
                     yield Part((*position, 0, n), "updates", {task.name: exact(task.result)})
-        await give_way()
-        for part in self._parts_of(position, state):
+        async for part in self._parts_of(position, state):
             yield part
 
-    def _parts_of(self, position: Position, state: StateSnapshot) -> Iterator[Part]:
+    async def _parts_of(self, position: Position, state: StateSnapshot) -> AsyncIterator[Part]:
+        await give_way()
         described = state_of(state, self._view, ())
         described["config"] = {"configurable": described["checkpoint"]}
         parent = described["parent_checkpoint"]
         described["parent_config"] = parent and {"configurable": parent}
+        await give_way()
         yield Part((*position, 1), "checkpoints", described)
         # An input's checkpoint has the state from before it.
         if described["metadata"]["source"] != "input" and described["values"] != self.values:
             self.values = described["values"]
+            await give_way()
             yield Part((*position, 2), "values", self.values)
 
     async def _fill(self) -> None:
