@@ -82,7 +82,7 @@ class _Reader:
         self._rebuilder = Rebuilder(api_run.request["modes"])
         self._messages = Messages(logged="messages" in api_run.request["modes"])
         self._joiner = Joiner()
-        self._steps = Steps(server, api_run, self._view, {*modes} - {*api_run.request["modes"]})
+        self._steps = Steps(server, api_run, self._view, modes)
         self._modes = {*modes}
         self.returned = Returned()
 

@@ -35,7 +35,8 @@ class Steps:
         self._server = server
         self._api_run = api_run
         self._view = view
-        self._modes = modes
+        self._gives_checkpoints = "checkpoints" in modes
+        self._gives_updates = "updates" in modes and "updates" not in api_run.request["modes"]
         self._cursor = api_run.opener.place["root_checkpoint_id"] if api_run.opener else ""
         self._ahead: deque[StateSnapshot] = deque()
         self._last: StateSnapshot | None = None
@@ -89,7 +90,7 @@ class Steps:
         before = self._last
         self._last = state
         stepped = state.metadata and state.metadata["source"] == "loop" and state.parent_config
-        if "updates" in self._modes and before and stepped:
+        if self._gives_updates and before and stepped:
             # Read again, since its tasks had no results when it was passed.
             ended = await self._read(before.config["configurable"]["checkpoint_id"])
             for n, task in enumerate(ended.tasks if ended else ()):
@@ -99,18 +100,22 @@ class Steps:
             yield part
 
     async def _parts_of(self, position: Position, state: StateSnapshot) -> AsyncIterator[Part]:
-        await give_way()
-        described = state_of(state, self._view, ())
-        described["config"] = {"configurable": described["checkpoint"]}
-        parent = described["parent_checkpoint"]
-        described["parent_config"] = parent and {"configurable": parent}
-        await give_way()
-        yield Part((*position, 1), "checkpoints", described)
-        # An input's checkpoint has the state from before it.
-        if described["metadata"]["source"] != "input" and described["values"] != self.values:
-            self.values = described["values"]
+        if self._gives_checkpoints:
             await give_way()
-            yield Part((*position, 2), "values", self.values)
+            described = state_of(state, self._view, ())
+            described["config"] = {"configurable": described["checkpoint"]}
+            parent = described["parent_checkpoint"]
+            described["parent_config"] = parent and {"configurable": parent}
+            await give_way()
+            yield Part((*position, 1), "checkpoints", described)
+        if state.metadata and state.metadata["source"] == "input":
+            return  # Its state is that from before the input.
+        await give_way()
+        values = exact(state.values)
+        if values != self.values:
+            self.values = values
+            await give_way()
+            yield Part((*position, 2), "values", values)
 
     async def _fill(self) -> None:
         run = self._api_run.run
