@@ -68,6 +68,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _is_repeat(item) or SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+        if "npm_lock" in item.fixturenames:
+            # It may have to install and build a project, or wait for a worker that does.
+            item.add_marker(pytest.mark.timeout(900))
 
 
 def pytest_collection_finish():

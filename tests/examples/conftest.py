@@ -28,8 +28,6 @@ DEFAULT_URL = b"http://127.0.0.1:8080"
 
 def pytest_itemcollected(item):
     item.add_marker(pytest.mark.slow)
-    # The first test of an example installs and builds it, or waits for a worker that does.
-    item.add_marker(pytest.mark.timeout(600))
 
 
 @pytest.fixture
