@@ -100,6 +100,7 @@ class Steps:
             yield part
 
     async def _parts_of(self, position: Position, state: StateSnapshot) -> AsyncIterator[Part]:
+        described = None
         if self._gives_checkpoints:
             await give_way()
             described = state_of(state, self._view, ())
@@ -111,7 +112,7 @@ class Steps:
         if state.metadata and state.metadata["source"] == "input":
             return  # Its state is that from before the input.
         await give_way()
-        values = exact(state.values)
+        values = described["values"] if described else exact(state.values)
         if values != self.values:
             self.values = values
             await give_way()
