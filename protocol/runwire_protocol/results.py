@@ -162,6 +162,12 @@ class ThreadSummary(TypedDict):
     updated_at: str
 
 
+class FoundThread(ThreadSummary):
+    """After a search, `run_id` is the newest of the runs that have the most of its words."""
+
+    run_id: NotRequired[str]
+
+
 class ThreadDetails(ThreadSummary):
     """A thread with its metadata."""
 
@@ -206,7 +212,7 @@ class RunPage(TypedDict):
 class ThreadPage(TypedDict):
     """Threads, most recently used first."""
 
-    items: list[ThreadSummary]
+    items: list[FoundThread]
     cursor: NotRequired[str]
 
 

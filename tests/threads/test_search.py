@@ -76,6 +76,26 @@ async def test_the_words_may_be_in_the_title_and_in_any_turn_or_branch(wire_to, 
     assert (await found(wire, "capitals"), await found(wire, "cities")) == ([], ["t"])
 
 
+async def test_a_result_names_the_newest_run_with_the_most_of_the_words(wire_to, database):
+    wire = await wire_to(CHAT["chat"])
+    said = ["red fox", "red hen", "grey fox"]
+    first, second, third = [(await turn(wire, each, thread_id="t")).id for each in said]
+    other = (await turn(wire, "hen", thread_id="u")).id
+    await wire.ask("update_thread", thread_id="t", title="Farm")
+
+    expected = {
+        "fox red": [first],
+        "red": [second],
+        "farm gre": [third],
+        "hen": [second, other],
+        "farm": [None],
+        "": [None, None],
+    }
+    for query, run_ids in expected.items():
+        page = await wire.ask("list_threads", query=query)
+        assert [each.get("run_id") for each in page["items"]] == run_ids, query
+
+
 @pytest.mark.parametrize("query", ["every", "third", "every third", "ev t", "noted"])
 async def test_pages_are_in_the_order_of_use_however_common_the_word(
     serve, open_wire, database, small_index, query

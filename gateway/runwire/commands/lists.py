@@ -13,7 +13,7 @@ from runwire.access.identity import User
 from runwire.commands.context import Server
 from runwire.delivery.thread_watch import summary_of
 from runwire.graphs.loading.schemas import narrowed
-from runwire.search.finding import find
+from runwire.search.finding import best_runs, find
 from runwire.store import approvals, runs, threads
 from runwire_protocol import Refusal, commands, results
 
@@ -58,11 +58,18 @@ async def list_threads(
         found = await find(
             server.database, query, among=among, graph=command.graph, beyond=beyond, limit=limit
         )
+        hits = await best_runs(server.database, query, found[: command.limit])
     else:
         found = await server.database.read(
             partial(threads.page, among=among, graph=command.graph, beyond=beyond, limit=limit)
         )
-    page = results.ThreadPage(items=[summary_of(thread) for thread in found[: command.limit]])
+        hits = {}
+    page = results.ThreadPage(items=[])
+    for thread in found[: command.limit]:
+        item = results.FoundThread(**summary_of(thread))
+        if thread.id in hits:
+            item["run_id"] = hits[thread.id]
+        page["items"].append(item)
     return _continued(page, found, lambda thread: (thread.updated_at, thread.id))
 
 

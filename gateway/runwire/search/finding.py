@@ -34,8 +34,7 @@ async def find(
     beyond: Position | None,
     limit: int,
 ) -> list[ListedThread]:
-    keys = database.keyring.keys.values()
-    wanted = [(term, *(words.digest(key, term) for key in keys)) for term in words.of_query(query)]
+    wanted = _wanted(database, query)
     if not wanted:
         return []
     search = Search(among, graph, wanted)
@@ -51,6 +50,22 @@ async def find(
         more, beyond = await database.read(read_on)
         found += more
     return found
+
+
+async def best_runs(
+    database: Database, query: str, found: Sequence[ListedThread]
+) -> dict[str, str]:
+    """By thread, the id of the run that matches best. One that only its title found has none."""
+    if not found:
+        return {}
+    ids = [thread.id for thread in found]
+    wanted = _wanted(database, query)
+    return await database.read(partial(matching.best_runs, thread_ids=ids, wanted=wanted))
+
+
+def _wanted(database: Database, query: str) -> list[Forms]:
+    keys = database.keyring.keys.values()
+    return [(term, *(words.digest(key, term) for key in keys)) for term in words.of_query(query)]
 
 
 async def _rare_word(database: Database, wanted: Sequence[Forms]) -> tuple[Forms, set[str]] | None:

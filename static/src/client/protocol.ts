@@ -1166,19 +1166,20 @@ export interface RunPage {
  * Threads, most recently used first.
  */
 export interface ThreadPage {
-  items: ThreadSummary[];
+  items: FoundThread[];
   cursor?: string;
 }
 /**
- * A thread in a list. Until it is given a `title`, that is how its first message begins.
+ * After a search, `run_id` is the newest of the runs that have the most of its words.
  */
-export interface ThreadSummary {
+export interface FoundThread {
   thread_id: string;
   graph: string | null;
   owner: string;
   title: string;
   created_at: string;
   updated_at: string;
+  run_id?: string;
 }
 /**
  * Approvals, newest first.

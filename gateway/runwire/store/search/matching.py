@@ -10,6 +10,7 @@ from sqlalchemy import (
     Text,
     and_,
     any_,
+    case,
     false,
     func,
     literal,
@@ -22,7 +23,7 @@ from sqlalchemy.dialects import postgresql
 from runwire.store.conditions import Condition
 from runwire.store.rows import ListedThread, selecting
 from runwire.store.search.volumes import Forms
-from runwire.store.tables import TERMS_AS_TSVECTOR, terms, threads
+from runwire.store.tables import TERMS_AS_TSVECTOR, runs, terms, threads
 
 Position = tuple[float, str]
 """A thread's `updated_at` and id."""
@@ -74,6 +75,25 @@ class Search:
         return and_(*conditions)
 
 
+def best_runs(
+    sql: Connection, thread_ids: Collection[str], wanted: Sequence[Forms]
+) -> dict[str, str]:
+    """By thread, the id of the newest of its runs that have the most of the words, if any has."""
+    in_row = [_in_row(sql, forms) for forms in wanted]
+    words = sum((func.max(case((each, 1), else_=0)) for each in in_row), start=literal(0))
+    rank = func.row_number().over(
+        partition_by=terms.c.thread_id, order_by=(words.desc(), runs.c.key.desc())
+    )
+    ranked = (
+        select(terms.c.thread_id, runs.c.id, rank.label("rank"))
+        .join_from(terms, runs, runs.c.key == terms.c.run_key)
+        .where(terms.c.thread_id.in_(thread_ids), or_(*in_row), ~runs.c.aside, ~runs.c.deleted)
+        .group_by(terms.c.thread_id, runs.c.key, runs.c.id)
+        .subquery()
+    )
+    return {row.thread_id: row.id for row in sql.execute(select(ranked).where(ranked.c.rank == 1))}
+
+
 def look_up_on_postgres(sql: Connection, forms: Forms, limit: int) -> list[str]:
     """The thread of each row that has the word. Call it in a transaction."""
     # The planner takes any prefix to be common, and would read the whole table for a rare one.
@@ -84,10 +104,13 @@ def look_up_on_postgres(sql: Connection, forms: Forms, limit: int) -> list[str]:
 
 def _has(sql: Connection, forms: Forms) -> ColumnElement[bool]:
     """Not `EXISTS`, which PostgreSQL may turn into a join with the whole table."""
-    position = func.instr if sql.dialect.name == "sqlite" else func.strpos
-    has_word = or_(*(position(terms.c.terms, f" {each}") > 0 for each in forms))
-    rows = select(terms.c.key).where(terms.c.thread_id == threads.c.id, has_word)
+    rows = select(terms.c.key).where(terms.c.thread_id == threads.c.id, _in_row(sql, forms))
     return rows.limit(1).scalar_subquery().is_not(None)
+
+
+def _in_row(sql: Connection, forms: Forms) -> ColumnElement[bool]:
+    position = func.instr if sql.dialect.name == "sqlite" else func.strpos
+    return or_(*(position(terms.c.terms, f" {each}") > 0 for each in forms))
 
 
 def _is_among(sql: Connection, ids: Collection[str]) -> ColumnElement[bool]:
