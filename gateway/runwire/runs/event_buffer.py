@@ -222,6 +222,9 @@ class EventBuffer:
         )
         batch.executions = self._executions
         batch.usage = self._usage
+        if self.first_token_at and not self.run.asked:
+            began = self.run.due_at or self.run.created_at  # Perhaps by another server's clock.
+            batch.first_token_ms = max(0, round(1000 * (self.first_token_at - began)))
         if self._spent:
             batch.charges = self._take_charges()
         self._events = []

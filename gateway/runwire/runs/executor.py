@@ -238,6 +238,8 @@ class Executor:
         charges.ADD(transaction.sql, last.charges)
         run.checkpoint_id = self.runner.branch_head.head
         run.usage = self.runner.usage.total() or run.usage
+        if run.first_token_ms is None:
+            run.first_token_ms = last.first_token_ms
         if self.runner.executions.any_stored:
             tool_executions.replace(transaction.sql, run, self._executions_to_keep(outcome))
         not_applied = self.runner.questions.not_applied(_still_asking(outcome))

@@ -154,6 +154,7 @@ class Transaction:
     def end(self, run: Run, event: str, data: Mapping[str, Any]) -> None:
         self._transition(run, ENDINGS[event])
         run.ended_at = self.now
+        run.trace_id = data.get("trace_id")
         self.ended.append(run.status)
         self.log(run, event, {**data, "at": self.at})
 

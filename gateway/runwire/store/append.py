@@ -41,6 +41,8 @@ class Batch:
     usage: bytes | None = None
     """The run's usage so far, encoded, if that has changed."""
     charges: Sequence[Row] = ()
+    first_token_ms: int | None = None
+    """It is stored unless the run has one already."""
     after: int = 0
     """The `seq` that the run is expected to have."""
     chunks: list[Chunk] = field(default_factory=list)
@@ -69,7 +71,8 @@ _ADVANCE = """
         size = run.size + {new}size,
         batch = {new}number,
         checkpoint_id = coalesce({new}checkpoint_id, run.checkpoint_id),
-        usage = coalesce({new}usage, run.usage)
+        usage = coalesce({new}usage, run.usage),
+        first_token_ms = coalesce(run.first_token_ms, {new}first_token_ms)
         {more}
     WHERE run.key = {new}key AND run.lease = {new}lease AND run.seq = {new}after
         AND run.batch = {new}number - 1 AND ({new}completed_at IS NULL OR NOT run.has_next)
@@ -158,6 +161,7 @@ def _row(batch: Batch, keyring: Keyring) -> dict[str, Any]:
         "size": batch.size,
         "checkpoint_id": batch.checkpoint_ids[-1] if batch.checkpoint_ids else None,
         "usage": batch.usage,
+        "first_token_ms": batch.first_token_ms,
         "completed_at": batch.completed_at,
         "snapshot": batch.snapshot and keyring.encrypt(run.key_id, batch.snapshot),
         **{name: rows for name, rows in inserted.items() if rows},
@@ -180,7 +184,7 @@ def _on_postgres(inserts: Collection[str], *, completes: bool) -> str:
     """Each insert costs PostgreSQL some time even with no rows, so only these are in it."""
     source = f"""FROM json_to_recordset({json_in("batches")}) AS new (
         key int8, lease text, number int8, after int8, last_seq int8, size int8,
-        checkpoint_id text, usage bytea, completed_at float8, snapshot bytea
+        checkpoint_id text, usage bytea, first_token_ms int8, completed_at float8, snapshot bytea
         {"".join(f", {name} json" for name in inserts)}
     )"""
     ending = _ENDING_ON_POSTGRES if completes else ""

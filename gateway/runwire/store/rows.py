@@ -119,6 +119,10 @@ class Run:
     """That of its thread's newest run when it joined, which gives it its place among them."""
     aside: bool = False
     """Whether it is of another graph than its thread's. It then shares only the thread's queue."""
+    first_token_ms: int | None = None
+    """From when it was created, or came due. It has none if it asked a person before any token."""
+    trace_id: str | None = None
+    """The id that its failure quotes."""
 
     @property
     def is_delayed(self) -> bool:

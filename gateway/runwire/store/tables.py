@@ -192,6 +192,8 @@ runs = Table(
     Column("due_at", Double),
     Column("behind_key", BigInteger),
     Column("aside", Boolean, nullable=False, server_default=false()),
+    Column("first_token_ms", BigInteger),
+    Column("trace_id", Text),
     Index("runwire_runs_by_id", "id", unique=True),
     Index("runwire_runs_by_parent", "thread_id", "parent_run_id"),
     Index("runwire_runs_by_owner", "owner", "key"),
@@ -203,6 +205,7 @@ runs = Table(
         where="due_at IS NOT NULL AND behind_key IS NULL AND ended_at IS NULL",
     ),
     _partial("runwire_runs_unfinished", "owner", where="ended_at IS NULL"),
+    _partial("runwire_runs_by_trace", "trace_id", where="trace_id IS NOT NULL"),
 )
 
 run_bodies = Table(

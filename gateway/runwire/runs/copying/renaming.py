@@ -26,7 +26,7 @@ class Renaming:
         return str(uuid5(NAMESPACE_URL, f"{self.target.id}/{old}"))
 
     def run(self, run: Run) -> Run:
-        """Its usage, its delay and its callbacks were the original's."""
+        """Its usage, its timing and its callbacks were the original's."""
         return replace(
             run,
             id=self.id(run.id),
@@ -35,6 +35,7 @@ class Renaming:
             turn_run_id=self.id(run.turn_run_id),
             parent_run_id=run.parent_run_id and self.id(run.parent_run_id),
             usage=None,
+            first_token_ms=None,
             due_at=None,
             behind_key=None,
             has_next=False,
