@@ -62,6 +62,7 @@ Day = Annotated[
     AfterValidator(_in_the_calendar),
 ]
 UsageKey = Literal["user", "day", "graph", "model"]
+Time = Annotated[AwareDatetime, Field(strict=False)]
 IfBusy = Literal["reject", "enqueue", "interrupt", "rollback"]
 
 
@@ -249,7 +250,11 @@ class _Listing(Command):
 
 
 class ListRuns(_Listing):
-    """List the runs that the caller may see."""
+    """List the runs that the caller may see, or only those that ended at or after `ended_since`.
+
+    `find` is the whole of an owner, a run's id, a thread's id or a failure's `trace_id`. What it
+    finds by an id is listed however long ago it ended.
+    """
 
     name = "list_runs"
     result = results.RunPage
@@ -258,6 +263,57 @@ class ListRuns(_Listing):
     graph: Name | None = None
     status: RunStatus | None = None
     owner: Name | None = None
+    find: Name | None = None
+    ended_since: Time | None = None
+
+
+class GetRunStats(Command):
+    """Sum the ended runs that `list_runs` would give, in all and by when they ended.
+
+    Each of `intervals` is the time at which one begins. It lasts until the next, or has no end.
+    """
+
+    name = "get_run_stats"
+    result = results.RunStats
+
+    graph: Name | None = None
+    find: Name | None = None
+    ended_since: Time | None = None
+    intervals: Annotated[list[Time], FEW_ITEMS] = []
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.intervals != sorted(set(self.intervals)):
+            raise ValueError("each of `intervals` must be later than the one before")
+        return self
+
+
+class ListCrons(_Listing):
+    """List the crons that the caller may see."""
+
+    name = "list_crons"
+    result = results.CronPage
+
+    graph: Name | None = None
+    owner: Name | None = None
+
+
+class UpdateCron(Command):
+    """Pause a cron, or let it go on from its next time."""
+
+    name = "update_cron"
+    result = results.CronSummary
+
+    cron_id: Name
+    enabled: bool
+
+
+class DeleteCron(Command):
+    """Delete a cron. The runs that it has started go on."""
+
+    name = "delete_cron"
+
+    cron_id: Name
 
 
 class ListThreads(_Listing):
@@ -410,6 +466,7 @@ COMMANDS: dict[str, type[Command]] = {
         *(Auth, Ping, Subscribe, Unsubscribe, Watch, Unwatch),
         *(Start, Cancel, Resume, Retry, Fork, Replay, UpdateState, UpdateThread, DeleteThread),
         *(GetRun, GetThread, GetHistory, GetState, GetUsage),
+        *(GetRunStats, ListCrons, UpdateCron, DeleteCron),
         *(ListRuns, ListThreads, ListApprovals, ListGraphs),
     )
 }

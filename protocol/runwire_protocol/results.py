@@ -97,7 +97,11 @@ class Watching(TypedDict):
 
 
 class RunSummary(TypedDict):
-    """A run in a list or a watch. `approvals` are its open ones. The highest `seq` wins."""
+    """A run in a list or a watch. `approvals` are its open ones. The highest `seq` wins.
+
+    A delayed run has `due_at` until it joins its thread's queue. `deleted` takes a run out of a
+    watch's set: it was deleted, or a reviewer has nothing more to decide in it.
+    """
 
     run_id: str
     thread_id: str
@@ -108,6 +112,7 @@ class RunSummary(TypedDict):
     approvals: list[events.Interrupt]
     created_at: str
     updated_at: str
+    due_at: NotRequired[str]
     deleted: NotRequired[bool]
 
 
@@ -253,6 +258,53 @@ class UsagePage(TypedDict):
     items: list[UsageSum]
     cursor: NotRequired[str]
     max_daily_tokens: NotRequired[int]
+
+
+class Percentiles(TypedDict):
+    """The least values that half, and 95 in a hundred, of the runs did not exceed."""
+
+    p50: int
+    p95: int
+
+
+class RunTotals(TypedDict):
+    """Ended runs by status, and what they took. `first_token_ms` is of those that streamed."""
+
+    completed: int
+    failed: int
+    cancelled: int
+    input_tokens: int
+    output_tokens: int
+    first_token_ms: NotRequired[Percentiles]
+
+
+class RunStats(TypedDict):
+    """The totals of all the runs, and of each interval. The times are absent if there are none."""
+
+    total: RunTotals
+    intervals: list[RunTotals]
+    first_ended_at: NotRequired[str]
+    last_ended_at: NotRequired[str]
+
+
+class CronSummary(TypedDict):
+    """A cron. It has no `due_at` while it is disabled, or after its last time."""
+
+    cron_id: str
+    owner: str
+    graph: str
+    thread_id: str | None
+    schedule: str
+    timezone: str
+    enabled: bool
+    due_at: NotRequired[str]
+
+
+class CronPage(TypedDict):
+    """Crons, oldest first."""
+
+    items: list[CronSummary]
+    cursor: NotRequired[str]
 
 
 class LastMessage(TypedDict):

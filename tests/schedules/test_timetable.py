@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from runwire.schedules.timetable import next_time
+from runwire.runs.timetable import next_time
 from runwire_protocol import Refusal
 
 

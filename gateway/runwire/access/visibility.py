@@ -86,6 +86,8 @@ class View:
             created_at=timestamp(run.created_at),
             updated_at=timestamp(run.updated_at),
         )
+        if run.is_delayed and run.due_at:
+            summary["due_at"] = timestamp(run.due_at)
         if run.deleted:
             summary["deleted"] = True
         return summary

@@ -253,12 +253,41 @@ class Client:
         graph: str | None = None,
         status: RunStatus | None = None,
         owner: str | None = None,
+        find: str | None = None,
+        ended_since: datetime | None = None,
         **page: Unpack[_Page],
     ) -> results.RunPage:
-        """List runs, newest first."""
+        """List runs, newest first. `find` is an owner, or a run's, thread's or failure's id."""
         filters = {"thread_id": thread_id, "graph": graph, "status": status, "owner": owner}
-        data = _given(**filters, **page)
+        data = _given(**filters, find=find, ended_since=ended_since, **page)
         return cast(results.RunPage, await read_pages(self._connection, ListRuns, data))
+
+    async def get_run_stats(
+        self,
+        *,
+        graph: str | None = None,
+        find: str | None = None,
+        ended_since: datetime | None = None,
+        intervals: Sequence[datetime] = (),
+    ) -> results.RunStats:
+        """Sum ended runs, in all and in the intervals that begin at these times."""
+        filters = {"graph": graph, "find": find, "ended_since": ended_since}
+        return await self._call(results.RunStats, "get_run_stats", **filters, intervals=intervals)
+
+    async def list_crons(
+        self, *, graph: str | None = None, owner: str | None = None, **page: Unpack[_Page]
+    ) -> results.CronPage:
+        """List crons, oldest first."""
+        return await self._call(results.CronPage, "list_crons", graph=graph, owner=owner, **page)
+
+    async def update_cron(self, cron_id: str, *, enabled: bool) -> results.CronSummary:
+        """Pause a cron, or let it go on from its next time."""
+        change = {"cron_id": cron_id, "enabled": enabled}
+        return await self._call(results.CronSummary, "update_cron", **change)
+
+    async def delete_cron(self, cron_id: str) -> None:
+        """Delete a cron. The runs that it has started go on."""
+        await self._call(results.Empty, "delete_cron", cron_id=cron_id)
 
     async def list_threads(
         self, *, graph: str | None = None, query: str | None = None, **page: Unpack[_Page]

@@ -95,6 +95,8 @@ class WatchedSet:
         if run.get("deleted") or run["status"] in ENDED:
             self._ended[run_id] = None
             self._forget_oldest()
+        else:
+            self._ended.pop(run_id, None)  # It may return to a reviewer, with another approval.
         self._changes.notify()
 
     def update_thread(self, thread: ThreadDetails) -> None:

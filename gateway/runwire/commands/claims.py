@@ -20,6 +20,8 @@ async def claim_of(server: Server, order: Order, command: commands.Command) -> C
             return Claim("connection", feed=command.run_id)
         case commands.Unwatch():
             return Claim("connection", feed=_WATCHES)
+        case commands.UpdateCron() | commands.DeleteCron():
+            return Claim("change", frozenset({command.cron_id}))
 
     ids = await _ids_of(server, order, command)
     if isinstance(command, Starting):

@@ -10,10 +10,12 @@ from runwire.commands import history
 from runwire.commands.branch import fork, replay, retry
 from runwire.commands.cancel import cancel
 from runwire.commands.context import Server
+from runwire.commands.crons import delete_cron, update_cron
 from runwire.commands.delete_thread import delete_thread
 from runwire.commands.get import get_run, get_thread
-from runwire.commands.lists import list_approvals, list_graphs, list_runs, list_threads
+from runwire.commands.lists import list_approvals, list_crons, list_graphs, list_runs, list_threads
 from runwire.commands.resume import resume
+from runwire.commands.run_stats import get_run_stats
 from runwire.commands.start import start
 from runwire.commands.update_state import update_state
 from runwire.commands.update_thread import update_thread
@@ -44,6 +46,10 @@ _HANDLERS: Mapping[type[commands.Command], Callable[[Server, User, Any], Awaitab
     commands.GetHistory: history.get_history,
     commands.GetState: history.get_state,
     commands.GetUsage: get_usage,
+    commands.GetRunStats: get_run_stats,
+    commands.ListCrons: list_crons,
+    commands.UpdateCron: update_cron,
+    commands.DeleteCron: delete_cron,
     commands.ListRuns: list_runs,
     commands.ListThreads: list_threads,
     commands.ListApprovals: list_approvals,

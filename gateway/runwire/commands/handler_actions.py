@@ -41,6 +41,8 @@ async def _any_other(server: Server, user: User, command: commands.Command) -> U
             return await for_search(server, user, limit=command.limit, thread_id=command.thread_id)
         case commands.ListThreads() | commands.GetUsage():
             return await for_search(server, user, limit=command.limit)
+        case commands.GetRunStats():
+            return await for_search(server, user)
         case commands.Watch():
             return await for_search(server, user, thread_id=command.thread_id)
         case commands.ListGraphs():

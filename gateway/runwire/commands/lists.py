@@ -10,11 +10,14 @@ from sqlalchemy import Connection
 
 from runwire.access import permissions
 from runwire.access.identity import User
+from runwire.commands import record_access
+from runwire.commands.authorization import record_rule
 from runwire.commands.context import Server
+from runwire.commands.crons import cron_summary
 from runwire.delivery.thread_watch import summary_of
 from runwire.graphs.loading.schemas import narrowed
 from runwire.search.finding import best_runs, find
-from runwire.store import approvals, runs, threads
+from runwire.store import approvals, crons, runs, threads
 from runwire_protocol import Refusal, commands, results
 
 _Row = TypeVar("_Row")
@@ -27,6 +30,7 @@ _THREAD: TypeAdapter[tuple[float, str]] = TypeAdapter(tuple[FiniteFloat, command
 
 async def list_runs(server: Server, user: User, command: commands.ListRuns) -> results.RunPage:
     def read(sql: Connection) -> results.RunPage:
+        since = command.ended_since.timestamp() if command.ended_since else None
         found = runs.page(
             sql,
             among=permissions.reach(user),
@@ -34,6 +38,7 @@ async def list_runs(server: Server, user: User, command: commands.ListRuns) -> r
             graph=command.graph,
             status=command.status,
             owner=command.owner,
+            which=runs.sought(sql, command.find, since),
             before=_position(_KEY, command.cursor),
             limit=command.limit + 1,
         )
@@ -91,6 +96,23 @@ async def list_approvals(
     page = results.ApprovalPage(items=[server.view(user, each).record(each) for each in found])
     if has_more:
         page["cursor"] = str(found[-1].key)
+    return page
+
+
+async def list_crons(server: Server, user: User, command: commands.ListCrons) -> results.CronPage:
+    permissions.require_state_read(user, "Listing crons")
+    offset = _position(_KEY, command.cursor) or 0
+    unfiltered: dict[str, object] = {"assistant_id": None, "thread_id": None, "metadata": {}}
+    value = {**unfiltered, "limit": command.limit, "offset": offset}
+    rule = await record_rule(server, user, "crons", "search", value)
+    columns = command.model_dump(include={"graph", "owner"}, exclude_none=True)
+    search = crons.Search(record_access.reach(user, rule, {}, value), {}, columns)
+    found = await server.database.read(
+        partial(crons.listed, search=search, offset=offset, limit=command.limit + 1)
+    )
+    page = results.CronPage(items=[cron_summary(cron) for cron in found[: command.limit]])
+    if len(found) > command.limit:
+        page["cursor"] = str(offset + command.limit)
     return page
 
 

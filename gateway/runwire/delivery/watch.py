@@ -48,7 +48,8 @@ class Watch:
         self._live = False
         self._closed = False
         self._during_read: list[Notice] | None = None
-        self._reviewing: dict[str, list[str]] = {}
+        self._reviewing: set[str] = set()
+        """The runs that the caller is shown only for an approval that is theirs to decide."""
         source.hub.wants_metadata |= isinstance(user, ProjectUser)
         for topic in self._topics():
             source.hub.listeners.join(topic, self)
@@ -146,9 +147,12 @@ class Watch:
         own_deletion = run.deleted and run.owner == user.identity
         if own_deletion or permissions.can_read(user, run):
             return summary
-        # A reviewer hears of a run only when the approvals that are theirs to decide change.
-        theirs = [card["approval_id"] for card in summary["approvals"]]
-        before = self._reviewing.pop(run.id, [])
-        if theirs:
-            self._reviewing[run.id] = theirs
-        return summary if theirs != before else None
+        if summary["approvals"]:
+            self._reviewing.add(run.id)
+            return summary
+        if run.id not in self._reviewing:
+            return None
+        # What becomes of the run from here on is not a reviewer's to know, so it leaves their set.
+        self._reviewing.remove(run.id)
+        summary["deleted"] = True
+        return summary

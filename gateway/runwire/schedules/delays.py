@@ -38,6 +38,7 @@ def end_delay(server: Server, run_id: str, transaction: Transaction) -> None:
         require_tokens_left(server, as_user(request["caller"]), transaction)
     except Refusal:
         run.due_at = (transaction.now // _DAY + 1) * _DAY  # When the daily limit resets.
+        transaction.touch(run)
         log.info("delayed_run_put_off", run_id=run.id, thread_id=run.thread_id)
     else:
         lifecycle.join_queue(transaction, run)

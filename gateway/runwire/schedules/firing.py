@@ -25,8 +25,8 @@ from runwire.commands.context import Server
 from runwire.commands.create_run import REQUEST_HEADERS, Plan, create_run
 from runwire.commands.dispatch import as_refusal
 from runwire.commands.start import open_thread
+from runwire.runs.timetable import due_after
 from runwire.runs.transaction import Transaction
-from runwire.schedules.timetable import due_after
 from runwire.store import crons
 from runwire.store.database import Unavailable
 from runwire.store.rows import Cron, Request, Thread

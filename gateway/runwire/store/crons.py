@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, 
 from runwire.store import records
 from runwire.store.conditions import Condition
 from runwire.store.keyring import keyring_of
-from runwire.store.rows import Cron, selecting
+from runwire.store.rows import Cron, ListedCron, selecting
 from runwire.store.tables import cron_threads, crons, encrypted, runs
 
 _ALL = selecting(crons, Cron)
@@ -88,6 +88,12 @@ def page(
     order = (each.desc() if descending else each.asc() for each in (crons.c[by], crons.c.id))
     query = select(crons.c.id).where(search.clause(sql)).offset(offset).limit(limit)
     return list(sql.scalars(query.order_by(*(each.nulls_last() for each in order))))
+
+
+def listed(sql: Connection, search: Search, *, offset: int, limit: int) -> list[ListedCron]:
+    """Oldest first."""
+    query = selecting(crons, ListedCron).where(search.clause(sql)).offset(offset).limit(limit)
+    return [ListedCron(*row) for row in sql.execute(query.order_by(crons.c.created_at, crons.c.id))]
 
 
 def served(sql: Connection, graphs: Collection[str]) -> ColumnElement[bool]:

@@ -418,6 +418,20 @@ class Assistant:
     """The key that encrypts its metadata and its definition."""
 
 
+@dataclass(frozen=True)
+class ListedCron:
+    """A cron without its request, which may be large."""
+
+    id: str
+    owner: str
+    graph: str
+    thread_id: str | None
+    schedule: str
+    timezone: str | None
+    enabled: bool
+    due_at: float | None
+
+
 @dataclass
 class Cron:
     """A request for a run, which is made again at each time of a schedule."""

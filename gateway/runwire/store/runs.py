@@ -1,19 +1,23 @@
 """Queries on runs."""
 
-from collections.abc import Collection, Mapping
-from typing import cast
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, cast
 
 from sqlalchemy import (
     Boolean,
+    ColumnElement,
     Connection,
+    Row,
     Text,
     any_,
     bindparam,
     delete,
     exists,
+    false,
     func,
     insert,
     select,
+    true,
     tuple_,
     update,
 )
@@ -236,6 +240,37 @@ def some_changed_since(
     return [Run(*row) for row in sql.execute(_SOME_CHANGED, given)]
 
 
+def sought(sql: Connection, find: str | None, ended_since: float | None) -> ColumnElement[bool]:
+    """Selects the runs that `list_runs` describes for these two fields."""
+    ended = recent = cast(ColumnElement[bool], true())
+    if ended_since is not None:
+        # The first key spares a search in order of key the older runs. With no sum in it, the
+        # database would find even that key by going through them.
+        first = sql.scalar(select(func.min(runs.c.key + 0)).where(runs.c.updated_at >= ended_since))
+        ended = ~_UNFINISHED
+        recent = (runs.c.key >= first) & (runs.c.ended_at >= ended_since) if first else false()
+    if find is None:
+        return recent
+    has_id = (runs.c.id == find) | (runs.c.thread_id == find) | (runs.c.trace_id == find)
+    return (has_id & ended) | ((runs.c.owner == find) & recent)
+
+
+def endings(
+    sql: Connection,
+    *,
+    among: Condition,
+    which: ColumnElement[bool],
+    graph: str | None,
+    after: int,
+    limit: int,
+) -> Sequence[Row[*tuple[Any, ...]]]:
+    """How ended runs went, in order of key."""
+    names = ("key", "ended_at", "status", "first_token_ms", "usage")
+    query = select(*(runs.c[name] for name in names)).filter_by(**_given(graph=graph))
+    query = query.where(which, ~_UNFINISHED, ~runs.c.deleted, among.clause(sql, runs))
+    return sql.execute(query.where(runs.c.key > after).order_by(runs.c.key).limit(limit)).all()
+
+
 def page(
     sql: Connection,
     *,
@@ -244,12 +279,15 @@ def page(
     graph: str | None = None,
     status: RunStatus | None = None,
     owner: str | None = None,
+    which: ColumnElement[bool] | None = None,
     before: int | None = None,
     limit: int,
 ) -> list[Run]:
     """List runs, newest first."""
     filters = _given(thread_id=thread_id, graph=graph, status=status, owner=owner)
     query = ALL.filter_by(**filters).where(~runs.c.deleted, among.clause(sql, runs))
+    if which is not None:
+        query = query.where(which)
     if before is not None:
         query = query.where(runs.c.key < before)
     return [Run(*row) for row in sql.execute(query.order_by(runs.c.key.desc()).limit(limit))]

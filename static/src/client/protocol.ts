@@ -611,6 +611,9 @@ export interface WatchedRuns {
 }
 /**
  * A run in a list or a watch. `approvals` are its open ones. The highest `seq` wins.
+ *
+ * A delayed run has `due_at` until it joins its thread's queue. `deleted` takes a run out of a
+ * watch's set: it was deleted, or a reviewer has nothing more to decide in it.
  */
 export interface RunSummary {
   run_id: string;
@@ -622,6 +625,7 @@ export interface RunSummary {
   approvals: Interrupt[];
   created_at: string;
   updated_at: string;
+  due_at?: string;
   deleted?: boolean;
 }
 /**
@@ -643,6 +647,7 @@ export interface WatchedRun {
   approvals: Interrupt[];
   created_at: string;
   updated_at: string;
+  due_at?: string;
   deleted?: boolean;
   watch_id: string;
 }
@@ -694,6 +699,10 @@ export interface Commands {
   get_history: GetHistory;
   get_state: GetState;
   get_usage: GetUsage;
+  get_run_stats: GetRunStats;
+  list_crons: ListCrons;
+  update_cron: UpdateCron;
+  delete_cron: DeleteCron;
   list_runs: ListRuns;
   list_threads: ListThreads;
   list_approvals: ListApprovals;
@@ -914,7 +923,46 @@ export interface GetUsage {
   group_by?: ("user" | "day" | "graph" | "model")[];
 }
 /**
- * List the runs that the caller may see.
+ * Sum the ended runs that `list_runs` would give, in all and by when they ended.
+ *
+ * Each of `intervals` is the time at which one begins. It lasts until the next, or has no end.
+ */
+export interface GetRunStats {
+  graph?: string | null;
+  find?: string | null;
+  ended_since?: string | null;
+  /**
+   * @maxItems 1000
+   */
+  intervals?: string[];
+}
+/**
+ * List the crons that the caller may see.
+ */
+export interface ListCrons {
+  limit?: number;
+  cursor?: string | null;
+  graph?: string | null;
+  owner?: string | null;
+}
+/**
+ * Pause a cron, or let it go on from its next time.
+ */
+export interface UpdateCron {
+  cron_id: string;
+  enabled: boolean;
+}
+/**
+ * Delete a cron. The runs that it has started go on.
+ */
+export interface DeleteCron {
+  cron_id: string;
+}
+/**
+ * List the runs that the caller may see, or only those that ended at or after `ended_since`.
+ *
+ * `find` is the whole of an owner, a run's id, a thread's id or a failure's `trace_id`. What it
+ * finds by an id is listed however long ago it ended.
  */
 export interface ListRuns {
   limit?: number;
@@ -924,6 +972,8 @@ export interface ListRuns {
   status?:
     ("queued" | "running" | "waiting" | "cancelling" | "completed" | "failed" | "cancelled") | null;
   owner?: string | null;
+  find?: string | null;
+  ended_since?: string | null;
 }
 /**
  * List the threads that the caller may see, or those that have all the words of `query`.
@@ -973,6 +1023,10 @@ export interface Results {
   get_history: History;
   get_state: State;
   get_usage: UsagePage;
+  get_run_stats: RunStats;
+  list_crons: CronPage;
+  update_cron: CronSummary;
+  delete_cron: Empty;
   list_runs: RunPage;
   list_threads: ThreadPage;
   list_approvals: ApprovalPage;
@@ -1154,6 +1208,53 @@ export interface UsageSum {
   total_tokens: number;
   cached_tokens: number;
   reasoning_tokens: number;
+}
+/**
+ * The totals of all the runs, and of each interval. The times are absent if there are none.
+ */
+export interface RunStats {
+  total: RunTotals;
+  intervals: RunTotals[];
+  first_ended_at?: string;
+  last_ended_at?: string;
+}
+/**
+ * Ended runs by status, and what they took. `first_token_ms` is of those that streamed.
+ */
+export interface RunTotals {
+  completed: number;
+  failed: number;
+  cancelled: number;
+  input_tokens: number;
+  output_tokens: number;
+  first_token_ms?: Percentiles;
+}
+/**
+ * The least values that half, and 95 in a hundred, of the runs did not exceed.
+ */
+export interface Percentiles {
+  p50: number;
+  p95: number;
+}
+/**
+ * Crons, oldest first.
+ */
+export interface CronPage {
+  items: CronSummary[];
+  cursor?: string;
+}
+/**
+ * A cron. It has no `due_at` while it is disabled, or after its last time.
+ */
+export interface CronSummary {
+  cron_id: string;
+  owner: string;
+  graph: string;
+  thread_id: string | null;
+  schedule: string;
+  timezone: string;
+  enabled: boolean;
+  due_at?: string;
 }
 /**
  * Runs, newest first.

@@ -10,6 +10,8 @@ export interface WatchState {
 }
 
 const THREADS_KEPT = 1000;
+/** By a watch with no `since`, which would otherwise grow for as long as its page is open. */
+const ENDED_KEPT = 1000;
 
 /** `whole` says that the server sent the set afresh, so changes may have been missed before. */
 type Listener = (state: WatchState, whole: boolean) => void;
@@ -80,6 +82,7 @@ export class Watches {
       const matching = changes.filter((run) => matches(filter, run));
       if (!runs || matching.length === 0) continue;
       apply(matching, runs);
+      if (!filter.since) forgetOldest(runs);
       listener({ runs: newestFirst(runs), threads }, false);
     }
   }
@@ -121,6 +124,11 @@ function apply(changes: RunSummary[], runs: Map<string, RunSummary>): void {
   }
 }
 
+function forgetOldest(runs: Map<string, RunSummary>): void {
+  const ended = [...runs.values()].filter((run) => hasEnded(run.status));
+  for (const { run_id } of latestFirst(ended, "updated_at").slice(ENDED_KEPT)) runs.delete(run_id);
+}
+
 /** A copy, since a listener may hold the old one. The thread that changed longest ago makes room. */
 function withLatest(threads: WatchState["threads"], thread: ThreadDetails) {
   const others = [...(threads ?? [])].filter(([id]) => id !== thread.thread_id);
@@ -132,5 +140,10 @@ function matches({ thread_id, graph }: Watch, item: RunSummary | ThreadDetails):
 }
 
 function newestFirst(runs: Map<string, RunSummary>): RunSummary[] {
-  return [...runs.values()].sort((a, b) => Date.parse(b.created_at) - Date.parse(a.created_at));
+  return latestFirst([...runs.values()], "created_at");
+}
+
+/** The server writes all times alike, so they sort as text, and far sooner than if parsed. */
+function latestFirst(runs: RunSummary[], time: "created_at" | "updated_at"): RunSummary[] {
+  return runs.sort((a, b) => Number(a[time] < b[time]) - Number(a[time] > b[time]));
 }

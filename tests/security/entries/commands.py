@@ -44,6 +44,15 @@ def lists(command, *ids, **data):
     return attempt
 
 
+async def finds_by_id(caller, target):
+    require_listed(target, await caller.wire.ask("list_runs", find=target.run_id))
+
+
+async def counts(caller, target):
+    if not (await caller.wire.ask("get_run_stats", find=target.run_id))["total"]["completed"]:
+        raise Refusal("not_found", "left out")
+
+
 def subscribes(after):
     async def attempt(caller, target):
         await caller.wire.subscribe(target.run_id, after)
@@ -156,6 +165,8 @@ ENTRIES = [
     Entry("list_runs", lists("list_runs"), READERS, "ask"),
     Entry("list_runs", lists("list_runs", "thread_id"), READERS, "refund", "of a guarded thread"),
     Entry("list_runs", lists("list_runs", owner="alice"), READERS, "ask", "of an owner"),
+    Entry("list_runs", finds_by_id, READERS, variant="by an id"),
+    Entry("get_run_stats", counts, READERS),
     Entry("list_threads", lists("list_threads"), READERS, "refund"),
     Entry("list_threads", lists("list_threads", query="refund"), READERS, "refund", "by a word"),
     Entry("list_approvals", lists("list_approvals"), READERS, "ask"),

@@ -53,7 +53,8 @@ class Entry:
         """Everyone whom a project admits has `state:read`, and is treated as its holders are."""
         if caller in self.allowed | self.under_handlers:
             return "ok"
-        if caller == "reviewer" and "/langgraph" not in self.name and caller in self.refusals:
+        needs_state_read = "/langgraph" in self.name or "cron" in self.name
+        if caller == "reviewer" and not needs_state_read and caller in self.refusals:
             return self.refusals[caller]
         return self.expected(_WITH_STATE_READ.get(caller, caller))
 

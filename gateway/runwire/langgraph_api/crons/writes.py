@@ -1,4 +1,4 @@
-"""Creating, changing and deleting crons."""
+"""Creating and changing crons."""
 
 import time
 from copy import deepcopy
@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 from uuid import uuid4
-
-from sqlalchemy import Connection
 
 from runwire.access import permissions
 from runwire.access.callers import as_caller
@@ -26,9 +24,9 @@ from runwire.langgraph_api.crons.models import CronPatch, NewCron
 from runwire.langgraph_api.crons.runs import prepare
 from runwire.langgraph_api.ignored_fields import Ignored
 from runwire.langgraph_api.models import NewTurn
+from runwire.runs.timetable import due_after
 from runwire.runs.transaction import Transaction
 from runwire.schedules.firing import Prepared
-from runwire.schedules.timetable import due_after
 from runwire.store import crons, tables
 from runwire.store.rows import Cron
 from runwire.uploads.attaching import may_name_uploads
@@ -104,17 +102,6 @@ async def update(
     await server.journal.change(save)
     server.rescheduled.set()
     return cron
-
-
-async def delete(server: Server, user: User, cron_id: str) -> None:
-    access = await access_to(server, user, "cron", as_id(cron_id), "delete")
-
-    def remove(sql: Connection) -> None:
-        crons.remove(sql, access.require(crons.get(sql, cron_id, lock=True)).id)
-
-    await server.database.write(remove)
-    server.database.erased()
-    await server.database.flush()
 
 
 def _tie_to_thread(server: Server, transaction: Transaction, cron: Cron, ready: Prepared) -> None:

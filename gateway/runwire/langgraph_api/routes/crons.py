@@ -7,6 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from runwire.commands.authorization import as_id, record_rule
+from runwire.commands.crons import delete_cron
 from runwire.commands.record_access import reach
 from runwire.json_values import timestamp
 from runwire.langgraph_api.assistants import canonical_id
@@ -19,6 +20,7 @@ from runwire.langgraph_api.search import selected
 from runwire.store import crons
 from runwire.store.rows import Cron
 from runwire.transports.requests import reply
+from runwire_protocol.commands import DeleteCron
 
 routes = Routes()
 
@@ -54,7 +56,7 @@ async def _update(call: Call) -> web.Response:
 
 @routes.on("DELETE", "/runs/crons/{cron_id}")
 async def _delete(call: Call) -> None:
-    await writes.delete(call.server, call.user, str(call.path.cron_id))
+    await delete_cron(call.server, call.user, DeleteCron(cron_id=str(call.path.cron_id)))
 
 
 async def _allowed_search(call: Call, wanted: CronSearch) -> crons.Search:

@@ -1,120 +1,88 @@
 import "./dashboard.css";
 
-import { useMemo, useState } from "react";
-import type { Protocol, RunStatus } from "runwire";
-import { useWatch } from "runwire/react";
-import type { Tone } from "../parts/Badge";
+import { useCallback, useMemo, useRef, useState } from "react";
+import type { Protocol } from "runwire";
+import { useClient, useWatch } from "runwire/react";
 import { Refused } from "../parts/Refused";
+import { usePermissions } from "../permissions";
+import { navigate, type RouteTo } from "../route";
 import { Page } from "../shell/Page";
+import { usePacedQuery } from "../use-paced-query";
+import { readItems } from "../use-query";
+import { FilterBar } from "./FilterBar";
+import { filtersOf, isFound } from "./filters";
 import { Inbox } from "./Inbox";
-import { RunRow } from "./RunRow";
+import { Plots } from "./Plots";
+import { Runs, Scheduled } from "./Runs";
+import { countsOf, statsReader } from "./stats";
+import { Tiles } from "./Tiles";
 
-/** Each row that is drawn follows its run, so rows are drawn a page at a time. */
-const PAGE = 75;
-const HOUR_MS = 3_600_000;
-const PERIODS = { "Last hour": 1, "Last 24 hours": 24, "Last 7 days": 168, "All time": Infinity };
+interface Props {
+  route: RouteTo<"dashboard">;
+  graphs: Protocol.GraphSummary[];
+}
 
-const GROUPS: { label: string; tone: Tone; statuses?: RunStatus[] }[] = [
-  { label: "All", tone: "neutral" },
-  { label: "Active", tone: "busy", statuses: ["queued", "running", "cancelling"] },
-  { label: "Waiting", tone: "waiting", statuses: ["waiting"] },
-  { label: "Completed", tone: "good", statuses: ["completed"] },
-  { label: "Failed", tone: "bad", statuses: ["failed"] },
-  { label: "Cancelled", tone: "neutral", statuses: ["cancelled"] },
-];
-
-export function Dashboard({ graphs }: { graphs: Protocol.GraphSummary[] }) {
-  const [group, setGroup] = useState(GROUPS[0]);
-  const [graph, setGraph] = useState("");
-  const [search, setSearch] = useState("");
-  const [hours, setHours] = useState(24);
-  const [limit, setLimit] = useState(PAGE);
-  const since = useMemo(
-    () => new Date(Math.max(0, Date.now() - hours * HOUR_MS)).toISOString(),
-    [hours],
+export function Dashboard({ route, graphs }: Props) {
+  const client = useClient();
+  const filters = filtersOf(route);
+  const { group, period, graph, find } = filters;
+  const watch = useWatch({ graph });
+  const watched = useMemo(() => watch.runs?.filter((run) => isFound(run, find)), [watch, find]);
+  const stats = usePacedQuery(
+    useMemo(() => statsReader(client, { period, graph, find }), [client, period, graph, find]),
+    watch.runs,
   );
-  const { runs, refusal } = useWatch({ graph: graph || undefined, since });
+  const { crons, reload } = useCrons(graph, find, watch.runs);
+  const counts = stats.data && watched && countsOf(stats.data, watched, crons?.length ?? 0);
 
-  const sought = search.trim().toLowerCase();
-  const found = (runs ?? []).filter((run) =>
-    [run.owner, run.run_id, run.thread_id].some((text) => text.toLowerCase().includes(sought)),
-  );
-  const within = (statuses?: RunStatus[]) =>
-    found.filter((run) => statuses?.includes(run.status) ?? true);
-  const shown = within(group?.statuses);
+  // Where the inbox is above the rows, it keeps its height for as long as they are held.
+  const inbox = useRef<HTMLDivElement>(null);
+  const pin = useCallback(() => {
+    const style = inbox.current?.style;
+    style?.setProperty("--held-height", `${inbox.current?.getBoundingClientRect().height}px`);
+    return () => void style?.removeProperty("--held-height");
+  }, []);
+  const key = JSON.stringify(filters);
 
   return (
     <Page title="Dashboard">
       <div className="scroller">
         <div className="dashboard">
-          <fieldset className="tiles" aria-label="Status">
-            {GROUPS.map((each) => (
-              <button
-                key={each.label}
-                type="button"
-                className={`tone-${each.tone}`}
-                aria-pressed={each === group}
-                onClick={() => setGroup(each)}
-              >
-                <span>
-                  {each.statuses && <span className="dot" />} {each.label}
-                </span>{" "}
-                <strong>{within(each.statuses).length}</strong>
-              </button>
-            ))}
-          </fieldset>
-          <Inbox graph={graph || undefined} runs={runs} />
-          <section className="runs" aria-label="Runs">
-            <div className="section-bar">
-              <h2>Runs</h2>
-              <input
-                type="search"
-                aria-label="Find by owner or id"
-                placeholder="Owner or id"
-                value={search}
-                onChange={(event) => setSearch(event.target.value)}
-              />
-              <select
-                aria-label="Graph"
-                value={graph}
-                onChange={(event) => setGraph(event.target.value)}
-              >
-                <option value="">All graphs</option>
-                {graphs.map(({ name }) => (
-                  <option key={name}>{name}</option>
-                ))}
-              </select>
-              <select
-                aria-label="Period"
-                value={hours}
-                onChange={(event) => setHours(Number(event.target.value))}
-              >
-                {Object.entries(PERIODS).map(([label, value]) => (
-                  <option key={label} value={value}>
-                    {label}
-                  </option>
-                ))}
-              </select>
-            </div>
-            <Refused refusal={refusal} />
-            {runs && shown.length === 0 && (
-              <p className="placeholder">No runs match. New ones appear here as they start.</p>
-            )}
-            {shown.length > 0 && (
-              <ul className="card">
-                {shown.slice(0, limit).map((run) => (
-                  <RunRow key={run.run_id} run={run} />
-                ))}
-              </ul>
-            )}
-            {shown.length > limit && (
-              <button type="button" onClick={() => setLimit(limit + PAGE)}>
-                Show more runs
-              </button>
-            )}
-          </section>
+          <FilterBar route={route} period={period} graphs={graphs} />
+          <Tiles
+            chosen={group}
+            counts={counts}
+            onChoose={(status) => navigate({ ...route, status: status === "all" ? "" : status })}
+          />
+          <Refused refusal={watch.refusal ?? stats.refusal} />
+          <Plots stats={stats.data} />
+          <div className="inbox-place" ref={inbox}>
+            <Inbox graph={graph} runs={watch.runs} />
+          </div>
+          {group === "scheduled" ? (
+            <Scheduled key={key} watched={watched} crons={crons} onChange={reload} onHold={pin} />
+          ) : (
+            <Runs key={key} filters={filters} watched={watched} onHold={pin} />
+          )}
         </div>
       </div>
     </Page>
   );
+}
+
+/** No event tells of a cron, but one that fires starts a run. Who may not list them has none. */
+function useCrons(graph: string | undefined, owner: string | undefined, runs: unknown) {
+  const client = useClient();
+  const { readState } = usePermissions();
+  const [changes, setChanges] = useState(0);
+  // biome-ignore lint/correctness/useExhaustiveDependencies: `changes` is there to load at once.
+  const load = useCallback(async () => {
+    if (!readState) return [];
+    const page = (cursor?: string) =>
+      client.command("list_crons", { graph, owner, limit: 1000, cursor });
+    return (await readItems(Infinity, page)).items;
+  }, [client, readState, graph, owner, changes]);
+  const { data, refusal } = usePacedQuery(load, runs);
+  const reload = useCallback(() => setChanges((count) => count + 1), []);
+  return { crons: refusal ? [] : data, reload };
 }

@@ -1,11 +1,12 @@
-import { memo } from "react";
+import { memo, useRef, useState } from "react";
 import { hasEnded, type Protocol } from "runwire";
-import { useClient, useRun } from "runwire/react";
+import { useClient, useConnection, useRun } from "runwire/react";
 import { titleOf } from "../approvals/question";
 import { progressWords } from "../chat/Activity";
 import { askedIn } from "../chat/asked";
 import { shortId, unmarked } from "../format";
-import { StatusBadge } from "../parts/Badge";
+import { Badge, STATUSES } from "../parts/Badge";
+import { Confirm } from "../parts/Confirm";
 import { Refused } from "../parts/Refused";
 import { Time } from "../parts/Time";
 import { usePermissions } from "../permissions";
@@ -14,41 +15,77 @@ import { useAction } from "../use-action";
 
 const PREVIEW_LENGTH = 160;
 
-export const RunRow = memo(function RunRow({ run }: { run: Protocol.RunSummary }) {
+interface Props {
+  run: Protocol.RunSummary;
+  /** Whether the run has left the list, so that an unfinished status may no longer be true. */
+  gone: boolean;
+}
+
+export const RunRow = memo(function RunRow({ run, gone }: Props) {
   const client = useClient();
+  const { identity } = useConnection();
   const may = usePermissions(run.owner);
-  const { busy, refusal, run: attempt } = useAction();
-  const cancel = () => attempt(() => client.command("cancel", { run_id: run.run_id }));
+  const words = useRef<HTMLDivElement>(null);
+  const [asking, setAsking] = useState(false);
+  const { refusal, run: attempt } = useAction();
+  const isOpen = !gone && !hasEnded(run.status);
+  const canCancel = may.cancel && isOpen && run.status !== "cancelling";
+  const isOwn = run.owner === identity;
+  const asksFirst = !isOwn || run.approvals.length > 0 || run.due_at;
+  const { label, tone } = badgeOf(run, gone);
+  const cancel = () => client.command("cancel", { run_id: run.run_id });
+  // The button is about to go.
+  const focusTitle = () => words.current?.querySelector("a")?.focus({ preventScroll: true });
+
   return (
-    <li className="run">
-      <StatusBadge status={run.status} />
-      <div className="run-words">
-        {may.readRun ? (
-          <Preview run={run} />
-        ) : (
-          <p className="run-title">Run {shortId(run.run_id)}</p>
-        )}
-        <Refused refusal={refusal} />
+    <>
+      <Badge tone={tone}>{label}</Badge>
+      <div className="run-words" ref={words}>
+        {may.readRun ? <Preview run={run} /> : <Question run={run} />}
+        <Refused refusal={canCancel ? refusal : undefined} />
       </div>
       <p className="run-facts">
         <span>{run.graph}</span>
         <small>
-          {run.owner} · <Time at={run.created_at} />
+          {run.owner} · <Time at={run.due_at ?? run.created_at} />
         </small>
       </p>
-      {may.cancel && !hasEnded(run.status) && (
-        <button
-          type="button"
-          className="quiet"
-          disabled={busy || run.status === "cancelling"}
-          onClick={cancel}
+      <div className="run-actions">
+        {canCancel && (
+          <button
+            type="button"
+            className="quiet"
+            onClick={() => {
+              if (asksFirst) return setAsking(true);
+              focusTitle();
+              void attempt(cancel);
+            }}
+          >
+            Cancel
+          </button>
+        )}
+      </div>
+      {asking && (
+        <Confirm
+          title={isOwn ? "Cancel your run?" : `Cancel ${run.owner}'s run?`}
+          yes="Cancel run"
+          onConfirm={cancel}
+          onClose={() => {
+            setAsking(false);
+            focusTitle();
+          }}
         >
-          Cancel
-        </button>
+          <Stakes run={run} />
+        </Confirm>
       )}
-    </li>
+    </>
   );
 });
+
+function badgeOf({ status, due_at }: Protocol.RunSummary, gone: boolean) {
+  if (gone && !hasEnded(status)) return { label: "Closed", tone: "neutral" } as const;
+  return due_at ? ({ label: "Delayed", tone: "neutral" } as const) : STATUSES[status];
+}
 
 /** A component of its own, so that a token redraws two lines and not the row. */
 function Preview({ run }: { run: Protocol.RunSummary }) {
@@ -58,14 +95,41 @@ function Preview({ run }: { run: Protocol.RunSummary }) {
   const excerpt = streaming ? words.slice(-PREVIEW_LENGTH) : words.slice(0, PREVIEW_LENGTH);
   return (
     <>
-      <a className="run-title" href={href({ view: "chat", thread: run.thread_id })}>
-        {(snapshot && askedIn(snapshot)?.slice(0, PREVIEW_LENGTH)) || `Run ${shortId(run.run_id)}`}
+      <a className="run-title" href={href({ view: "run", run: run.run_id })}>
+        {nameOf(run, snapshot)}
       </a>
       <p className={`run-preview ${streaming ? "streaming" : ""}`}>
-        <span>{unmarked(excerpt)}</span>
+        <span>
+          {run.due_at ? `Due ${new Date(run.due_at).toLocaleString()}` : unmarked(excerpt)}
+        </span>
       </p>
     </>
   );
+}
+
+/** All that a reviewer may know of a run. */
+function Question({ run }: { run: Protocol.RunSummary }) {
+  return (
+    <>
+      <p className="run-title">{nameOf(run)}</p>
+      <p className="run-preview">{run.approvals.map((each) => titleOf(each)).join(", ")}</p>
+    </>
+  );
+}
+
+function Stakes({ run }: { run: Protocol.RunSummary }) {
+  const { snapshot } = useRun(run.run_id);
+  const questions = run.approvals.map((each) => `“${titleOf(each)}”`).join(", ");
+  return (
+    <>
+      “{nameOf(run, snapshot)}”, in {run.graph}.{" "}
+      {questions ? `This withdraws the approval that it waits for: ${questions}.` : null}
+    </>
+  );
+}
+
+function nameOf({ run_id }: Protocol.RunSummary, snapshot?: Protocol.Snapshot): string {
+  return (snapshot && askedIn(snapshot)?.slice(0, PREVIEW_LENGTH)) || `Run ${shortId(run_id)}`;
 }
 
 function latestWords(run: Protocol.Snapshot): string | undefined {

@@ -53,7 +53,7 @@ function Workspace() {
       <main id="main" tabIndex={-1}>
         {(!hidden || route.view === "new") && <Refused refusal={refusal} />}
         {graphs && !hidden && route.view === "new" && <NewThread graphs={graphs} />}
-        {graphs && route.view === "dashboard" && <Dashboard graphs={graphs} />}
+        {graphs && route.view === "dashboard" && <Dashboard route={route} graphs={graphs} />}
         {graphs && "thread" in route && (
           <ThreadPage key={route.thread} {...route} graphs={graphs} />
         )}
