@@ -105,7 +105,10 @@ class Auth(Command):
 
 
 class Start(Command):
-    """Start a run. With a `run_id` of your own, sending it again is safe."""
+    """Start a run. With a `run_id` of your own, sending it again is safe.
+
+    It follows the thread's latest run or, on any branch, the run `after_run_id`.
+    """
 
     name = "start"
     result = results.Started
@@ -114,6 +117,7 @@ class Start(Command):
     thread_id: Name | None = None
     run_id: RunId | None = None
     parent_run_id: RunId | None = None
+    after_run_id: RunId | None = None
     message: Content | None = None
     input: Input = None
     context: Context | None = None

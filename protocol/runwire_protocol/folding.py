@@ -72,7 +72,7 @@ class Fold:
             case "tool":
                 self._put("tools", data)
             case "node":
-                self._put("nodes", data)
+                self._mark(data)
             case "interrupt":
                 self._put("approvals", data)
             case "ui":
@@ -80,7 +80,7 @@ class Fold:
             case "retract":
                 self._retract(data)
             case "progress":
-                self._run["progress"] = data
+                self._report(data)
             case "state":
                 self._run["state"] = {**self._run.get("state", {}), **data}
             case "decision":
@@ -149,6 +149,16 @@ class Fold:
         earlier = self._lists["messages"].get(data["message_id"], {})
         kept = {"reasoning": earlier["reasoning"]} if "reasoning" in earlier else {}
         self._put("messages", {**data, **kept})
+
+    def _mark(self, data: _Object) -> None:
+        earlier = self._lists["nodes"].get(data["task_id"], {})
+        kept = {"progress": earlier["progress"]} if "progress" in earlier else {}
+        self._put("nodes", {**data, **kept})
+
+    def _report(self, data: _Object) -> None:
+        progress = self._run["progress"] = {k: v for k, v in data.items() if k != "from_task_id"}
+        if node := self._lists["nodes"].get(str(data.get("from_task_id"))):
+            self._put("nodes", {**node, "progress": progress})
 
     def _draw(self, data: _Object) -> None:
         item = {key: value for key, value in data.items() if key != "merge"}

@@ -20,6 +20,7 @@ class Limits(TypedDict):
     max_command_values: int
     max_command_depth: int
     max_event_bytes: int
+    max_upload_bytes: int
     max_subscriptions: int
     max_sse_subscriptions: int
     command_rate: int
@@ -140,9 +141,15 @@ class WatchedRunsEnd(TypedDict):
 
 
 class Turn(Snapshot):
-    """A run on a branch. `siblings` has every run with its parent, itself too, oldest first."""
+    """A run on a branch. `siblings` has every run with its parent, itself too, oldest first.
+
+    A failed run has `retried_as` once it has a retry, on any branch. A run that executes from state
+    which a `replay` changed has `edits`. That is empty for a caller who may not read state.
+    """
 
     siblings: list[str]
+    retried_as: NotRequired[str]
+    edits: NotRequired[dict[str, Any]]
 
 
 class Transcript(TypedDict):

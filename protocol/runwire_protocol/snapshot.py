@@ -43,9 +43,10 @@ class UiItem(events.Ui):
 
 
 class NodeItem(events.Node):
-    """One execution of a node."""
+    """One execution of a node, with the latest `progress` that it reported."""
 
     seq: int
+    progress: NotRequired[dict[str, Any]]
 
 
 class ApprovalItem(events.Interrupt):

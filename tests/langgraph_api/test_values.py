@@ -109,7 +109,7 @@ async def test_a_large_integer_stays_an_integer_in_and_out(serve, sdk_for, open_
 
     run = await (await open_wire(server)).subscribe(parts[0].data["run_id"].partition(".")[0], 0)
     await run.completed()
-    assert run.all("progress")[0] == {"number": str(LARGE)}
+    assert run.all("progress")[0]["number"] == str(LARGE)
     assert run.all("interrupt")[0]["value"]["numbers"] == [str(LARGE)]
     assert run.all("updates")[-1]["value"]["count_on"]["number"] == str(LARGE + 1)
 

@@ -181,7 +181,9 @@ async def test_progress_is_the_object_written_and_anything_else_is_wrapped(wire_
 
     run = await turn(await wire_to(chain(work)))
 
-    assert run.all("progress") == objects + [{"value": item} for item in others]
+    origin = {"from_task_id": run.snapshot["nodes"][0]["task_id"]}
+    written = objects + [{"value": item} for item in others]
+    assert run.all("progress") == [each | origin for each in written]
 
 
 class Topic(TypedDict):

@@ -28,6 +28,7 @@ from runwire.commands.start_point import (
     place,
     read_checkpoint,
     require_may_pass,
+    retry_of,
     turn_of,
 )
 from runwire.commands.updates import checked_update
@@ -36,8 +37,8 @@ from runwire.graphs.state.replay import branch, branch_after_input
 from runwire.graphs.state.retry import rewind
 from runwire.graphs.state.thread_state import thread_state
 from runwire.runs.transaction import Transaction
-from runwire.store import branches, checkpoints, runs, threads
-from runwire.store.rows import NO_RETRY, Approval, Request, Run, Thread
+from runwire.store import checkpoints, runs, threads
+from runwire.store.rows import NO_RETRY, Approval, Replayed, Request, Run, Thread
 from runwire.store.webhooks import Callback
 from runwire_protocol import Refusal, RunStatus, commands
 from runwire_protocol.results import Started
@@ -67,7 +68,8 @@ async def start_over(
     """`start`, in the place of an earlier turn. Unlike a fork, it keeps nothing of that request."""
 
     async def build_plan() -> Plan:
-        plan = await _plan_fork(server, user, commands.Fork(from_run_id=from_run_id))
+        as_fork = commands.Fork(from_run_id=from_run_id)
+        plan = await _plan_fork(server, user, as_fork, keeps_edits=False)
         served = server.catalog.get(command.graph)
         given = await inputs.normalised(command.input, "input")
         inputs.require_within_limits(served, given, "input")
@@ -158,22 +160,24 @@ def _require_unretried(sql: Connection, server: Server, user: User, failed: Run)
         raise Refusal(
             "conflict", "This run's one retry was deleted, or is its original's. Fork it."
         )
-    children = branches.children(sql, failed.thread_id, [failed.id])[failed.id]
-    for run in runs.get_many(sql, children):
-        is_retry = run.turn_run_id == failed.turn_run_id and runs.request(sql, run).get("retry")
-        if is_retry:
-            require_may_pass(server, user, failed, approvals_in_turn(sql, failed))
-            raise Refusal("conflict", f"This run was retried as {run.id}. Retry or fork that one.")
+    if retried := retry_of(sql, failed):
+        require_may_pass(server, user, failed, approvals_in_turn(sql, failed))
+        raise Refusal("conflict", f"This run was retried as {retried.id}. Retry or fork that one.")
 
 
-async def _plan_fork(server: Server, user: User, command: commands.Fork) -> Plan:
-    def read(sql: Connection) -> tuple[Run, Request]:
+async def _plan_fork(
+    server: Server, user: User, command: commands.Fork, *, keeps_edits: bool = True
+) -> Plan:
+    def read(sql: Connection) -> tuple[Run, Request, Replayed | None]:
         source = _own_turn(sql, user, command.from_run_id)
         require_room(runs.queue(sql, source.thread_id), WAITING)
         turn = turn_of(sql, source)
-        return turn, runs.request(sql, turn)
+        return turn, runs.request(sql, turn), runs.request(sql, source).get("replayed")
 
-    turn, request = await server.database.read(read)
+    turn, request, replayed = await server.database.read(read)
+    if replayed and keeps_edits and command.message is None:
+        again = commands.Replay(thread_id=turn.thread_id, **replayed["command"])
+        return await plan_replay(server, user, again)
     if not turn.placed or "input" not in request:
         raise Refusal("conflict", "This run never began a turn. Send its message with `start`.")
     served = server.catalog.get(turn.graph)
@@ -229,6 +233,8 @@ async def plan_replay(
         else:
             await branch(state, in_turn, edit, command.as_node)
         shown = await opening(server, point, state, update)
+        if edits and executes and (await state.read()).next:
+            request["replayed"] = _replayed(command, request.get("replayed"))
     request.pop("message", None)
     input_dropped = input_is_due and not executes
     if shown.message and not input_dropped:
@@ -244,4 +250,13 @@ async def plan_replay(
         carried=shown.carried,
         update=shown.added,
         executes=executes,
+    )
+
+
+def _replayed(command: commands.Replay, earlier: Replayed | None) -> Replayed:
+    """`earlier` is that of the run whose checkpoint this is. The transcript has edited messages."""
+    values = {key: value for key, value in (command.update or {}).items() if key != "messages"}
+    return Replayed(
+        command=command.model_dump(include={"checkpoint_id", "update", "as_node"}),
+        edits={**(earlier["edits"] if earlier else {}), **values},
     )

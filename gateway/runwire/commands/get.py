@@ -1,13 +1,16 @@
 """`get_run` and `get_thread`: snapshots."""
 
+from typing import Any, cast
+
 from sqlalchemy import Connection
 
 from runwire.access import permissions
-from runwire.access.identity import User
+from runwire.access.identity import STATE_READ, User
 from runwire.commands.context import Server
+from runwire.commands.start_point import retry_of, turn_in
 from runwire.store import branches, runs, snapshots, threads
 from runwire.store.rows import Run, Thread
-from runwire_protocol import Refusal, Snapshot, commands
+from runwire_protocol import Snapshot, commands
 from runwire_protocol.results import Transcript, Turn
 
 
@@ -17,20 +20,21 @@ async def get_run(server: Server, user: User, command: commands.GetRun) -> Snaps
 
 
 async def get_thread(server: Server, user: User, command: commands.GetThread) -> Transcript:
-    def read(sql: Connection) -> tuple[Thread, list[Run], dict[str | None, list[str]]]:
+    def read(sql: Connection) -> tuple[Thread, list[Run], list[dict[str, Any]]]:
         # The queue is read first: a run that is claimed meanwhile is then found twice, not never.
         queue = runs.queue(sql, command.thread_id)
         thread = permissions.readable(user, threads.get(sql, command.thread_id), "thread")
         found = _newest_first(sql, thread, queue, command)[: command.limit + 1]
         parents = [run.parent_run_id for run in found if run.placed]
-        return thread, found, branches.children(sql, thread.id, parents)
+        siblings = branches.children(sql, thread.id, parents)
+        return thread, found, [_lineage(sql, user, run, siblings) for run in found]
 
-    thread, found, siblings = await server.database.read(read)
+    thread, found, lineages = await server.database.read(read)
     page = await snapshots.page(server.database, found[: command.limit])
-    turns = []
-    for run, snapshot in zip(found, page, strict=False):
-        sibling_ids = siblings[run.parent_run_id] if run.placed else [run.id]
-        turns.append(Turn(**server.view(user, run).snapshot(snapshot), siblings=sibling_ids))
+    turns = [
+        cast(Turn, {**server.view(user, run).snapshot(snapshot), **lineage})
+        for run, snapshot, lineage in zip(found, page, lineages, strict=False)
+    ]
     transcript = Transcript(
         thread_id=thread.id,
         graph=thread.graph,
@@ -50,7 +54,7 @@ def _newest_first(
     newest_id = thread.head_run_id
     queued = [run for run in queue if not (run.placed or run.aside)]
     if command.cursor:
-        last = _member(sql, thread, command.cursor)
+        last = turn_in(sql, thread, command.cursor)
         if last.placed:
             newest_id = last.id
             queued = []
@@ -58,7 +62,7 @@ def _newest_first(
             newest_id = _head_before(sql, thread, last)
             queued = [run for run in queued if run.key <= last.key]
     elif command.branch:
-        through = _member(sql, thread, command.branch)
+        through = turn_in(sql, thread, command.branch)
         if through.placed:
             newest_id = branches.newest_below(sql, through)
         if newest_id != thread.head_run_id:
@@ -72,15 +76,20 @@ def _head_before(sql: Connection, thread: Thread, queued: Run) -> str | None:
     """If that run was cancelled, later ones may have begun, which an earlier page has had."""
     run_id = thread.head_run_id
     while run_id:
-        run = _member(sql, thread, run_id)
+        run = turn_in(sql, thread, run_id)
         if run.position < queued.position:
             break
         run_id = run.parent_run_id
     return run_id
 
 
-def _member(sql: Connection, thread: Thread, run_id: str) -> Run:
-    run = runs.get(sql, run_id)
-    if run is None or run.deleted or run.aside or run.thread_id != thread.id:
-        raise Refusal("not_found", "There is no such run in this thread.")
-    return run
+def _lineage(
+    sql: Connection, user: User, run: Run, children: dict[str | None, list[str]]
+) -> dict[str, Any]:
+    """What a turn has beside its snapshot. One that is neither failed nor redone costs no query."""
+    found: dict[str, Any] = {"siblings": children[run.parent_run_id] if run.placed else [run.id]}
+    if run.status == "failed" and (retried := retry_of(sql, run)):
+        found["retried_as"] = retried.id
+    if run.turn_run_id != run.id and (replayed := runs.request(sql, run).get("replayed")):
+        found["edits"] = replayed["edits"] if user.has(STATE_READ) else {}
+    return found

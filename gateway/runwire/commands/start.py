@@ -10,6 +10,7 @@ from runwire.access.callers import as_caller
 from runwire.access.identity import ProjectUser, User
 from runwire.commands.context import Server
 from runwire.commands.create_run import Plan, create_run
+from runwire.commands.start_point import Placement, place, turn_in
 from runwire.commands.update_thread import take_title
 from runwire.graphs.loading import inputs
 from runwire.graphs.loading.catalog import Served
@@ -38,10 +39,17 @@ def _plan(
         inputs.require_chat(served)
     inputs.require_within_limits(served, given, "input")
     request = with_input(request, served, user, given)
-    if command.parent_run_id is not None:
-        _require_latest(transaction, thread, command.parent_run_id)
+    if command.parent_run_id and command.parent_run_id != _latest_run_id(transaction, thread):
+        raise Refusal("conflict", "parent_run_id is not this thread's latest run. Reload it.")
+    placement = _after(transaction, thread, command.after_run_id) if command.after_run_id else None
     return Plan(
-        thread.id, request, graph=served.name, thread_is_new=is_new, if_busy=command.if_busy
+        thread.id,
+        request,
+        placement,
+        graph=served.name,
+        thread_is_new=is_new,
+        if_busy=command.if_busy,
+        origin=placement.checkpoint_id if placement else None,
     )
 
 
@@ -103,8 +111,16 @@ def with_input(request: Request, served: Served, user: User, given: Any) -> Requ
     return request
 
 
-def _require_latest(transaction: Transaction, thread: Thread, parent_run_id: str) -> None:
+def _latest_run_id(transaction: Transaction, thread: Thread) -> str | None:
     queue = [run for run in transaction.queue(thread) if not run.aside]
-    latest_run_id = queue[-1].id if queue else thread.head_run_id
-    if parent_run_id != latest_run_id:
-        raise Refusal("conflict", "parent_run_id is not this thread's latest run. Reload it.")
+    return queue[-1].id if queue else thread.head_run_id
+
+
+def _after(transaction: Transaction, thread: Thread, run_id: str) -> Placement | None:
+    """After the latest run, a turn needs no place of its own, and so may wait in the queue."""
+    if run_id == _latest_run_id(transaction, thread):
+        return None
+    run = turn_in(transaction.sql, thread, run_id)
+    if not run.placed or run.ended_at is None:
+        raise Refusal("conflict", "after_run_id must be the latest run, or a turn that has ended.")
+    return place(run, run.checkpoint_id, follows=True)

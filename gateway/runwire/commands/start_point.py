@@ -19,7 +19,7 @@ from runwire.access import permissions
 from runwire.access.callers import as_caller
 from runwire.access.identity import User
 from runwire.commands.context import Server
-from runwire.store import approvals, checkpoints, runs, threads
+from runwire.store import approvals, branches, checkpoints, runs, threads
 from runwire.store.keyring import keyring_of
 from runwire.store.rows import Approval, CheckpointRef, Request, Run, Thread
 from runwire_protocol import Refusal
@@ -101,6 +101,24 @@ def place(
 def in_place_of(turn: Run) -> Placement:
     """Place a new turn where this one began."""
     return place(turn, turn.base_checkpoint_id, follows=False)
+
+
+def turn_in(sql: Connection, thread: Thread, run_id: str) -> Run:
+    """A run of this thread's conversation."""
+    run = runs.get(sql, run_id)
+    if run is None or run.deleted or run.aside or run.thread_id != thread.id:
+        raise Refusal("not_found", "There is no such run in this thread.")
+    return run
+
+
+def retry_of(sql: Connection, failed: Run) -> Run | None:
+    """If the failure came before the turn's input was saved, its retry has that input."""
+    children = branches.children(sql, failed.thread_id, [failed.id])[failed.id]
+    for run in runs.get_many(sql, children):
+        in_same_turn = run.turn_run_id == failed.turn_run_id
+        if in_same_turn and runs.request(sql, run).keys() & {"retry", "input"}:
+            return run
+    return None
 
 
 def turn_of(sql: Connection, run: Run) -> Run:

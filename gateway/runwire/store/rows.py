@@ -165,6 +165,14 @@ class RunConfig(TypedDict, total=False):
     tags: list[str]
 
 
+class Replayed(TypedDict):
+    """The `replay` that changed the state from which a run executes, and which a fork repeats."""
+
+    command: dict[str, Any]
+    edits: dict[str, Any]
+    """The keys that it and earlier replays of the turn were given, less `messages`."""
+
+
 class Request(RunConfig):
     """All that any server needs to execute a run. Without `input`, it continues from its base."""
 
@@ -182,6 +190,7 @@ class Request(RunConfig):
     delayed_for: NotRequired[str]
     """Who owned its thread when it was delayed. Only a hand-over changes that."""
     retry: NotRequired[bool]
+    replayed: NotRequired[Replayed]
     state_from_checkpoints: NotRequired[bool]
     """Whether its clients read the state from checkpoints, so that no state is too large."""
     headers: NotRequired[dict[str, str]]

@@ -56,8 +56,11 @@ function changes(run: Snapshot, { event, seq, data }: LoggedEvent): Partial<Snap
     }
     case "tool":
       return { tools: put(run.tools, "call_id", { ...data, seq }) };
-    case "node":
-      return { nodes: put(run.nodes, "task_id", { ...data, seq }) };
+    case "node": {
+      const earlier = run.nodes.find((node) => node.task_id === data.task_id);
+      const kept = earlier && pick(earlier, "progress");
+      return { nodes: put(run.nodes, "task_id", { ...data, ...kept, seq }) };
+    }
     case "interrupt":
       return { approvals: put(run.approvals, "approval_id", { ...data, seq }) };
     case "ui": {
@@ -74,8 +77,13 @@ function changes(run: Snapshot, { event, seq, data }: LoggedEvent): Partial<Snap
         ui: ui.filter((item) => item.ui_id !== data.ui_id),
       };
     }
-    case "progress":
-      return { progress: data };
+    case "progress": {
+      const { from_task_id, ...progress } = data;
+      const nodes = run.nodes.map((node) =>
+        node.task_id === from_task_id ? { ...node, progress } : node,
+      );
+      return { progress, nodes };
+    }
     case "state":
       return { state: { ...run.state, ...data } };
     case "decision": {

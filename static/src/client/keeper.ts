@@ -50,7 +50,7 @@ export interface ShownThread {
   restore(turns: Turn[]): void;
   showUnsent(unsent: Unsent[]): void;
   /** Resolves once the transcript has been read with this new run in it. */
-  showRun(runId: string): Promise<void>;
+  showRun(runId: string): Promise<unknown>;
 }
 
 export type ShownTurn = RunState & { siblings: string[] };

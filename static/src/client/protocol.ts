@@ -442,6 +442,7 @@ export interface Limits {
   max_command_values: number;
   max_command_depth: number;
   max_event_bytes: number;
+  max_upload_bytes: number;
   max_subscriptions: number;
   max_sse_subscriptions: number;
   command_rate: number;
@@ -583,7 +584,7 @@ export interface ApprovalItem {
   decision?: Decision;
 }
 /**
- * One execution of a node.
+ * One execution of a node, with the latest `progress` that it reported.
  */
 export interface NodeItem {
   node: string;
@@ -591,6 +592,9 @@ export interface NodeItem {
   status: "started" | "done" | "waiting" | "failed" | "cancelled";
   ns?: string[];
   seq: number;
+  progress?: {
+    [k: string]: unknown;
+  };
 }
 /**
  * The backlog is over, and what follows is live.
@@ -747,12 +751,15 @@ export interface Unwatch {
 }
 /**
  * Start a run. With a `run_id` of your own, sending it again is safe.
+ *
+ * It follows the thread's latest run or, on any branch, the run `after_run_id`.
  */
 export interface Start {
   graph?: string | null;
   thread_id?: string | null;
   run_id?: string | null;
   parent_run_id?: string | null;
+  after_run_id?: string | null;
   message?:
     | (
         | string
@@ -1104,6 +1111,9 @@ export interface Transcript {
 }
 /**
  * A run on a branch. `siblings` has every run with its parent, itself too, oldest first.
+ *
+ * A failed run has `retried_as` once it has a retry, on any branch. A run that executes from state
+ * which a `replay` changed has `edits`. That is empty for a caller who may not read state.
  */
 export interface Turn {
   run_id: string;
@@ -1134,6 +1144,10 @@ export interface Turn {
   created_at: string;
   updated_at: string;
   siblings: string[];
+  retried_as?: string;
+  edits?: {
+    [k: string]: unknown;
+  };
 }
 /**
  * A page of a thread's checkpoints, on all its branches. Pass `cursor` as `before` for more.

@@ -11,6 +11,10 @@ export interface Turn extends RunState {
   runId: string;
   /** Every run with this one's parent, itself too, oldest first: the branches at this turn. */
   siblings: string[];
+  /** The retry of a run that failed, which may be on another branch. */
+  retriedAs?: string;
+  /** What a `replay` changed in the state before it ran. Empty if the caller may not read state. */
+  edits?: Record<string, unknown>;
 }
 
 export interface ThreadState {
@@ -66,7 +70,7 @@ export class Thread implements Store<ThreadState> {
   /** Counts reads of the transcript, so that only the newest is shown. */
   #reads = 0;
   #reading: Promise<void> | undefined;
-  #newest: { runId: string; shown: Promise<void> } | undefined;
+  #newest: { runId: string; shown: Promise<unknown> } | undefined;
   #kept: Following | undefined;
 
   constructor(id: string, client: ThreadCommands, runs: Runs, watches: Watches, keeper?: Keeper) {
@@ -126,16 +130,20 @@ export class Thread implements Store<ThreadState> {
     );
   };
 
-  /** Shows the newest branch through a run or, with no run, the head's. */
-  showBranch = (runId?: string): Promise<void> => {
+  /**
+   * Shows the newest branch through a run, back to that run at least. With no run, or one that the
+   * thread lacks, it shows the head's. Resolves to whether the run is shown.
+   */
+  showBranch = async (runId?: string): Promise<boolean> => {
     this.#branch = runId;
-    return this.#read();
+    await this.#read();
+    return this.get().turns.some((turn) => turn.runId === runId);
   };
 
   loadEarlier = async (): Promise<void> => {
     const [cursor, reads] = [this.#cursor, this.#reads];
     if (!cursor) return;
-    const page = await this.#page({ branch: this.#branch, cursor });
+    const page = await this.#page({ cursor });
     if (cursor !== this.#cursor || reads !== this.#reads) return;
     this.#cursor = page.cursor;
     this.#show([...this.#turns(page), ...this.get().turns]);
@@ -159,7 +167,7 @@ export class Thread implements Store<ThreadState> {
   }
 
   /** The sender and the storage both wait for this, and share one read. */
-  #showRun(runId: string): Promise<void> {
+  #showRun(runId: string): Promise<unknown> {
     if (this.#newest?.runId !== runId) this.#newest = { runId, shown: this.showBranch() };
     return this.#newest.shown;
   }
@@ -199,16 +207,18 @@ export class Thread implements Store<ThreadState> {
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       if (read !== this.#reads) return this.#reading;
+      if (branch && error.code === "not_found") return void (await this.showBranch());
       this.#cursor = undefined;
       this.#show([], { atHead: true, refusal: error.code === "not_found" ? undefined : error });
     }
   }
 
-  /** The server may cut a page short. This one is whole, and has every unfinished run. */
+  /** The server may cut a page short. This one is whole, with `branch` and all that is unfinished. */
   async #page(which: { branch?: string; cursor?: string }): Promise<Transcript> {
     const page = await this.#get(which);
     const beginsUnfinished = () => page.runs[0] && !hasEnded(page.runs[0].status);
-    while (page.cursor && (page.runs.length < PAGE || beginsUnfinished())) {
+    const lacksBranch = () => which.branch && page.runs.every((run) => run.run_id !== which.branch);
+    while (page.cursor && (page.runs.length < PAGE || beginsUnfinished() || lacksBranch())) {
       const limit = page.runs.length < PAGE ? PAGE - page.runs.length : PAGE;
       const earlier = await this.#get({ cursor: page.cursor, limit });
       page.runs.unshift(...earlier.runs);
@@ -222,9 +232,10 @@ export class Thread implements Store<ThreadState> {
   }
 
   #turns(page: Pick<Transcript, "runs">): Turn[] {
-    return page.runs.map(({ siblings, ...snapshot }) => {
+    return page.runs.map(({ siblings, retried_as: retriedAs, edits, ...snapshot }) => {
       this.#runs.offer(snapshot);
-      return { ...this.#runs.state(snapshot.run_id).get(), runId: snapshot.run_id, siblings };
+      const runId = snapshot.run_id;
+      return { ...this.#runs.state(runId).get(), runId, siblings, retriedAs, edits };
     });
   }
 

@@ -18,6 +18,7 @@ from runwire.graphs.events.state import OpenState
 from runwire.graphs.events.tasks import Emit, Ns, Observed, Task, node_names, segments, task_id_in
 from runwire.graphs.events.tools import ToolCards
 from runwire.graphs.events.ui import Components
+from runwire.graphs.events.writers import Writers
 from runwire.graphs.events.writes import Writes
 from runwire.graphs.langgraph_private import (
     CACHED,
@@ -51,6 +52,7 @@ class Translator:
         self.messages = AssistantMessages(emit, policy, earlier)
         self.tools = cards
         self.redactions = redactions
+        self.writers = Writers()
         self.paused = False
         """Whether the graph has reported an interrupt or a breakpoint."""
         self.interrupts: list[Interrupt] = []
@@ -90,7 +92,7 @@ class Translator:
                 self._task_started(tuple(ns), data)
             case "custom":
                 running = [task.id for task in self._running(tuple(ns))]
-                self._components.take(data, tuple(ns), running)
+                self._components.take(data, tuple(ns), running, self.writers.task_that_wrote(data))
             case "updates" if isinstance(data, dict):
                 self._update(tuple(ns), data)
 

@@ -15,18 +15,19 @@ class Components:
             item["ui_id"]: item for item in (earlier["ui"] if earlier else ())
         }
 
-    def take(self, given: object, ns: Ns, running: Sequence[str]) -> None:
-        """The stream does not say which task wrote this. `running` are those that might have."""
+    def take(self, given: object, ns: Ns, running: Sequence[str], writer: str | None) -> None:
+        """`running` are the tasks that might have written this, and `writer` the one, if known."""
         data = exact(given)
+        origin = {**path(ns), "from_task_id": writer} if writer else path(ns)
         match data:
             case {"type": "ui", "id": str(), "name": str(), "props": dict()}:
                 self._draw(data, ns, running)
             case {"type": "remove-ui", "id": str(ui_id)}:
                 self._emit("retract", {"ui_id": ui_id})
             case dict():
-                self._emit("progress", data | path(ns))
+                self._emit("progress", data | origin)
             case _:
-                self._emit("progress", {"value": data, **path(ns)})
+                self._emit("progress", {"value": data, **origin})
 
     def retract_task(self, task_id: str) -> None:
         for ui_id, item in list(self._earlier.items()):

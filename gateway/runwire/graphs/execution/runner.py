@@ -11,7 +11,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint
 from langgraph.errors import GraphDrained
-from langgraph.runtime import RunControl, Runtime
+from langgraph.runtime import RunControl
 
 from runwire.graphs import messages
 from runwire.graphs.approvals import approval_cards
@@ -299,7 +299,8 @@ class LegRunner:
             handlers.append(CaughtQuestions(self.questions))
         self.translator.messages.redaction.find_in(graph)
         config = {**config, "callbacks": handlers, "run_id": self._trace_id()}
-        runtime: Runtime[Any] = Runtime(store=graph.store, heartbeat=self._log.progress.note)
+        writers = self.translator.writers
+        runtime = writers.runtime(store=graph.store, heartbeat=self._log.progress.note)
         config["configurable"] = {**config["configurable"], CONFIG_KEY_RUNTIME: runtime}
         limits = (self._served.policy.recursion_limit, self._claimed.request.get("recursion_limit"))
         if any(limits):

@@ -62,6 +62,6 @@ def _results_of(call_id: str, values: Any) -> list[Any]:
 
 def _as_written(progress: dict[str, Any]) -> Any:
     """The log wraps what is not an object. `{"value": 5}` is more likely to be the graph's own."""
-    written = {key: value for key, value in progress.items() if key != "ns"}
+    written = {key: value for key, value in progress.items() if key not in ("ns", "from_task_id")}
     wrapped = written.keys() == {"value"} and isinstance(written["value"], str | list)
     return written["value"] if wrapped else written
