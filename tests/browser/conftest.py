@@ -5,6 +5,7 @@ import pytest
 from hatch_build import build_console, install_packages
 from runwire.demo import GRAPHS, POLICIES
 from tests.browser.console import Console
+from tests.browser.pressing import pace, pace_locators
 from tests.support.browser import browser, open_page  # noqa: F401
 from tests.support.process import ROOT
 
@@ -21,11 +22,13 @@ def static(npm_lock):
 
 
 @pytest.fixture
-def open_console(static, open_page):  # noqa: F811
+def open_console(static, open_page, monkeypatch):  # noqa: F811
     """`await open_console(url)` gives a `Console`. `before(page)` runs ahead of the first load."""
+    pace_locators(monkeypatch)
 
     async def open_console(url, *, token=None, sockets=True, before=None, **options):
         page = await open_page(**options)
+        await pace(page)
         if not sockets:
             await page.route_web_socket("**/ws", lambda socket: socket.close())
         if before:

@@ -12,6 +12,7 @@ export function BranchSwitcher({ turn, onShow }: { turn: Turn; onShow(runId?: st
       <IconButton
         icon={ChevronLeft}
         label="Previous branch"
+        data-harmless
         disabled={!previous}
         onClick={() => onShow(previous)}
       />
@@ -21,6 +22,7 @@ export function BranchSwitcher({ turn, onShow }: { turn: Turn; onShow(runId?: st
       <IconButton
         icon={ChevronRight}
         label="Next branch"
+        data-harmless
         disabled={!next}
         onClick={() => onShow(next)}
       />

@@ -31,6 +31,7 @@ export function Sidebar({ route }: { route: Route }) {
       <button
         type="button"
         className="skip"
+        data-harmless
         onClick={() => document.getElementById("main")?.focus()}
       >
         Skip to content
@@ -55,6 +56,15 @@ export function Sidebar({ route }: { route: Route }) {
       </a>
       <ThreadList current={"thread" in route ? route.thread : undefined} runs={runs} />
       <Account />
+      {/* A press on the popover's own backdrop would go through to the page. */}
+      <button
+        type="button"
+        className="beside-menu"
+        aria-label="Close menu"
+        popoverTarget="sidebar"
+        popoverTargetAction="hide"
+        data-harmless
+      />
     </nav>
   );
 }
