@@ -12,6 +12,7 @@ from benchmarks.databases import KINDS
 from benchmarks.scenarios import (
     cancel,
     chat_apis,
+    dashboard,
     fan_out,
     flood,
     four_servers,
@@ -50,6 +51,7 @@ SCENARIOS = {
     "long_thread": Scenario(long_thread.measure, once=True),
     "usage": Scenario(usage.measure, once=True),
     "search": Scenario(search.measure, once=True),
+    "dashboard": Scenario(dashboard.measure, once=True),
     "hop": Scenario(hop.measure, databases=["postgres"]),
     "stalled": Scenario(stalled.measure),
     "flood": Scenario(flood.measure, once=True),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 from statistics import median
 
-from benchmarks.scenarios import chat_apis, long_thread, reconnect, search, soak, usage
+from benchmarks.scenarios import chat_apis, dashboard, long_thread, reconnect, search, soak, usage
 from benchmarks.workloads import DELAYED, WORKLOADS, Figures
 
 _TIMES = "\N{MULTIPLICATION SIGN}"
@@ -176,6 +176,20 @@ def _search(got: Got) -> Iterator[Row]:
         yield _alone(f"{name}, at {got['threads']:,.0f} threads", Target(got[name], 100, "ms"))
 
 
+def _dashboard(got: Got) -> Iterator[Row]:
+    load = f"with {got['streaming']:,.0f} runs streaming and {got['past']:,.0f} past"
+    yield _alone(f"Navigation to the first rows, {load}", Target(got["first_rows_ms"], 1000, "ms"))
+    for view, words in dashboard.VIEWS.items():
+        p50, p95 = got[f"{view}.frame_p50_ms"], got[f"{view}.frame_p95_ms"]
+        frames = f"{number(p50)} and {number(p95)} ms"
+        yield Row(f"Time between frames, p50 and p95, {words}", frames, Target(p95, 34, "ms"))
+        count, longest = got[f"{view}.long_tasks"], got[f"{view}.longest_task_ms"]
+        beside = f" (longest {number(longest)} ms)" if count else ""
+        yield Row(f"Tasks over 50 ms, {words}", f"{count:.0f}{beside}")
+        busy, heap = number(got[f"{view}.busy_percent"]), number(got[f"{view}.heap_mib"])
+        yield Row(f"Main thread busy, and heap, {words}", f"{busy}%, {heap} MiB")
+
+
 def _hop(got: Got) -> Iterator[Row]:
     delays = f"{number(got['p50_ms'])} and {number(got['p99_ms'])} ms"
     yield Row("Model to client, light, p50 and p99", delays)
@@ -280,6 +294,7 @@ SECTIONS: dict[str, list[tuple[str, Rows]]] = {
     "A long thread": [("long_thread", _long_thread)],
     "`get_usage`": [("usage", _usage)],
     "Search": [("search", _search)],
+    "The dashboard": [("dashboard", _dashboard)],
     "Connections": [
         ("idle", _idle),
         ("fan_out", _fan_out),

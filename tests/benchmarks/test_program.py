@@ -16,6 +16,7 @@ from benchmarks.proxy import counting_proxy
 from benchmarks.report import markdown
 from benchmarks.results import Results
 from benchmarks.rounds import SCENARIOS
+from benchmarks.scenarios.dashboard import browser_path
 from benchmarks.workloads import WrongResult, check_text
 
 pytestmark = pytest.mark.slow
@@ -31,6 +32,8 @@ def benchmarks(*arguments, cwd=ROOT):
 
 @pytest.mark.timeout(400)
 def test_every_scenario_runs_and_its_saved_figures_give_the_same_report(tmp_path):
+    if not browser_path():
+        pytest.skip("the dashboard's scenario needs Chromium, and none is on PATH")
     saved, chart = tmp_path / "figures.json", tmp_path / "chart.svg"
     measured = benchmarks(*TINY, "--database", "sqlite", "--save", saved)
     assert measured.returncode == 0, measured.stderr

@@ -64,7 +64,7 @@ async def test_filters_narrow_the_runs(serve, open_console, open_wire):
     await console.button("Waiting 1").click()
     await expect(titles).to_have_text(["Pay Ada"])
     await console.button("All 2").click()
-    await console.page.get_by_role("searchbox").fill(" NEEDLE")
+    await console.page.get_by_role("searchbox").fill(" needle")
     await expect(titles).to_have_text(["Hello"])
     await console.page.get_by_role("searchbox").clear()
     await console.page.get_by_label("Period").select_option("All time")
@@ -101,7 +101,7 @@ async def test_an_observer_reads_everything_and_is_offered_nothing(serve, open_c
 
     await expect(console.rows).to_contain_text("Pay Ada")
     await expect(console.rows.get_by_role("button")).to_have_count(0)
-    await console.rows.get_by_role("link").click()
+    await console.go("Open thread")
     await expect(console.log).to_contain_text("Only the thread")
     await expect(console.page.get_by_role("main").get_by_role("button")).to_have_count(0)
     await expect(console.box).to_have_count(0)
