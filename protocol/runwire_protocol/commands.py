@@ -144,7 +144,10 @@ class Cancel(Command):
 
 
 class Resume(Command):
-    """Answer approvals of one run, by their ids. All are taken or none."""
+    """Answer approvals of one run, by their ids. All are taken or none.
+
+    The decisions repeat `answer_id`, so that a client can tell whether they are its own.
+    """
 
     name = "resume"
     result = results.Recorded
@@ -155,6 +158,7 @@ class Resume(Command):
         BeforeValidator(require_few_keys),
     ]
     update: Values | None = None
+    answer_id: RunId | None = None
 
 
 class Retry(Command):
@@ -339,7 +343,9 @@ class ListApprovals(_Listing):
     thread_id: Name | None = None
     run_id: RunId | None = None
     graph: Name | None = None
+    approval_ids: Annotated[list[RunId], FEW_ITEMS] | None = None
     status: Literal["open", "decided"] | None = None
+    order: Literal["newest", "oldest"] = "newest"
 
 
 class ListGraphs(_Listing):

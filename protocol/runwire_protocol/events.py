@@ -165,9 +165,12 @@ class Node(TypedDict):
 
 
 class Interrupt(TypedDict):
-    """An open question. `value` and `schema` are left out for those who may not see them.
+    """An open question.
 
     `choices` marks a `value` as Agent Inbox requests, and has the responses that each allows.
+    `args_schemas` has the schema of each one's tool, where that is known. `integers` has the path
+    to each string in `value` that stands for an integer beyond 2^53. Those who may not see
+    `value` get none of it, `schema`, `args_schemas` and `integers`.
     """
 
     approval_id: str
@@ -176,6 +179,8 @@ class Interrupt(TypedDict):
     next: list[str]
     schema: NotRequired[dict[str, Any]]
     choices: NotRequired[list[list[Choice]]]
+    args_schemas: NotRequired[list[dict[str, Any] | None]]
+    integers: NotRequired[list[list[str | int]]]
     action: NotRequired[str]
     target: NotRequired[str]
     reversible: NotRequired[bool]
@@ -188,7 +193,9 @@ class Decision(TypedDict):
     """A question is closed. `verdicts` has one entry for each tool call, request or form.
 
     `withdrawn` may follow `answered`, if the graph no longer asks that question and so the answer
-    was not applied. That decision replaces the first, and repeats its `by`, `value` and `verdicts`.
+    was not applied. That decision replaces the first, and repeats its `by`, `value`, `verdicts`
+    and `answer_id`. `action` and `target` replace the card's: they are the policy's texts for what
+    the answer has changed.
     """
 
     approval_id: str
@@ -196,6 +203,9 @@ class Decision(TypedDict):
     verdicts: NotRequired[list[Verdict]]
     value: NotRequired[Any]
     by: NotRequired[str]
+    answer_id: NotRequired[str]
+    action: NotRequired[str]
+    target: NotRequired[str]
     required_scope: NotRequired[str]
     at: str
 

@@ -229,7 +229,7 @@ class ThreadPage(TypedDict):
 
 
 class ApprovalPage(TypedDict):
-    """Approvals, newest first."""
+    """Approvals, in the `order` of their asking."""
 
     items: list[ApprovalRecord]
     cursor: NotRequired[str]

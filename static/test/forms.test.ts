@@ -1,6 +1,21 @@
 import { expect, test } from "vitest";
-import { declaredFields, type Field, schemaFields, valueFields } from "../src/console/forms/fields";
-import { initialText, readField } from "../src/console/forms/read";
+import { toJson } from "../src/client/index";
+import { storableJson } from "../src/client/json";
+import {
+  argumentFields,
+  declaredFields,
+  type Field,
+  schemaFields,
+  valueFields,
+} from "../src/console/forms/fields";
+import { fromJson, withIntegers } from "../src/console/forms/json";
+import {
+  type Errors,
+  initialText,
+  readField,
+  readFields,
+  type Typed,
+} from "../src/console/forms/read";
 
 const AMOUNT: Field = {
   name: "amount",
@@ -42,6 +57,10 @@ test("values that are not touched come back as they were", () => {
     blank: "",
     padded: " a ",
     lines: "a\nb",
+    mixed: "a\r\nb\nc\r",
+    id: 1234567890123456789n,
+    ids: [-1234567890123456789n, "1234567890123456789"],
+    huge: 1e300,
     zero: 0,
     small: 1e-7,
     none: null,
@@ -78,4 +97,66 @@ test("pydantic's optional types and enums get their own controls", () => {
     ["Shirt size", "select", true],
     ["Tags", "json", false],
   ]);
+});
+
+test("a text whose lines ended in CRLF keeps that when it is edited", () => {
+  const [field] = valueFields({ body: "a\r\nb" }) as [Field];
+  expect(readField(field, "a\nb\nc")).toEqual({ value: "a\r\nb\r\nc" });
+});
+
+test("a large integer is exact in JSON, in storage and from a card, and text stays text", () => {
+  const text =
+    '{"id":9007199254740993,"text":"\\\\\\" 9007199254740993","part":0.1234567890123456}';
+  const value = fromJson(text);
+  expect(value).toMatchObject({ id: 9007199254740993n });
+  expect(toJson(value)).toBe(text);
+  expect(toJson(JSON.parse(storableJson(value)))).toBe(text);
+  expect(withIntegers([{ id: "9007199254740993" }], [[0, "id"]])).toEqual([{ id: 2n ** 53n + 1n }]);
+});
+
+const nullable = (schema: object) => ({ anyOf: [schema, { type: "null" }], default: null });
+const TOOL = {
+  $defs: {
+    Box: {
+      properties: {
+        width: { type: "number" },
+        open: { type: "boolean" },
+        inner: nullable({ $ref: "#/$defs/Box" }),
+      },
+      required: ["width", "open"],
+    },
+  },
+  properties: {
+    speed: { enum: ["slow", "fast"] },
+    count: { type: "integer", default: 1 },
+    insured: { type: "boolean", default: true },
+    note: { type: ["string", "null"] },
+    box: nullable({ $ref: "#/$defs/Box" }),
+  },
+  required: ["speed"],
+};
+
+function edited(args: Record<string, unknown>, typed: Typed = {}) {
+  const errors: Errors = {};
+  const values = readFields(argumentFields(args, TOOL), "", typed, errors);
+  return Object.keys(errors).length > 0 ? Object.keys(errors) : values;
+}
+
+test.each([
+  { speed: "slow" },
+  { speed: "slow", note: null, box: null, insured: false },
+  { speed: "slow", note: "", box: { width: 1, open: true, inner: { width: 2, open: false } } },
+  { speed: "warp", count: "three", note: ["a"], box: 4, unknown: 5 },
+])("the call %j is sent as it is, unless it is touched", (args) => {
+  expect(edited(args)).toEqual(args);
+});
+
+test("an optional argument can be added or taken away, and an object only whole", () => {
+  const typed = { speed: "1", count: "", insured: "1", "box.width": "2", "box.open": "0" };
+  expect(edited({ speed: "slow", count: 2 }, typed)).toEqual({
+    speed: "fast",
+    insured: false,
+    box: { width: 2, open: true },
+  });
+  expect(edited({ speed: "slow" }, { "box.width": "2" })).toEqual(["box.open"]);
 });

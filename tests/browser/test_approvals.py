@@ -42,6 +42,7 @@ async def test_a_card_says_what_is_at_stake_and_survives_a_reload(serve, open_co
     await expect(console.page.get_by_role("alert")).to_contain_text("still busy")
     await expect(console.box).to_have_value("Hello?")
 
+    await console.pick("Reject")
     await console.button("Reject").click()
     await console.reaches("completed")
     await console.page.reload()
@@ -80,17 +81,20 @@ async def test_two_tabs_that_disagree_get_one_result(serve, proxy, open_console)
     second = await open_console(first.page.url)
     await second.reaches("waiting_for_approval")
 
+    await second.pick("Reject")
+
     # Both answer before either can hear of the other.
     network.refusing = True
     network.cut()
     await asyncio.gather(first.button("Approve").click(), second.button("Reject").click())
-    await expect(first.button("Reject")).to_be_disabled()
+    await expect(first.button("Approve")).to_be_disabled()
     network.refusing = False
 
     for console in (first, second):
         await console.reaches("completed")
         await console.marked("Approved" if paid else "Rejected")
     assert paid in ([], [("Ada", 5)])
+    await expect((second if paid else first).card).to_contain_text("Your answer did not count")
 
 
 async def test_a_refund_must_be_positive_and_the_edited_amount_is_paid(serve_demo, open_console):
@@ -118,14 +122,14 @@ async def test_edited_arguments_reach_the_tool(serve, open_console, mode):
     console = await open_console((await serve({"pay": agent})).url)
     await console.say("Pay Ada")
 
-    await console.button("Edit", console.card).click()
+    await console.pick("Edit")
     await console.card.get_by_label("Amount").fill("2.5")
     await console.button("Approve with changes").click()
     await console.reaches("completed")
 
     assert paid == [("Ada", 2.5)]
     await console.marked("Edited")
-    await expect(console.card).to_contain_text(re.compile(r"Changed to.*2\.5"))
+    await expect(console.card).to_contain_text(re.compile(r"Amount2\.5Before the editAmount5"))
 
 
 async def test_a_batch_is_decided_call_by_call_and_sent_together(serve, open_console):
@@ -133,13 +137,11 @@ async def test_a_batch_is_decided_call_by_call_and_sent_together(serve, open_con
     console = await open_console((await serve({"pay": agent})).url)
     await console.say("Pay both")
 
-    await console.button("Approve").last.click()
+    calls = console.card.locator(".call")
+    await console.pick("Approve", calls.last)
     await expect(console.button("Send 2 decisions")).to_be_disabled()
-    await console.button("Approve").first.click()
-    await console.button("Respond").first.click()
-    await expect(console.button("Send 2 decisions")).to_be_disabled()
+    await console.pick("Respond", calls.first)
     await console.card.get_by_role("textbox").fill("Paid in cash")
-    await console.button("Save").click()
     await console.button("Send 2 decisions").click()
     await console.reaches("completed")
 
@@ -177,14 +179,16 @@ async def test_a_question_takes_a_yes_a_no_words_or_json(serve, open_console):
 
     for button, mark in [("Approve", "Approved"), ("Reject", "Rejected")]:
         await console.say("Hi")
+        await console.pick(button)
         await console.button(button).click()
         await console.marked(mark)
         await console.reaches("completed")
     for as_json in (False, True):
         await console.say("Hi")
-        if as_json:
-            await console.button("As JSON").click()
+        await console.pick("In words")
         await console.card.get_by_role("textbox").fill("[1]")
+        if as_json:
+            await console.pick("As JSON")
         await console.button("Send answer").click()
         await console.reaches("completed")
 

@@ -37,14 +37,13 @@ async def test_a_card_shows_the_request_and_accepting_repeats_it(serve, open_con
 async def test_only_what_is_allowed_is_offered(serve, open_console):
     console, answers = await asked(serve, open_console, NOTICE)
     await expect(console.card.get_by_role("heading")).to_have_text("Email Assistant: follow-up")
-    await expect(console.card.get_by_role("button")).to_have_text(["Respond", "Ignore"])
+    await expect(console.card.locator(".choice label")).to_have_text(["Respond", "Ignore"])
 
-    await console.button("Respond").click()
     await console.card.get_by_label("Your response").fill("42")
     await console.button("Send answer").click()
 
     await console.reaches("completed")
-    await expect(console.card).to_contain_text("Told the agent42")
+    await expect(console.card).to_contain_text("Said with it42")
     assert answers == [[{"type": "response", "args": "42"}]]
 
 
@@ -52,15 +51,14 @@ async def test_several_requests_are_answered_together(serve, open_console):
     console, answers = await asked(serve, open_console, [EMAIL, NOTICE])
     email, notice = await console.card.locator(".call").all()
 
-    await console.button("Edit", email).click()
+    await console.pick("Edit", email)
     await email.get_by_label("Copies").fill("3")
-    await console.button("Save", email).click()
     await expect(console.button("Send 2 decisions")).to_be_disabled()
-    await console.button("Ignore", notice).click()
+    await console.pick("Ignore", notice)
     await console.button("Send 2 decisions").click()
 
     await console.reaches("completed")
     await console.page.reload()
     await expect(console.card.locator(".call .badge")).to_have_text(["Edited", "Ignored"])
-    await expect(email.locator(".change")).to_contain_text("Copies3")
+    await expect(email).to_contain_text("Copies3Before the editCopies1")
     assert answers == [[edit("write_email", {"to": "ada@example.com", "copies": 3}), IGNORE]]

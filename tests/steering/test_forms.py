@@ -35,7 +35,7 @@ async def test_each_bad_field_is_named_and_the_form_stays_open(serve, connect):
         "name": [None, "", "   ", "Adelaide", 5],
         "note": [["a"]],
         "seats": [-1, 5, "2", True],
-        "amount": [0, -5, 99.51, "12.00"],
+        "amount": [0, -5, 99.51, "12.00", 0.001],
         "size": ["M", "Large", ["S"]],
         "gift": ["true", 0],
         "day": ["tomorrow", "2030-02-30", "20300101", "2029-12-31", "2031-01-01", 20300101],
@@ -52,6 +52,22 @@ async def test_each_bad_field_is_named_and_the_form_stays_open(serve, connect):
     await answer(wire, card, full)
     assert await noted(wire, run) == [["book", full]]
     assert run.all("decision")[0]["verdicts"] == ["approved"]
+
+
+async def test_a_required_box_is_ticked_and_an_amount_has_its_currencys_places(wire_to):
+    fields = [
+        {"name": "sure", "type": "boolean", "required": True},
+        {"name": "dinars", "type": "currency", "currency": "KWD"},
+        {"name": "yen", "type": "currency", "decimals": 0},
+        {"name": "account", "type": "number", "options": [2**60]},
+    ]
+    wire = await wire_to(booking(fields))
+    run, [card] = await paused(wire)
+    bad = {"approved": True, "sure": False, "dinars": 0.0001, "yen": 1.5}
+    assert (await refusal(wire, card, bad))["fields"].keys() == {"sure", "dinars", "yen"}
+    good = {"approved": True, "sure": True, "dinars": 0.001, "yen": 2.0, "account": 2**60}
+    await answer(wire, card, good)
+    await settled(wire, run)
 
 
 async def test_declining_needs_no_fields(wire_to):

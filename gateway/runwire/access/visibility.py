@@ -13,7 +13,7 @@ import orjson
 from runwire.access import permissions
 from runwire.access.guarded_values import guards_in, may_have_questions, without_questions
 from runwire.access.identity import STATE_READ, LocalUser, User
-from runwire.json_values import timestamp
+from runwire.json_values import jsonable, timestamp
 from runwire.policy import Policy
 from runwire.store import log
 from runwire.store.rows import Approval, Chunk, Run
@@ -21,6 +21,8 @@ from runwire_protocol import Snapshot
 from runwire_protocol.results import ApprovalRecord, LastMessage, RunSummary
 
 _Data = TypeVar("_Data", bound=Mapping[str, Any])
+
+_VALUES = ("value", "schema", "args_schemas", "integers")
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +69,7 @@ class View:
             "created_at": timestamp(approval.created_at),
         }
         if approval.decision:
-            record["decision"] = approval.decision
+            record["decision"] = jsonable(approval.decision)
         return cast(ApprovalRecord, self._approval(record))
 
     def summary(self, run: Run, approvals: Sequence[Approval]) -> RunSummary:
@@ -161,7 +163,7 @@ class View:
 
 def without_values(data: _Data) -> _Data:
     """An approval's card and verdict, less what was asked and what was answered."""
-    shown = {key: value for key, value in data.items() if key not in ("value", "schema")}
+    shown = {key: value for key, value in data.items() if key not in _VALUES}
     if "decision" in shown:
         shown["decision"] = without_values(shown["decision"])
     return cast(_Data, shown)

@@ -306,11 +306,12 @@ class Client:
         run_id: str | None = None,
         graph: str | None = None,
         status: Literal["open", "decided"] | None = None,
+        order: Literal["newest", "oldest"] | None = None,
         **page: Unpack[_Page],
     ) -> results.ApprovalPage:
-        """List open approvals and the record of decided ones, newest first."""
+        """List open approvals and the record of decided ones, by default newest first."""
         filters = {"thread_id": thread_id, "run_id": run_id, "graph": graph, "status": status}
-        data = _given(**filters, **page)
+        data = _given(**filters, order=order, **page)
         return cast(results.ApprovalPage, await read_pages(self._connection, ListApprovals, data))
 
     async def list_graphs(self, **page: Unpack[_Page]) -> results.GraphPage:

@@ -88,8 +88,10 @@ async def list_approvals(
             reviewable=permissions.review_reach(user),
             reviews=partial(permissions.holds, user),
             filters=command.model_dump(include={"thread_id", "run_id", "graph"}, exclude_none=True),
+            ids=command.approval_ids,
             status=command.status,
-            before=_position(_KEY, command.cursor),
+            oldest_first=command.order == "oldest",
+            beyond=_position(_KEY, command.cursor),
             limit=command.limit,
         )
     )

@@ -15,6 +15,7 @@ from runwire.commands.sharing import record_contributor, taken_over
 from runwire.commands.start_point import read_head
 from runwire.commands.updates import checked_update, show_update
 from runwire.commands.uploads import attach
+from runwire.graphs.approvals import card_texts
 from runwire.graphs.loading import inputs
 from runwire.graphs.state.thread_state import thread_state
 from runwire.json_values import digest
@@ -95,7 +96,7 @@ async def resume(
         sent = {each.id: _answer(command.answers[each.id], command.update) for each in named}
         for approval in named:
             repeat = None if once else sent[approval.id]
-            _require_open_or_repeat(approval, repeat, user, transaction.now)
+            _require_open_or_repeat(approval, repeat, command.answer_id, user, transaction.now)
         fresh = [approval for approval in named if approval.decision is None]
         policy = server.catalog.exposure(run.graph).policy
         thread = transaction.thread_of(run)
@@ -109,7 +110,9 @@ async def resume(
         for approval in fresh:
             if trace:
                 sent[approval.id]["trace"] = trace
-            _record_answer(server, transaction, run, approval, sent[approval.id], user)
+            _record_answer(
+                server, transaction, run, approval, sent[approval.id], command.answer_id, user
+            )
         if fresh:
             update_request(transaction, run, fresh)
             lifecycle.proceed(transaction, run)
@@ -151,7 +154,7 @@ def _answer(value: Any, update: dict[str, Any] | None) -> Answer:
 
 
 def _require_open_or_repeat(
-    approval: Approval, answer: Answer | None, user: User, now: float
+    approval: Approval, answer: Answer | None, answer_id: str | None, user: User, now: float
 ) -> None:
     """Refuse an answer that is too late, unless it is the very one that is already recorded."""
     decision = approval.decision
@@ -163,7 +166,8 @@ def _require_open_or_repeat(
         raise _expired()
     same_person = decision.get("by") == user.identity
     same_answer = answer and approval.answer and approval.answer["digest"] == answer["digest"]
-    if not (same_person and same_answer):
+    same_sending = answer_id in (None, decision.get("answer_id"))
+    if not (same_person and same_answer and same_sending):
         raise Refusal("already_decided", f"This approval was already {decision['outcome']}.")
 
 
@@ -177,6 +181,7 @@ def _record_answer(
     run: Run,
     approval: Approval,
     answer: Answer,
+    answer_id: str | None,
     user: User,
 ) -> None:
     """Check the answer, log the decision, and leave the answer for the run's next leg."""
@@ -185,10 +190,16 @@ def _record_answer(
     in_thread = partial(approvals.of_thread, transaction.sql, run.thread_id, since)
     verdicts = answers.check(answers.with_known_schemas(approval, in_thread), value)
     value = attach(server, user, transaction, transaction.thread_of(run), value)
-    more = {"verdicts": verdicts} if verdicts else {}
-    lifecycle.decide(transaction, run, approval, "answered", **more, value=value, by=user.identity)
-    answer["after"] = run.seq
     answer["value"] = answers.as_delivered(approval, value)
+    policy = server.catalog.exposure(run.graph).policy
+    more = {
+        "verdicts": verdicts,
+        "answer_id": answer_id,
+        **card_texts.after_answer(policy, approval, answer["value"], verdicts),
+    }
+    known = {key: each for key, each in more.items() if each}
+    lifecycle.decide(transaction, run, approval, "answered", **known, value=value, by=user.identity)
+    answer["after"] = run.seq
     approval.answer = answer
     approval.delivery = "inbox"
     show_update(transaction, run, answer.get("update"))

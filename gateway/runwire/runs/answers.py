@@ -33,6 +33,8 @@ _FIELD_TYPES: Mapping[str, _Schema] = {
     "boolean": {"type": "boolean"},
     "date": {"type": "string", "format": "date"},
 }
+_IN_THOUSANDTHS = ("BHD", "IQD", "JOD", "KWD", "LYD", "OMR", "TND")
+"""The currencies to which ISO 4217 gives three decimal places."""
 
 
 def check(approval: Approval, answer: Any) -> list[Verdict]:
@@ -84,7 +86,7 @@ def _find_faults(approval: Approval, answer: Any) -> dict[str, str]:
         case "breakpoint" if answer is not None:
             return {"": "a breakpoint is answered with null"}
         case "form":
-            return _form_faults(asked.get("fields", []), answer)
+            return _form_faults(_exact_value(approval).get("fields", []), answer)
         case "tools" if "action_requests" in asked:
             return faults(_batch_schema(asked), answer)
         case "tools":
@@ -114,7 +116,7 @@ def _verdicts(approval: Approval, answer: Any) -> list[Verdict]:
 
 def _exact_value(approval: Approval) -> Any:
     """A graph may act on the arguments that it gets back, so a large integer must be one again."""
-    return with_integers(approval.card.get("value"), approval.place.get("integers", ()))
+    return with_integers(approval.card.get("value"), approval.card.get("integers", ()))
 
 
 def _batch_schema(asked: Mapping[str, Any]) -> _Schema:
@@ -161,19 +163,35 @@ def _form_faults(fields: Sequence[Mapping[str, Any]], answer: Any) -> dict[str, 
     if not isinstance(answer, dict):
         return faults(schema, answer)
     given = _filled_in(fields, answer)
-    if given.get("approved") is True:
+    approves = given.get("approved") is True
+    if approves:
         schema["required"] += [field["name"] for field in fields if field.get("required")]
     found = faults(schema, given)
     for field in fields:
         name = field["name"]
-        is_valid_date = field.get("type") == "date" and name in given and name not in found
-        if is_valid_date:
-            # ISO dates sort as text.
-            if given[name] < str(field.get("min") or ""):
-                found[name] = f"is before {field['min']}"
-            elif field.get("max") and given[name] > str(field["max"]):
-                found[name] = f"is after {field['max']}"
+        has_its_type = name in given and name not in found
+        if has_its_type and (fault := _field_fault(field, given[name], approves=approves)):
+            found[name] = fault
     return found
+
+
+def _field_fault(field: Mapping[str, Any], value: Any, *, approves: bool) -> str | None:
+    """What a JSON Schema can't say, or not in words for a person."""
+    match field.get("type"), value:
+        # ISO dates sort as text.
+        case "date", str() if value < str(field.get("min") or ""):
+            return f"is before {field['min']}"
+        case "date", str() if field.get("max") and value > str(field["max"]):
+            return f"is after {field['max']}"
+        case "boolean", False if approves and field.get("required") and "options" not in field:
+            return "must be ticked"
+        case "currency", float():
+            places = field.get("decimals")
+            if not isinstance(places, int):
+                places = 3 if str(field.get("currency")).upper() in _IN_THOUSANDTHS else 2
+            if round(value, places) != value:
+                return f"may have at most {places} decimal places"
+    return None
 
 
 def _filled_in(fields: Sequence[Mapping[str, Any]], answer: Mapping[str, Any]) -> dict[str, Any]:

@@ -77,7 +77,8 @@ def erase_values(sql: Connection, approval: Approval) -> None:
     """Who decided what, and when, is kept."""
     decision = approval.decision and without_values(approval.decision)
     kept = {"card": without_values(approval.card), "decision": decision, "answer": None}
-    approvals.save(sql, approval, kept)
+    place = {key: value for key, value in approval.place.items() if key != "wording"}
+    approvals.save(sql, approval, {**kept, "place": place})
 
 
 @dataclass

@@ -22,6 +22,8 @@ from runwire_protocol import Refusal, events
 
 _TITLE_CHARS = 80
 
+_OF_THE_ANSWER = ("by", "value", "verdicts", "answer_id")
+
 
 def admit(
     transaction: Transaction, thread: Thread, run: Run, request: Request, *, first: bool
@@ -181,7 +183,7 @@ def withdraw_answers(transaction: Transaction, run: Run, approval_ids: Collectio
         if approval.id in approval_ids and approval.decision and approval.answer:
             decision: Mapping[str, Any] = approval.decision
             approval.answer = {**approval.answer, "at": decision["at"]}
-            kept = {key: decision[key] for key in ("by", "value", "verdicts") if key in decision}
+            kept = {key: decision[key] for key in _OF_THE_ANSWER if key in decision}
             decide(transaction, run, approval, "withdrawn", **kept)
 
 

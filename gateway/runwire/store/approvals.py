@@ -141,11 +141,13 @@ def page(
     reviewable: Condition,
     reviews: Callable[[str], bool],
     filters: Mapping[str, str],
+    ids: Sequence[str] | None,
     status: Literal["open", "decided"] | None,
-    before: int | None,
+    oldest_first: bool,
+    beyond: int | None,
     limit: int,
 ) -> tuple[list[Approval], bool]:
-    """List approvals, newest first: those `among`, and the `reviewable` that `reviews` accepts.
+    """List approvals: those `among`, and the `reviewable` that `reviews` accepts.
 
     Also return whether there are more.
     """
@@ -154,12 +156,15 @@ def page(
         query = query.where(among.clause(sql, approvals) | _to_review(sql, reviewable, reviews))
     if status is not None:
         query = query.where(_OPEN if status == "open" else ~_OPEN)
-    if before is not None:
-        query = query.where(approvals.c.key < before)
-    sized = sql.execute(query.order_by(approvals.c.key.desc()).limit(limit + 1)).all()
+    if ids is not None:
+        query = query.where(approvals.c.id.in_(ids))
+    if beyond is not None:
+        query = query.where(approvals.c.key > beyond if oldest_first else approvals.c.key < beyond)
+    order = approvals.c.key.asc() if oldest_first else approvals.c.key.desc()
+    sized = sql.execute(query.order_by(order).limit(limit + 1)).all()
     length = page_length(size for _, size in sized[:limit])
     wanted = _ALL.where(approvals.c.key.in_([key for key, _ in sized[:length]]))
-    found = [Approval(*row) for row in sql.execute(wanted.order_by(approvals.c.key.desc()))]
+    found = [Approval(*row) for row in sql.execute(wanted.order_by(order))]
     return found, len(sized) > length
 
 

@@ -261,6 +261,23 @@ class Asking(TypedDict):
     """The paths at which those forms differed."""
 
 
+class Section(TypedDict):
+    """A part of a policy that applies to an approval, and what its texts are filled in with."""
+
+    kind: Literal["tool", "node"]
+    name: str
+    about: dict[str, Any]
+    call: NotRequired[int]
+    """The position of the call or request whose edit replaces `about`."""
+
+
+class Wording(TypedDict):
+    """Which of a card's texts are a policy's, and how they were made."""
+
+    keys: list[str]
+    sections: list[Section]
+
+
 class Place(TypedDict):
     """Where in the graph an approval was asked for."""
 
@@ -275,8 +292,7 @@ class Place(TypedDict):
     card_ids: NotRequired[list[str]]
     """The ids of those calls' cards."""
     asking: NotRequired[Asking]
-    integers: NotRequired[list[list[str | int]]]
-    """Where the card's `value` has a string for a large integer."""
+    wording: NotRequired[Wording]
     inbox: NotRequired[InboxTerms]
     by_position: NotRequired[bool]
     """Whether it was answered before its thread was imported, and only the answer is known."""

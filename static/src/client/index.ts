@@ -2,6 +2,7 @@ export { Client, type CommandName } from "./client.js";
 export type { ConnectionState } from "./connection.js";
 export type { Upload, UploadOptions } from "./files.js";
 export { fold, hasEnded, type RunStatus } from "./fold.js";
+export { toJson } from "./json.js";
 export type { Unsent } from "./keeper.js";
 export { type ClientOptions, newId } from "./options.js";
 export type * as Protocol from "./protocol.js";

@@ -1,4 +1,5 @@
 import { backoff } from "./backoff.js";
+import { toJson } from "./json.js";
 import type { Link, Outgoing, Reply } from "./link.js";
 import type { Load } from "./liveness.js";
 import type { Nack } from "./protocol.js";
@@ -57,7 +58,7 @@ export class Outbox {
     return new Promise((resolve, reject) => {
       if (this.#refusal) throw new Refusal(this.#refusal);
       const id = ++this.#count;
-      const text = wellFormed(JSON.stringify({ id, command, data, traceparent }));
+      const text = toJson({ id, command, data, traceparent });
       const pending = { id, text, starts, ifCutOff, refusals: 0, resolve, reject };
       this.#pending.set(id, pending);
       this.#send(pending);
@@ -116,9 +117,4 @@ export class Outbox {
     this.#pending.delete(pending.id);
     pending.reject(new Refusal(reason));
   }
-}
-
-/** Text cut in the middle of an emoji has half a surrogate pair, which strict JSON can't hold. */
-function wellFormed(json: string): string {
-  return json.replace(/(\\\\)|\\ud[89a-f]../g, (_, backslash) => backslash ?? "\ufffd");
 }

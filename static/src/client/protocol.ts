@@ -321,9 +321,12 @@ export interface Node {
   ns?: string[];
 }
 /**
- * An open question. `value` and `schema` are left out for those who may not see them.
+ * An open question.
  *
  * `choices` marks a `value` as Agent Inbox requests, and has the responses that each allows.
+ * `args_schemas` has the schema of each one's tool, where that is known. `integers` has the path
+ * to each string in `value` that stands for an integer beyond 2^53. Those who may not see
+ * `value` get none of it, `schema`, `args_schemas` and `integers`.
  */
 export interface Interrupt {
   approval_id: string;
@@ -334,6 +337,10 @@ export interface Interrupt {
     [k: string]: unknown;
   };
   choices?: ("accept" | "edit" | "response" | "ignore")[][];
+  args_schemas?: ({
+    [k: string]: unknown;
+  } | null)[];
+  integers?: (string | number)[][];
   action?: string;
   target?: string;
   reversible?: boolean;
@@ -345,7 +352,9 @@ export interface Interrupt {
  * A question is closed. `verdicts` has one entry for each tool call, request or form.
  *
  * `withdrawn` may follow `answered`, if the graph no longer asks that question and so the answer
- * was not applied. That decision replaces the first, and repeats its `by`, `value` and `verdicts`.
+ * was not applied. That decision replaces the first, and repeats its `by`, `value`, `verdicts`
+ * and `answer_id`. `action` and `target` replace the card's: they are the policy's texts for what
+ * the answer has changed.
  */
 export interface Decision {
   approval_id: string;
@@ -353,6 +362,9 @@ export interface Decision {
   verdicts?: ("approved" | "edited" | "rejected" | "responded")[];
   value?: unknown;
   by?: string;
+  answer_id?: string;
+  action?: string;
+  target?: string;
   required_scope?: string;
   at: string;
 }
@@ -574,6 +586,10 @@ export interface ApprovalItem {
     [k: string]: unknown;
   };
   choices?: ("accept" | "edit" | "response" | "ignore")[][];
+  args_schemas?: ({
+    [k: string]: unknown;
+  } | null)[];
+  integers?: (string | number)[][];
   action?: string;
   target?: string;
   reversible?: boolean;
@@ -801,6 +817,8 @@ export interface Cancel {
 }
 /**
  * Answer approvals of one run, by their ids. All are taken or none.
+ *
+ * The decisions repeat `answer_id`, so that a client can tell whether they are its own.
  */
 export interface Resume {
   answers: {
@@ -813,6 +831,7 @@ export interface Resume {
   update?: {
     [k: string]: unknown;
   } | null;
+  answer_id?: string | null;
 }
 /**
  * Continue a failed run from its last checkpoint, as a new run.
@@ -1000,7 +1019,9 @@ export interface ListApprovals {
   thread_id?: string | null;
   run_id?: string | null;
   graph?: string | null;
+  approval_ids?: string[] | null;
   status?: ("open" | "decided") | null;
+  order?: "newest" | "oldest";
 }
 /**
  * List the served graphs.
@@ -1297,7 +1318,7 @@ export interface FoundThread {
   run_id?: string;
 }
 /**
- * Approvals, newest first.
+ * Approvals, in the `order` of their asking.
  */
 export interface ApprovalPage {
   items: ApprovalRecord[];
@@ -1315,6 +1336,10 @@ export interface ApprovalRecord {
     [k: string]: unknown;
   };
   choices?: ("accept" | "edit" | "response" | "ignore")[][];
+  args_schemas?: ({
+    [k: string]: unknown;
+  } | null)[];
+  integers?: (string | number)[][];
   action?: string;
   target?: string;
   reversible?: boolean;

@@ -1,3 +1,4 @@
+import { storableJson } from "../client/json.js";
 import type { Parts, Unsent } from "../client/keeper.js";
 import type { Command } from "../client/outbox.js";
 import { nack } from "../client/refusal.js";
@@ -67,7 +68,7 @@ export class Attached {
 
   keep({ command, data, ...rest }: Command): Promise<unknown> | undefined {
     if (!isKept(command) || this.#connection.status === "closed") return;
-    const copy = JSON.parse(JSON.stringify(data));
+    const copy = JSON.parse(storableJson(data));
     // Messages that were written in a tunnel arrive together, and must not refuse each other.
     if (command === "start") copy.if_busy ??= "enqueue";
     const [id, threadId, at] = [this.parts.newId(), this.#threadOf(copy), Date.now()];

@@ -15,12 +15,12 @@ from langgraph.types import Interrupt, PregelTask, StateSnapshot
 from pydantic import TypeAdapter, ValidationError
 
 from runwire.access.guarded_values import guards_in
-from runwire.graphs.approvals import inbox_cards
+from runwire.graphs.approvals import card_texts, inbox_cards
 from runwire.graphs.approvals.decided_calls import is_runwires
 from runwire.graphs.approvals.questions import Asked
 from runwire.graphs.approvals.reviewed_calls import is_review, reviewed
 from runwire.graphs.events.tasks import node_names, path, segments
-from runwire.graphs.events.tools import ToolCards, worded
+from runwire.graphs.events.tools import ToolCards
 from runwire.graphs.langgraph_private import is_middleware
 from runwire.graphs.loading.factories import Graph
 from runwire.graphs.loading.tool_schemas import arguments_schema
@@ -28,13 +28,12 @@ from runwire.graphs.state.pending import GraphCheckpoint
 from runwire.graphs.versions import response_schema
 from runwire.json_schema import is_schema
 from runwire.json_values import jsonable, large_integers, timestamp
-from runwire.policy import NodePolicy, Policy
-from runwire.store.rows import Place, Request
+from runwire.policy import Policy
+from runwire.store.rows import Place, Request, Section, Wording
 from runwire_protocol.events import ApprovalKind
 
 log = structlog.get_logger()
 
-_Section = tuple[NodePolicy, Mapping[str, Any]]
 _DATETIME = TypeAdapter(datetime)
 _LAST_SECOND = 253_402_300_799  # Of the year 9999, where RFC 3339 ends.
 
@@ -105,10 +104,9 @@ def breakpoint_at(
     policy: Policy,
     nodes: Sequence[str],
 ) -> NewApproval:
-    sections: list[_Section] = [
-        (policy.node(name), {}) for name in [*nodes, *_enclosing(checkpoint)]
-    ]
-    return _new_approval(root, checkpoint, question, None, [], "breakpoint", None, sections)
+    names = [*nodes, *_enclosing(checkpoint)]
+    sections = [Section(kind="node", name=name, about={}) for name in names]
+    return _new_approval(root, checkpoint, question, None, [], "breakpoint", None, policy, sections)
 
 
 def stops(graph: Graph, request: Request | None) -> tuple[Any, Any]:
@@ -192,22 +190,36 @@ def _from_interrupt(
         about = about["context"] | about
     if requests:
         about = requests[0].args | about
-    sections: list[_Section] = [
-        (policy.tool(request.action), call["args"] if call else request.args)
-        for request, call in zip(requests, named, strict=True)
+    sections = [
+        Section(kind="tool", name=each.action, about=call["args"] if call else each.args, call=at)
+        for at, (each, call) in enumerate(zip(requests, named, strict=True))
     ]
-    sections += [(policy.tool(c["name"]), c["args"]) for c in [*calls, *through]]
+    reviewed_calls = calls if kind == "tools" else []
+    sections += [
+        Section(kind="tool", name=call["name"], about=call["args"], call=at)
+        for at, call in enumerate(reviewed_calls)
+    ]
+    sections += [
+        Section(kind="tool", name=call["name"], about=call["args"])
+        for call in through
+        if call not in named and call not in reviewed_calls
+    ]
     nodes = dict.fromkeys([task.name, *_enclosing(checkpoint), *(asked.nodes if asked else ())])
-    sections += [(policy.node(name), about) for name in nodes]
-    approval = _new_approval(root, checkpoint, interrupt.id, task.id, calls, kind, value, sections)
+    sections += [Section(kind="node", name=name, about=about) for name in nodes]
+    approval = _new_approval(
+        root, checkpoint, interrupt.id, task.id, calls, kind, value, policy, sections
+    )
     if asked:
         approval.place["asking"] = asked.asking
     if terms:
         approval.card["choices"] = [request.choices for request in requests]
         approval.place["inbox"] = terms
+        schemas = [inbox_cards.tool_schema(checkpoint.graph, each) for each in requests]
+        if any(schemas):
+            approval.card["args_schemas"] = schemas
     integers = large_integers(interrupt.value)
     if integers:
-        approval.place["integers"] = integers
+        approval.card["integers"] = integers
     if isinstance(schema, dict) and is_schema(schema):
         approval.card["schema"] = schema
     elif schema is not None:
@@ -223,7 +235,8 @@ def _new_approval(
     calls: Sequence[ToolCall],
     kind: ApprovalKind,
     value: Any,
-    sections: Sequence[_Section],
+    policy: Policy,
+    sections: list[Section],
 ) -> NewApproval:
     """Make the card. The interrupt's wording overrides the policy's.
 
@@ -244,21 +257,24 @@ def _new_approval(
         "next": [t.name for t in checkpoint.unfinished],
         **path(ns),
     }
+    wording = Wording(keys=[], sections=sections)
     for key in ("action", "target"):
-        texts: list[str | None] = [each for each in own(key) if isinstance(each, str)]
-        texts = texts or [worded(getattr(rule, key), about) for rule, about in sections]
-        text = "; ".join(filter(None, dict.fromkeys(texts)))
-        if text:
-            card[key] = text
-    undoable = [*own("reversible"), *(rule.reversible for rule, _ in sections)]
+        texts = [each for each in own(key) if isinstance(each, str)]
+        if not texts:
+            wording["keys"].append(key)
+        elif any(texts):
+            card[key] = card_texts.joined(texts)
+    card |= card_texts.texts(policy, wording)
+    rules = [card_texts.rule_of(policy, section) for section in sections]
+    undoable = [*own("reversible"), *(rule.reversible for rule in rules)]
     stated = [each for each in undoable if isinstance(each, bool)]
     if stated:
         card["reversible"] = all(stated)
-    scopes = {rule.required_scope for rule, _ in sections if rule.required_scope}
+    scopes = {rule.required_scope for rule in rules if rule.required_scope}
     scopes.update(guards_in(objects))
     if scopes:
         card["required_scope"] = " ".join(sorted(scopes))
-    lifetimes = [*own("expires_in"), *(rule.expires_in for rule, _ in sections)]
+    lifetimes = [*own("expires_in"), *(rule.expires_in for rule in rules)]
     deadlines = [time.time() + float(each) for each in lifetimes if each is not None]
     deadlines += [_moment(each) for each in own("expires_at", "expiresAt") if each]
     expires_at = max(0.0, min(deadlines, default=math.inf))
@@ -272,6 +288,8 @@ def _new_approval(
         task_id=task_id,
         call_ids=[str(call["id"]) for call in calls],
     )
+    if kept := card_texts.to_keep(policy, wording):
+        place["wording"] = kept
     return NewApproval(place, card, expires_at if "expires_at" in card else None, calls)
 
 

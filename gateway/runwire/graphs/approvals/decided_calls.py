@@ -1,6 +1,6 @@
 """What people have decided about particular tool calls, whoever asked them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
@@ -62,6 +62,14 @@ def decided_calls(approval: Approval) -> Iterator[DecidedCall]:
             (name, shown, edit), verdict = decided
             edited = edit["args"] if verdict == "edited" else None
             yield DecidedCall(approval, card_id or "", name, shown, edited, verdict)
+
+
+def edits_in(
+    approval: Approval, answer: Any, verdicts: Sequence[Verdict]
+) -> dict[int, dict[str, Any]]:
+    """The arguments that an answer gives each call that it edits, by the call's position."""
+    calls = enumerate(zip(_calls(approval, answer), verdicts, strict=False))
+    return {at: edit["args"] for at, ((_, _, edit), verdict) in calls if verdict == "edited"}
 
 
 def _calls(approval: Approval, answer: Any) -> Iterator[tuple[str, dict[str, Any], Any]]:

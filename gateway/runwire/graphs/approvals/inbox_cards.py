@@ -104,14 +104,15 @@ def terms(
     )
 
 
-def _edit_schema(graph: Graph, request: InboxRequest) -> dict[str, Any]:
-    """What the edited arguments of a tool call must fit.
-
-    That is the tool's own schema, if the graph shows it and the request has the tool's arguments.
-    Otherwise each argument that is not text keeps its type.
-    """
+def tool_schema(graph: Graph, request: InboxRequest) -> dict[str, Any] | None:
+    """The tool's own schema, if the graph shows it and the request has the tool's arguments."""
     schema = arguments_schema(graph, request.action)
-    if schema and not faults(schema, request.args):
+    return schema if schema and not faults(schema, request.args) else None
+
+
+def _edit_schema(graph: Graph, request: InboxRequest) -> dict[str, Any]:
+    """What a call's edit must fit. Without the tool's schema, what is not text keeps its type."""
+    if schema := tool_schema(graph, request):
         return schema
     types = {name: _JSON_TYPES.get(type(value)) for name, value in request.args.items()}
     return {"properties": {name: {"type": [kind, "null"]} for name, kind in types.items() if kind}}

@@ -241,7 +241,8 @@ class ToolCards:
             return
         card.status = status
         policy = self._policy.tool(card.name)
-        card.summary = card.summary or worded(policy.summary, card.args) or card.name
+        if status == "running" or not card.summary:  # The call may have been edited as it waited.
+            card.summary = worded(policy.summary, card.args) or card.name
         data: dict[str, Any] = {"call_id": card.id, "name": card.name, **path(card.ns)}
         data |= {"status": status, "summary": card.summary}
         if status == "failed":

@@ -264,6 +264,7 @@ class ToolRecorder:
             return self._hold(card, execution, invocation, attempt)
         if decided and decided.is_runwires and decided.edited is not None:
             invocation = invocation.with_arguments(decided.edited)
+            card.args = decided.edited
 
         is_approved = bool(decided) or self._questions.has_approved(card.id)
         was_ahead = earlier.approved_ahead if earlier else is_approved

@@ -1,19 +1,21 @@
 import "./approvals.css";
 
-import { Hand } from "lucide-react";
-import { type ComponentType, type ReactNode, useRef, useState } from "react";
+import { CircleAlert, Hand } from "lucide-react";
+import { type ComponentType, type ReactNode, useMemo, useRef } from "react";
 import type { Protocol } from "runwire";
-import { useClient } from "runwire/react";
+import { useConnection } from "runwire/react";
+import { withIntegers } from "../forms/json";
 import { Badge } from "../parts/Badge";
-import { Refused } from "../parts/Refused";
 import { Time } from "../parts/Time";
 import { usePermissions } from "../permissions";
-import { useAction } from "../use-action";
+import { CardBody } from "./CardBody";
 import { FormQuestion } from "./FormQuestion";
+import { useFocusOnward } from "./focus";
 import { InboxQuestion } from "./InboxQuestion";
 import { type Approval, markOf, type QuestionProps, titleOf, wasNotApplied } from "./question";
 import { Stakes } from "./Stakes";
 import { ToolsQuestion } from "./ToolsQuestion";
+import { useAnswering } from "./use-answering";
 import { ValueQuestion } from "./ValueQuestion";
 
 const QUESTIONS: Record<Approval["kind"], ComponentType<QuestionProps>> = {
@@ -32,26 +34,24 @@ interface Props {
 
 /** The card is marked decided by the server's `decision`, never by the click. */
 export function ApprovalCard({ approval, owner, origin }: Props) {
-  const client = useClient();
+  const { decision } = approval;
   const mayDecide = usePermissions(owner).decide(approval);
   const card = useRef<HTMLElement>(null);
-  const { busy, refusal, run } = useAction();
-  // The `ack` comes a moment before the `decision`, and the buttons must not return in between.
-  const [recorded, setRecorded] = useState(false);
+  const { answering, sending, lost } = useAnswering(approval);
+  useFocusOnward(card, !decision);
+  const exact = useMemo(
+    () => ({ ...approval, value: withIntegers(approval.value, approval.integers) }),
+    [approval],
+  );
 
   function send(answer: unknown) {
     // The control that has the focus is about to be disabled.
     card.current?.focus({ preventScroll: true });
-    void run(async () => {
-      await client.command("resume", { answers: { [approval.approval_id]: answer } });
-      setRecorded(true);
-    });
+    answering.send(answer);
   }
 
-  const { decision } = approval;
-  const answering = mayDecide && !decision ? { send, errors: refusal?.fields } : undefined;
   const [title, mark] = [titleOf(approval), markOf(approval)];
-  const Question = approval.choices ? InboxQuestion : QUESTIONS[approval.kind];
+  const Kind = approval.choices ? InboxQuestion : QUESTIONS[approval.kind];
   return (
     <article
       ref={card}
@@ -64,16 +64,22 @@ export function ApprovalCard({ approval, owner, origin }: Props) {
         <h2>{title}</h2>
         <Badge tone={mark.tone}>{mark.label}</Badge>
       </header>
-      <fieldset disabled={!decision && (busy || recorded)}>
-        <Stakes approval={approval} />
+      <fieldset disabled={!decision && sending}>
         {"value" in approval || mayDecide ? (
-          <Question approval={approval} answering={answering} />
-        ) : null}
-        {!decision && <Refused refusal={refusal} />}
+          <Kind
+            approval={exact}
+            answering={mayDecide && !decision ? { ...answering, send } : undefined}
+          />
+        ) : (
+          <div className="question">
+            <Stakes approval={approval} />
+          </div>
+        )}
       </fieldset>
       {(decision || !mayDecide || origin) && (
         <footer>
-          {decision && <Decided decision={decision} />}
+          {decision && lost && <Lost decision={decision} verdict={mark.label} />}
+          {decision && !lost && <Decided decision={decision} />}
           {!decision && !mayDecide && <WaitingFor scope={approval.required_scope} />}
           {origin}
         </footer>
@@ -82,14 +88,30 @@ export function ApprovalCard({ approval, owner, origin }: Props) {
   );
 }
 
-function Breakpoint({ answering }: QuestionProps) {
-  if (!answering) return null;
+function Breakpoint(props: QuestionProps) {
+  return <CardBody {...props} button="Continue" answer={() => null} />;
+}
+
+function Lost({
+  decision: { outcome, by },
+  verdict,
+}: {
+  decision: Protocol.Decision;
+  verdict: string;
+}) {
+  const { identity } = useConnection();
+  const causes = {
+    answered: `${verdict} first by ${by === identity ? "you, in another tab or on another device" : by}.`,
+    expired: "The approval had expired.",
+    withdrawn: "The agent no longer asks this.",
+  };
   return (
-    <div className="buttons">
-      <button type="button" className="primary" onClick={() => answering.send(null)}>
-        Continue
-      </button>
-    </div>
+    <p className="refused" role="alert">
+      <CircleAlert />
+      <span>
+        <strong>Your answer did not count.</strong> {causes[outcome]}
+      </span>
+    </p>
   );
 }
 

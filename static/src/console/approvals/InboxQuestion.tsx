@@ -2,8 +2,7 @@
 
 import { isRecord } from "../format";
 import { Markdown } from "../parts/Markdown";
-import type { CallDecision, Dialect } from "./CallChoices";
-import { CallList } from "./CallList";
+import { type CallDecision, CallList, type Dialect } from "./CallList";
 import { inboxRequests, type QuestionProps, type ToolCall } from "./question";
 
 const DECISIONS: Record<string, CallDecision["type"]> = {
@@ -14,16 +13,11 @@ const DECISIONS: Record<string, CallDecision["type"]> = {
 };
 
 const DIALECT: Dialect = {
-  words: {
-    approve: "Accept",
-    edit: "Edit",
-    respond: "Respond",
-    reject: "Ignore",
-    reply: "Your response",
-  },
+  words: { approve: "Accept", edit: "Edit", respond: "Respond", reject: "Ignore" },
+  messages: { respond: { name: "args", label: "Your response", type: "textarea", required: true } },
   answer: (decisions) => decisions.map(asResponse),
-  editPath: (index) => `${index}.args.args.`,
-  replyPath: (index) => `${index}.`,
+  argsPath: (index) => `${index}.args.args`,
+  messagePath: String,
 };
 
 export function InboxQuestion({ approval, answering }: QuestionProps) {

@@ -1,29 +1,64 @@
-import { FieldsForm } from "../forms/FieldsForm";
-import type { Answering, Form } from "./question";
+import { isRecord } from "../format";
+import { FieldList } from "../forms/FieldList";
+import { Details, type Fact, Facts, Value } from "../parts/Details";
+import { CardBody } from "./CardBody";
+import { Choice, chosen } from "./Choice";
+import type { Form, QuestionProps } from "./question";
 
-export interface FormProps {
+const WORDS = { approve: "Approve", reject: "Reject" };
+const OFFERED = ["approve" as const, "reject" as const];
+
+export interface FormProps extends QuestionProps {
   form: Form;
-  answering: Answering;
 }
 
 /** A form drawn from its fields alone. */
 export function PlainForm({
-  form,
+  approval,
   answering,
+  form,
   approve = "Approve",
 }: FormProps & { approve?: string }) {
+  const choice = chosen(answering?.form, "form", OFFERED) ?? "approve";
+  const approved = choice === "approve";
+  // A no needs nothing and names no amount, but takes along whatever else is filled in.
+  const fields = approved
+    ? form.fields
+    : form.fields.flatMap((field) =>
+        field.type === "currency" ? [] : { ...field, required: false },
+      );
   return (
-    <FieldsForm
-      fields={form.fields}
-      errors={answering.errors}
-      onSubmit={(values, declined) => answering.send({ ...values, approved: !declined })}
+    <CardBody
+      approval={approval}
+      answering={answering}
+      button={approved ? approve : "Reject"}
+      answer={(read) => ({ ...read(fields), approved })}
+      declines={!approved}
     >
-      <button type="submit" className="primary">
-        {approve}
-      </button>
-      <button type="submit" formNoValidate>
-        Reject
-      </button>
-    </FieldsForm>
+      {form.context != null && <Details value={form.context} />}
+      {answering && (
+        <>
+          <Choice
+            form={answering.form}
+            name="form"
+            offered={OFFERED}
+            words={WORDS}
+            value={choice}
+          />
+          <FieldList form={answering.form} fields={fields} />
+        </>
+      )}
+      <Facts facts={answered(form, approval.decision?.value)} />
+    </CardBody>
   );
+}
+
+function answered({ fields }: Form, answer: unknown): Fact[] {
+  if (!isRecord(answer)) return [];
+  return fields
+    .filter(({ name }) => Object.hasOwn(answer, name))
+    .map(({ name, label, options }) => {
+      const picked = options?.find(({ value }) => value === answer[name]);
+      return [label, <Value key={name} value={picked?.label ?? answer[name]} />];
+    });
 }

@@ -3,9 +3,9 @@ import { cents } from "../forms/read";
 import { type FormProps, PlainForm } from "./PlainForm";
 
 /** Says how much can be refunded, and that approving pays it. */
-export function RefundForm({ form, answering }: FormProps) {
+export function RefundForm({ form, ...props }: FormProps) {
   const fields = form.fields.map(withCeiling);
-  return <PlainForm form={{ ...form, fields }} answering={answering} approve="Approve refund" />;
+  return <PlainForm {...props} form={{ ...form, fields }} approve="Approve refund" />;
 }
 
 function withCeiling(field: Field): Field {

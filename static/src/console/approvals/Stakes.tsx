@@ -3,8 +3,12 @@ import { Time } from "../parts/Time";
 import { type Approval, titleOf } from "./question";
 
 /** What will be done, to what, whether it can be undone, and when the chance to say so ends. */
-export function Stakes({ approval }: { approval: Approval }) {
-  const { kind, action, target, reversible, expires_at, decision } = approval;
+export function Stakes({ approval, editing }: { approval: Approval; editing?: boolean }) {
+  const { kind, reversible, expires_at, decision } = approval;
+  const { action, target } = { ...approval, ...decision };
+  // Only the server can word a target, and only from a policy.
+  const edited = decision?.outcome === "answered" && decision.verdicts?.includes("edited");
+  const mayBeStale = editing || (edited && !decision.target);
   const acts =
     kind === "tools" ||
     kind === "form" ||
@@ -12,7 +16,7 @@ export function Stakes({ approval }: { approval: Approval }) {
     reversible !== undefined;
   const facts = {
     Action: action && !titleOf(approval).startsWith(action) && action,
-    "Applies to": target,
+    [mayBeStale ? "Before the edit" : "Applies to"]: target,
     "Can be undone": acts && <Reversible reversible={reversible} />,
     Expires: expires_at && !decision && <Deadline at={expires_at} />,
   };

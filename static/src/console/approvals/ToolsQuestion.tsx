@@ -1,6 +1,6 @@
 import { isRecord } from "../format";
-import type { CallDecision, Dialect } from "./CallChoices";
-import { CallList } from "./CallList";
+import { pathOf } from "../forms/read";
+import { type CallDecision, CallList, type Dialect } from "./CallList";
 import { type QuestionProps, type ToolCall, toolCalls } from "./question";
 
 const WORDS: Dialect["words"] = {
@@ -8,7 +8,11 @@ const WORDS: Dialect["words"] = {
   edit: "Edit",
   respond: "Respond",
   reject: "Reject",
-  reply: "Answer in the tool’s place",
+};
+
+const MESSAGES: Dialect["messages"] = {
+  respond: { name: "message", label: "Answer in the tool’s place", type: "text", required: true },
+  reject: { name: "message", label: "Reason", type: "text", placeholder: "Optional" },
 };
 
 /** The calls that the approval middleware asks about. */
@@ -17,12 +21,13 @@ export function ToolsQuestion({ approval, answering }: QuestionProps) {
   const given = approval.decision?.value;
   // The server has checked what it recorded.
   const decided = (batched && isRecord(given) ? given.decisions : [given]) as CallDecision[];
-  const path = (index: number) => (batched ? `decisions.${index}.` : "");
+  const path = (index: number) => (batched ? pathOf("decisions", index) : "");
   const dialect: Dialect = {
     words: WORDS,
+    messages: MESSAGES,
     answer: (decisions) => (batched ? { decisions } : decisions[0]),
-    editPath: (index) => `${path(index)}edited_action.args.`,
-    replyPath: path,
+    argsPath: (index) => pathOf(path(index), "edited_action.args"),
+    messagePath: path,
   };
   return <CallList {...{ approval, answering, calls, dialect, decided, describe }} />;
 }

@@ -1,9 +1,18 @@
-import { type ReactNode, useMemo, useState } from "react";
 import { isRecord } from "../format";
-import { FieldsForm } from "../forms/FieldsForm";
+import { FieldList } from "../forms/FieldList";
 import { type Field, schemaField, schemaFields } from "../forms/fields";
+import type { FormState, Read } from "../forms/use-form";
 import { Details } from "../parts/Details";
-import type { Answering, QuestionProps } from "./question";
+import { Note } from "./CallList";
+import { CardBody } from "./CardBody";
+import { Choice, chosen } from "./Choice";
+import type { QuestionProps } from "./question";
+
+const WORDS = { yes: "Approve", no: "Reject", text: "In words", json: "As JSON" };
+type Way = keyof typeof WORDS;
+
+/** With no name, a field is the whole answer, and has all of its errors. */
+const WHOLE = { name: "", label: "Answer", required: true };
 
 /** Keys of a question that the card has already shown in its own way. */
 const CARD_KEYS = [
@@ -23,110 +32,53 @@ export function ValueQuestion({ approval, answering }: QuestionProps) {
   const question = isRecord(value)
     ? Object.fromEntries(Object.entries(value).filter(shown))
     : value;
+  const form = answering?.form;
+  const { offered, way, fields } = waysToAnswer(schema, form);
+  const yesOrNo = way === "yes" || way === "no";
+
+  function answer(read: Read): unknown {
+    if (yesOrNo) return way === "yes";
+    const values = read(fields);
+    return WHOLE.name in values ? values[WHOLE.name] : values;
+  }
+
   return (
-    <>
+    <CardBody
+      approval={approval}
+      answering={answering}
+      button={yesOrNo ? WORDS[way] : "Send answer"}
+      answer={answer}
+      declines={way === "no"}
+    >
       <div>
         <Details value={question} />
       </div>
-      {answering &&
-        (schema ? (
-          <BySchema schema={schema} answering={answering} />
-        ) : (
-          <Freely answering={answering} />
-        ))}
+      {form && way && <Choice form={form} name="way" offered={offered} words={WORDS} value={way} />}
+      {form && <FieldList form={form} fields={fields} />}
       {decision && "value" in decision && typeof decision.value !== "boolean" && (
-        <div className="change">
-          <p className="eyebrow">Answer</p>
-          <Details value={decision.value} />
-        </div>
+        <Note title="Answer" value={decision.value} />
       )}
-    </>
+    </CardBody>
   );
 }
 
-function BySchema({
-  schema,
-  answering,
-}: {
-  schema: Record<string, unknown>;
-  answering: Answering;
-}) {
-  const fields = schemaFields(schema);
-  if (fields.length > 0) {
-    return (
-      <FieldsForm
-        fields={fields}
-        errors={answering.errors}
-        onSubmit={(values) => answering.send(values)}
-      >
-        <button type="submit" className="primary">
-          Send answer
-        </button>
-      </FieldsForm>
-    );
+function waysToAnswer(
+  schema: Record<string, unknown> | undefined,
+  form: FormState | undefined,
+): { offered: Way[]; way?: Way; fields: Field[] } {
+  if (schema && schema.type !== "boolean") {
+    const fields = schemaFields(schema);
+    return {
+      offered: [],
+      fields: fields.length > 0 ? fields : [{ ...schemaField("", schema), label: WHOLE.label }],
+    };
   }
-  const field = schemaField("answer", schema);
-  if (field.type === "boolean") return <YesOrNo answering={answering} />;
-  return <OneField field={field} answering={answering} />;
-}
-
-/** With no schema, nothing says whether the graph expects a yes, some words or an object. */
-function Freely({ answering }: { answering: Answering }) {
-  const [json, setJson] = useState(false);
-  return (
-    <>
-      <YesOrNo answering={answering} />
-      <OneField
-        field={{
-          name: "answer",
-          label: "Or answer in your own words",
-          type: json ? "json" : "text",
-        }}
-        answering={answering}
-      >
-        <button type="button" className="quiet" aria-pressed={json} onClick={() => setJson(!json)}>
-          As JSON
-        </button>
-      </OneField>
-    </>
-  );
-}
-
-function YesOrNo({ answering }: { answering: Answering }) {
-  return (
-    <div className="buttons">
-      <button type="button" className="primary" onClick={() => answering.send(true)}>
-        Approve
-      </button>
-      <button type="button" onClick={() => answering.send(false)}>
-        Reject
-      </button>
-    </div>
-  );
-}
-
-function OneField({
-  field,
-  answering,
-  children,
-}: {
-  field: Field;
-  answering: Answering;
-  children?: ReactNode;
-}) {
-  // The answer is the field's value itself, so every error is this field's.
-  const errors = useMemo(
-    () => answering.errors && { answer: Object.values(answering.errors).join(" ") },
-    [answering.errors],
-  );
-  return (
-    <FieldsForm
-      fields={[{ ...field, required: true }]}
-      errors={errors}
-      onSubmit={({ answer }) => answering.send(answer)}
-    >
-      <button type="submit">Send answer</button>
-      {children}
-    </FieldsForm>
-  );
+  // With no schema, nothing says whether the graph expects a yes, some words or an object.
+  const offered: Way[] = schema ? ["yes", "no"] : ["yes", "no", "text", "json"];
+  const way = chosen(form, "way", offered) ?? "yes";
+  return {
+    offered,
+    way,
+    fields: way === "text" || way === "json" ? [{ ...WHOLE, type: way }] : [],
+  };
 }

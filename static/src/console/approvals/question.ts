@@ -3,16 +3,17 @@
 import type { Protocol } from "runwire";
 import * as z from "zod/mini";
 import { humanize, isRecord } from "../format";
-import type { Errors } from "../forms/FieldsForm";
 import { declaredFields, type Field, lenient } from "../forms/fields";
+import type { FormState } from "../forms/use-form";
 import type { Tone } from "../parts/Badge";
 
 export type Approval = Protocol.Interrupt & { decision?: Protocol.Decision };
 
 /** How to answer. A card has none once it is decided, or if the caller may not decide it. */
 export interface Answering {
+  form: FormState;
   send(answer: unknown): void;
-  errors: Errors | undefined;
+  refusal: Protocol.Nack | undefined;
 }
 
 export interface QuestionProps {
@@ -25,6 +26,8 @@ export interface ToolCall {
   args: Record<string, unknown>;
   description?: string;
   allowed: string[];
+  /** Of its arguments, if the server knows the tool. */
+  schema?: unknown;
 }
 
 const Call = z.object({
@@ -36,24 +39,29 @@ const allowed_decisions = z.array(z.string());
 const SingleCall = z.extend(Call, { allowed_decisions });
 const Batch = z.object({
   action_requests: z.array(Call),
-  review_configs: z.array(z.object({ action_name: z.string(), allowed_decisions })),
+  review_configs: z.array(z.object({ allowed_decisions, args_schema: z.optional(z.unknown()) })),
+});
+const SingleSchema = z.object({
+  $defs: z.looseObject({
+    EditedAction: z.object({ properties: z.object({ args: z.looseObject({}) }) }),
+  }),
 });
 
 /** A batch is answered with `{decisions}`, and a single call with its one decision. */
-export function toolCalls({ value }: Approval): { calls: ToolCall[]; batched: boolean } {
+export function toolCalls({ value, schema }: Approval): { calls: ToolCall[]; batched: boolean } {
   const batch = Batch.safeParse(value).data;
   if (batch) {
-    const allowed = new Map(
-      batch.review_configs.map((each) => [each.action_name, each.allowed_decisions]),
-    );
-    const calls = batch.action_requests.map((call) => ({
-      ...call,
-      allowed: allowed.get(call.name) ?? [],
-    }));
+    const calls = batch.action_requests.map((call, index) => {
+      const config = batch.review_configs[index];
+      return { ...call, allowed: config?.allowed_decisions ?? [], schema: config?.args_schema };
+    });
     return { calls, batched: true };
   }
   const call = SingleCall.safeParse(value).data;
-  return { calls: call ? [{ ...call, allowed: call.allowed_decisions }] : [], batched: false };
+  const $defs = SingleSchema.safeParse(schema).data?.$defs;
+  const args = $defs && { ...$defs.EditedAction.properties.args, $defs };
+  const calls = call ? [{ ...call, allowed: call.allowed_decisions, schema: args }] : [];
+  return { calls, batched: false };
 }
 
 const InboxRequest = z.object({
@@ -65,7 +73,7 @@ const InboxRequest = z.object({
 });
 
 /** The Agent Inbox requests of an approval. Each is shown as a call, be it a tool's or not. */
-export function inboxRequests({ value, choices }: Approval): ToolCall[] {
+export function inboxRequests({ value, choices, args_schemas }: Approval): ToolCall[] {
   if (!choices) return [];
   const requests = z.array(InboxRequest).safeParse([value].flat()).data ?? [];
   return requests.map(({ action_request: { action, args }, description }, index) => ({
@@ -73,6 +81,7 @@ export function inboxRequests({ value, choices }: Approval): ToolCall[] {
     args,
     description,
     allowed: choices[index] ?? [],
+    schema: args_schemas?.[index],
   }));
 }
 
@@ -96,7 +105,8 @@ export function formOf({ value }: Approval): Form {
 }
 
 export function titleOf(approval: Approval): string {
-  const { kind, action, next } = approval;
+  const { kind, next } = approval;
+  const action = approval.decision?.action ?? approval.action;
   if (kind === "form") return formOf(approval).title ?? action ?? "Approval needed";
   if (action) return action;
   if (kind === "breakpoint") return next.length > 0 ? `Paused before ${next.join(", ")}` : "Paused";

@@ -57,7 +57,7 @@ export function Dashboard({ route, graphs }: Props) {
           <Refused refusal={watch.refusal ?? stats.refusal} />
           <Plots stats={stats.data} />
           <div className="inbox-place" ref={inbox}>
-            <Inbox graph={graph} runs={watch.runs} />
+            <Inbox graph={graph} />
           </div>
           {group === "scheduled" ? (
             <Scheduled key={key} watched={watched} crons={crons} onChange={reload} onHold={pin} />

@@ -1,109 +1,111 @@
-import { useMemo, useState } from "react";
-import type { Client, Protocol } from "runwire";
-import { useClient } from "runwire/react";
+import "./inbox.css";
+
+import { memo, type ReactNode, useEffect, useLayoutEffect, useRef } from "react";
+import type { Protocol } from "runwire";
 import { ApprovalCard } from "../approvals/ApprovalCard";
 import { count } from "../format";
 import { Refused } from "../parts/Refused";
+import { Time } from "../parts/Time";
 import { usePermissions } from "../permissions";
 import { href } from "../route";
-import { readItems, useQuery } from "../use-query";
+import { useInbox } from "./use-inbox";
 
-const PAGE = 20;
+/** Open approvals, longest waiting first. Only its own two buttons ever move a card. */
+export function Inbox({ graph }: { graph: string | undefined }) {
+  const { cards, open, inAll, unseen, refusal, showMore, clearDecided } = useInbox(graph);
+  const list = useRef<HTMLDivElement>(null);
+  /** The place of the card that is to get the focus, once it is there. */
+  const awaited = useRef<number>(undefined);
 
-interface Props {
-  graph: string | undefined;
-  runs: Protocol.RunSummary[] | undefined;
-}
+  useEffect(() => {
+    if (awaited.current === undefined || !cards) return;
+    list.current?.querySelectorAll<HTMLElement>(".approval")[awaited.current]?.focus();
+    awaited.current = undefined;
+  }, [cards]);
 
-/** Open approvals. One that is decided while it is shown stays in its place, with its verdict. */
-export function Inbox({ graph, runs }: Props) {
-  const client = useClient();
-  const [pages, setPages] = useState(1);
-  const open = runs?.flatMap((run) => run.approvals.map(({ approval_id }) => approval_id)) ?? [];
-  const { data, refusal } = useQuery(
-    useMemo(() => reader(client, graph, pages), [client, graph, pages]),
-    open.join(),
-  );
+  const andFocus = (place: number, change: () => void) => () => {
+    awaited.current = place;
+    list.current?.focus({ preventScroll: true });
+    change();
+  };
 
   return (
     <section className="inbox" aria-label="Inbox">
       <div className="section-bar">
         <h2>Inbox</h2>
         <p className="muted" role="status">
-          {runs && count(open.length, "open approval")}
+          {cards && `${open < inAll ? `${open} of ` : ""}${count(inAll, "open approval")}`}
         </p>
+        <button
+          type="button"
+          className="quiet"
+          disabled={!cards?.some(({ decision }) => decision)}
+          onClick={andFocus(0, clearDecided)}
+        >
+          Clear decided
+        </button>
       </div>
       <Refused refusal={refusal} />
-      {data?.items.length === 0 && (
-        <p className="placeholder">Nothing is waiting for a decision.</p>
-      )}
-      <div className="inbox-cards">
-        {data?.items.map((approval) => (
-          <ApprovalCard
-            key={approval.approval_id}
-            approval={approval}
-            owner={approval.owner}
-            origin={<Origin approval={approval} />}
-          />
+      <div ref={list} className="inbox-cards" tabIndex={-1}>
+        {cards?.length === 0 && <p className="placeholder">Nothing is waiting for a decision.</p>}
+        {cards?.map((approval) => (
+          <Entry key={approval.approval_id} approval={approval} />
         ))}
+        {cards && unseen > 0 && (
+          <button type="button" onClick={andFocus(cards.length, showMore)}>
+            Show more approvals ({unseen})
+          </button>
+        )}
       </div>
-      {data?.cursor && (
-        <button type="button" onClick={() => setPages(pages + 1)}>
-          Show more approvals
-        </button>
-      )}
     </section>
   );
 }
 
-/** Returns a function that reads the open approvals, and the fate of those that it gave before. */
-function reader(client: Client, graph: string | undefined, pages: number) {
-  let shown: Protocol.ApprovalRecord[] = [];
-
-  async function reread(approval: Protocol.ApprovalRecord, askingAgain: Set<string>) {
-    // An answer is withdrawn if its run then asks another question in that one's place.
-    if (approval.decision && !askingAgain.has(approval.run_id)) return [approval];
-    const { items } = await readItems(Infinity, (cursor) =>
-      client.command("list_approvals", { run_id: approval.run_id, limit: 1000, cursor }),
-    );
-    return items.filter(({ approval_id }) => approval_id === approval.approval_id);
-  }
-
-  return async () => {
-    const { items, cursor } = await readItems(pages * PAGE, (cursor) =>
-      client.command("list_approvals", { graph, status: "open", limit: PAGE, cursor }),
-    );
-    const open = new Set(items.map(({ approval_id }) => approval_id));
-    const known = new Set(shown.map(({ approval_id }) => approval_id));
-    const fresh = items.filter(({ approval_id }) => !known.has(approval_id));
-    const askingAgain = new Set(fresh.map(({ run_id }) => run_id));
-    const others = await Promise.all(
-      shown
-        .filter(({ approval_id }) => !open.has(approval_id))
-        .slice(0, PAGE)
-        .map((approval) => reread(approval, askingAgain)),
-    );
-    // Oldest first, so that a new card never slides in under a pointer that is about to approve.
-    shown = [...items, ...others.flat()].sort(
-      (a, b) =>
-        Date.parse(a.created_at) - Date.parse(b.created_at) ||
-        a.approval_id.localeCompare(b.approval_id),
-    );
-    return { items: shown, cursor };
-  };
-}
-
-function Origin({ approval: { graph, owner, thread_id } }: { approval: Protocol.ApprovalRecord }) {
+const Entry = memo(function Entry({ approval }: { approval: Protocol.ApprovalRecord }) {
+  const { graph, owner, thread_id, run_id, created_at, decision } = approval;
   const { readRun } = usePermissions(owner);
-  return (
+  const origin = (
     <span>
-      {graph} · {owner}
+      {graph} · {owner} · asked <Time at={created_at} />
       {readRun && (
         <>
           {" · "}
-          <a href={href({ view: "chat", thread: thread_id })}>Open thread</a>
+          <a href={href({ view: "chat", thread: thread_id, run: run_id })}>Open thread</a>
         </>
       )}
     </span>
+  );
+  return (
+    <Place held={Boolean(decision)}>
+      <ApprovalCard approval={approval} owner={owner} origin={origin} />
+    </Place>
+  );
+});
+
+/** Once `held`, keeps the height that it last had, and scrolls what no longer fits. */
+function Place({ held, children }: { held: boolean; children: ReactNode }) {
+  const place = useRef<HTMLDivElement>(null);
+  const height = useRef<number>(undefined);
+
+  useLayoutEffect(() => {
+    const element = place.current;
+    if (!element) return;
+    if (held) {
+      if (height.current) element.style.height = `${height.current}px`;
+      element.scrollTop = element.scrollHeight; // The end says who decided.
+      return;
+    }
+    const measure = () => {
+      height.current = element.getBoundingClientRect().height;
+    };
+    const observer = new ResizeObserver(measure);
+    observer.observe(element);
+    return () => observer.disconnect();
+  }, [held]);
+
+  return (
+    <div ref={place} className="inbox-place" tabIndex={held ? 0 : undefined}>
+      {children}
+    </div>
   );
 }

@@ -1,4 +1,5 @@
 import type { ReactNode } from "react";
+import { toJson } from "runwire";
 import { humanize, isRecord } from "../format";
 import { Markdown } from "./Markdown";
 
@@ -44,5 +45,5 @@ export function Value({ value, prose }: Props) {
 }
 
 export function Json({ value }: { value: unknown }) {
-  return <pre className="json">{JSON.stringify(value, null, 2)}</pre>;
+  return <pre className="json">{toJson(value ?? null, 2)}</pre>;
 }

@@ -1,0 +1,82 @@
+"""A card's `action` and `target` as a policy words them, when asked and again after an edit.
+
+    asked     pay(account="Ada")      target = "{account}" gives "Ada"
+    edited    pay(account="Bob")      the decision has the target "Bob"
+
+Those who may not see the arguments still see these texts, so the server must word them.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from runwire.graphs.approvals.decided_calls import edits_in
+from runwire.graphs.events.tools import worded
+from runwire.json_values import exact
+from runwire.policy import NodePolicy, Policy
+from runwire.store.rows import Approval, Section, Wording
+from runwire_protocol.events import Verdict
+
+
+def rule_of(policy: Policy, section: Section) -> NodePolicy:
+    find = policy.tool if section["kind"] == "tool" else policy.node
+    return find(section["name"])
+
+
+def texts(policy: Policy, wording: Wording) -> dict[str, str]:
+    found = {}
+    for key in wording["keys"]:
+        each = [worded(getattr(rule_of(policy, s), key), s["about"]) for s in wording["sections"]]
+        found[key] = joined(each)
+    return {key: text for key, text in found.items() if text}
+
+
+def joined(parts: Sequence[str | None]) -> str:
+    return "; ".join(filter(None, dict.fromkeys(parts)))
+
+
+def to_keep(policy: Policy, wording: Wording) -> Wording | None:
+    """What is needed to word the card again, as JSON."""
+    sections = [
+        section
+        for section in wording["sections"]
+        if any(getattr(rule_of(policy, section), key) for key in wording["keys"])
+    ]
+    return Wording(keys=wording["keys"], sections=exact(sections)) if sections else None
+
+
+def after_answer(
+    policy: Policy, approval: Approval, answer: Any, verdicts: Sequence[Verdict]
+) -> dict[str, str]:
+    """The texts for an edit, or those that a form's fields have changed."""
+    wording = approval.place.get("wording")
+    if not wording:
+        return {}
+    if edits := edits_in(approval, answer, verdicts):
+        sections = [_edited(approval, section, edits) for section in wording["sections"]]
+        return texts(policy, {**wording, "sections": sections})
+    card: Mapping[str, Any] = approval.card
+    is_approved_form = card["kind"] == "form" and answer["approved"]
+    has_schema = card["kind"] == "value" and "schema" in card and isinstance(answer, dict)
+    if not (is_approved_form or has_schema):
+        return {}
+    sections = [_with_changes(section, answer) for section in wording["sections"]]
+    found = texts(policy, {**wording, "sections": sections})
+    return {key: text for key, text in found.items() if text != card.get(key)}
+
+
+def _edited(approval: Approval, section: Section, edits: Mapping[int, dict[str, Any]]) -> Section:
+    if section["kind"] == "tool":
+        return {**section, "about": edits.get(section.get("call", -1), section["about"])}
+    if "inbox" in approval.place:
+        return _with_changes(section, edits.get(0, {}))
+    actions = [
+        {**action, "args": edits[index]} if index in edits else action
+        for index, action in enumerate(section["about"].get("action_requests", ()))
+    ]
+    return _with_changes(section, {"action_requests": actions, "args": edits.get(0)})
+
+
+def _with_changes(section: Section, changes: Mapping[str, Any]) -> Section:
+    """No key is added, so a text that shows all that it is given can't show a private remark."""
+    about = {key: changes.get(key, value) for key, value in section["about"].items()}
+    return {**section, "about": about}
