@@ -47,6 +47,10 @@ class Console:
         await self.box.press("Enter")
         await expect(self.turns).to_have_count(turns + 1)
 
+    async def pick(self, decision, within=None):
+        """Pick a decision on a card, which sends nothing yet."""
+        await (within or self.card).get_by_role("radio", name=decision, exact=True).check()
+
     async def reaches(self, phase):
         await expect(self.turns.last).to_have_attribute("data-phase", phase)
 
