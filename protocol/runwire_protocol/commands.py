@@ -240,6 +240,15 @@ class GetRun(Command):
     run_id: RunId
 
 
+class GetDrawing(Command):
+    """Read the nodes and edges of a run's graph, as it is served now."""
+
+    name = "get_drawing"
+    result = results.Drawing
+
+    run_id: RunId
+
+
 class GetThread(Command):
     """Read a transcript: the head's branch, or the newest one through the run `branch`."""
 
@@ -475,7 +484,7 @@ COMMANDS: dict[str, type[Command]] = {
     for command in (
         *(Auth, Ping, Subscribe, Unsubscribe, Watch, Unwatch),
         *(Start, Cancel, Resume, Retry, Fork, Replay, UpdateState, UpdateThread, DeleteThread),
-        *(GetRun, GetThread, GetHistory, GetState, GetUsage),
+        *(GetRun, GetDrawing, GetThread, GetHistory, GetState, GetUsage),
         *(GetRunStats, ListCrons, UpdateCron, DeleteCron),
         *(ListRuns, ListThreads, ListApprovals, ListGraphs),
     )

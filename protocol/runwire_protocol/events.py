@@ -127,7 +127,8 @@ class Tool(TypedDict):
 
     `call_id` is unique in the run. It is the model's id for the call, unless an earlier card has
     that: then the model's id is in `tool_call_id`. `responded` comes with the status `rejected`
-    when a person answered in the tool's place, so that it did not run.
+    when a person answered in the tool's place, so that it did not run. `executed_by` is the
+    `task_id` of the node that executes the tool, once one does.
     """
 
     call_id: str
@@ -137,7 +138,9 @@ class Tool(TypedDict):
     summary: str
     responded: NotRequired[bool]
     task_id: NotRequired[str]
+    executed_by: NotRequired[str]
     ns: NotRequired[list[str]]
+    at: NotRequired[str]
 
 
 class Ui(TypedDict):
@@ -162,6 +165,7 @@ class Node(TypedDict):
     task_id: str
     status: NodeStatus
     ns: NotRequired[list[str]]
+    at: NotRequired[str]
 
 
 class Interrupt(TypedDict):

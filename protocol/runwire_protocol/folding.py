@@ -70,7 +70,7 @@ class Fold:
             case "message":
                 self._finish(data)
             case "tool":
-                self._put("tools", data)
+                self._advance("tools", data)
             case "node":
                 self._mark(data)
             case "interrupt":
@@ -131,6 +131,14 @@ class Fold:
         items[key] = {**item, "seq": items[key]["seq"] if key in items else self.seq}
         return items[key]
 
+    def _advance(self, name: str, data: _Object) -> None:
+        item = dict(data)
+        if "at" in item:
+            earlier = self._lists[name].get(item[_LISTS[name]], {})
+            stage = {"status": item["status"], "seq": self.seq, "at": item.pop("at")}
+            item["stages"] = [*earlier.get("stages", ()), stage]
+        self._put(name, item)
+
     def _open(self, data: _Object) -> _Object:
         if message := self._lists["messages"].get(data["message_id"]):
             return message
@@ -153,7 +161,7 @@ class Fold:
     def _mark(self, data: _Object) -> None:
         earlier = self._lists["nodes"].get(data["task_id"], {})
         kept = {"progress": earlier["progress"]} if "progress" in earlier else {}
-        self._put("nodes", {**data, **kept})
+        self._advance("nodes", {**data, **kept})
 
     def _report(self, data: _Object) -> None:
         progress = self._run["progress"] = {k: v for k, v in data.items() if k != "from_task_id"}

@@ -214,6 +214,28 @@ class GraphSummary(TypedDict):
     output_schema: dict[str, Any]
 
 
+class DrawnNode(TypedDict):
+    """A node, and the subgraph that it runs if LangGraph can find and draw one."""
+
+    name: str
+    subgraph: NotRequired["Drawing"]
+
+
+class DrawnEdge(TypedDict):
+    """An edge, by the names of its nodes. A run may not take one that is `conditional`."""
+
+    source: str
+    target: str
+    conditional: bool
+
+
+class Drawing(TypedDict):
+    """A graph's nodes, with `__start__` and `__end__`, and the edges that it declares."""
+
+    nodes: list[DrawnNode]
+    edges: list[DrawnEdge]
+
+
 class RunPage(TypedDict):
     """Runs, newest first."""
 

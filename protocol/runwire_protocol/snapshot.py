@@ -30,10 +30,22 @@ class MessageItem(events.Said):
     ns: NotRequired[list[str]]
 
 
+class Stage(TypedDict):
+    """A status that a node or a tool has had. Its event's `at` is here, and not in the item.
+
+    An imported run has no stages, nor has one that was stored before they were recorded.
+    """
+
+    status: events.NodeStatus | events.ToolStatus
+    seq: int
+    at: str
+
+
 class ToolItem(events.Tool):
     """A tool card."""
 
     seq: int
+    stages: NotRequired[list[Stage]]
 
 
 class UiItem(events.Ui):
@@ -46,6 +58,7 @@ class NodeItem(events.Node):
     """One execution of a node, with the latest `progress` that it reported."""
 
     seq: int
+    stages: NotRequired[list[Stage]]
     progress: NotRequired[dict[str, Any]]
 
 

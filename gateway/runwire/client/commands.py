@@ -204,6 +204,10 @@ class Client:
         """Read a run's snapshot."""
         return await self._call(Snapshot, "get_run", run_id=run_id)
 
+    async def get_drawing(self, run_id: str) -> results.Drawing:
+        """Read the nodes and edges of a run's graph."""
+        return await self._call(results.Drawing, "get_drawing", run_id=run_id)
+
     async def get_thread(
         self, thread_id: str, *, branch: str | None = None, **page: Unpack[_Page]
     ) -> results.Transcript:

@@ -80,7 +80,7 @@ def _earlier_run_of(command: commands.Command) -> str | None:
     match command:
         case commands.Retry() | commands.Fork():
             return command.from_run_id
-        case commands.Cancel() | commands.GetRun() | commands.Subscribe():
+        case commands.Cancel() | commands.GetRun() | commands.GetDrawing() | commands.Subscribe():
             return command.run_id
         case commands.ListApprovals() if command.thread_id is None:
             return command.run_id

@@ -12,6 +12,7 @@ from runwire.commands.cancel import cancel
 from runwire.commands.context import Server
 from runwire.commands.crons import delete_cron, update_cron
 from runwire.commands.delete_thread import delete_thread
+from runwire.commands.drawing import get_drawing
 from runwire.commands.get import get_run, get_thread
 from runwire.commands.lists import list_approvals, list_crons, list_graphs, list_runs, list_threads
 from runwire.commands.resume import resume
@@ -42,6 +43,7 @@ _HANDLERS: Mapping[type[commands.Command], Callable[[Server, User, Any], Awaitab
     commands.UpdateThread: update_thread,
     commands.DeleteThread: delete_thread,
     commands.GetRun: get_run,
+    commands.GetDrawing: get_drawing,
     commands.GetThread: get_thread,
     commands.GetHistory: history.get_history,
     commands.GetState: history.get_state,

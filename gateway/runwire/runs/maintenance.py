@@ -107,8 +107,8 @@ def _fail_if_waiting(run_id: str, transaction: Transaction) -> None:
         return
     for card in log.snapshot(transaction.sql, run)["tools"]:
         if card["status"] == "waiting":
-            closed = {key: value for key, value in card.items() if key != "seq"}
-            transaction.log(run, "tool", {**closed, "status": "cancelled"})
+            closed = {key: value for key, value in card.items() if key not in ("seq", "stages")}
+            transaction.log(run, "tool", {**closed, "status": "cancelled", "at": transaction.at})
     failed = worker_lost(STATE_GONE)
     trace_id = secrets.token_hex(16)
     logger.error(

@@ -1,6 +1,15 @@
 // From events to a snapshot, as the server does it. `protocol/vectors/` holds both to one result.
 
-import type { LoggedEvent, MessageItem, Reasoning, Retract, Snapshot, Token } from "./protocol.js";
+import type {
+  LoggedEvent,
+  MessageItem,
+  NodeItem,
+  Reasoning,
+  Retract,
+  Snapshot,
+  Token,
+  ToolItem,
+} from "./protocol.js";
 
 export type RunStatus = Snapshot["status"];
 
@@ -55,11 +64,11 @@ function changes(run: Snapshot, { event, seq, data }: LoggedEvent): Partial<Snap
       return { messages: put(run.messages, "message_id", { ...data, ...thought, seq }) };
     }
     case "tool":
-      return { tools: put(run.tools, "call_id", { ...data, seq }) };
+      return { tools: advance(run.tools, "call_id", { ...data, seq }) };
     case "node": {
       const earlier = run.nodes.find((node) => node.task_id === data.task_id);
       const kept = earlier && pick(earlier, "progress");
-      return { nodes: put(run.nodes, "task_id", { ...data, ...kept, seq }) };
+      return { nodes: advance(run.nodes, "task_id", { ...data, ...kept, seq }) };
     }
     case "interrupt":
       return { approvals: put(run.approvals, "approval_id", { ...data, seq }) };
@@ -141,6 +150,15 @@ function put<T extends { seq: number }>(items: T[], key: keyof T, item: T): T[] 
   return items.map((earlier) =>
     earlier[key] === item[key] ? { ...item, seq: earlier.seq } : earlier,
   );
+}
+
+/** Puts a node or a tool, with the time of its new status added to its stages. */
+function advance<T extends NodeItem | ToolItem>(items: T[], key: keyof T, event: T): T[] {
+  const { at, ...item } = event;
+  if (!at) return put(items, key, event);
+  const earlier = items.find((each) => each[key] === event[key])?.stages ?? [];
+  const stages = [...earlier, { status: item.status, seq: item.seq, at }];
+  return put(items, key, { ...item, stages } as T);
 }
 
 function stamp({ at }: { at?: string }): Partial<Snapshot> {

@@ -283,7 +283,8 @@ export interface Retract {
  *
  * `call_id` is unique in the run. It is the model's id for the call, unless an earlier card has
  * that: then the model's id is in `tool_call_id`. `responded` comes with the status `rejected`
- * when a person answered in the tool's place, so that it did not run.
+ * when a person answered in the tool's place, so that it did not run. `executed_by` is the
+ * `task_id` of the node that executes the tool, once one does.
  */
 export interface Tool {
   call_id: string;
@@ -293,7 +294,9 @@ export interface Tool {
   summary: string;
   responded?: boolean;
   task_id?: string;
+  executed_by?: string;
   ns?: string[];
+  at?: string;
 }
 /**
  * A component to draw, from `push_ui_message`. With `merge`, props add to the earlier ones.
@@ -319,6 +322,7 @@ export interface Node {
   task_id: string;
   status: "started" | "done" | "waiting" | "failed" | "cancelled";
   ns?: string[];
+  at?: string;
 }
 /**
  * An open question.
@@ -556,8 +560,23 @@ export interface ToolItem {
   summary: string;
   responded?: boolean;
   task_id?: string;
+  executed_by?: string;
   ns?: string[];
+  at?: string;
   seq: number;
+  stages?: Stage[];
+}
+/**
+ * A status that a node or a tool has had. Its event's `at` is here, and not in the item.
+ *
+ * An imported run has no stages, nor has one that was stored before they were recorded.
+ */
+export interface Stage {
+  status:
+    | ("started" | "done" | "waiting" | "failed" | "cancelled")
+    | ("running" | "waiting" | "done" | "failed" | "rejected" | "cancelled" | "unknown");
+  seq: number;
+  at: string;
 }
 /**
  * A component, with its props merged.
@@ -607,7 +626,9 @@ export interface NodeItem {
   task_id: string;
   status: "started" | "done" | "waiting" | "failed" | "cancelled";
   ns?: string[];
+  at?: string;
   seq: number;
+  stages?: Stage[];
   progress?: {
     [k: string]: unknown;
   };
@@ -715,6 +736,7 @@ export interface Commands {
   update_thread: UpdateThread;
   delete_thread: DeleteThread;
   get_run: GetRun;
+  get_drawing: GetDrawing;
   get_thread: GetThread;
   get_history: GetHistory;
   get_state: GetState;
@@ -906,6 +928,12 @@ export interface GetRun {
   run_id: string;
 }
 /**
+ * Read the nodes and edges of a run's graph, as it is served now.
+ */
+export interface GetDrawing {
+  run_id: string;
+}
+/**
  * Read a transcript: the head's branch, or the newest one through the run `branch`.
  */
 export interface GetThread {
@@ -1047,6 +1075,7 @@ export interface Results {
   update_thread: ThreadDetails;
   delete_thread: Empty;
   get_run: Snapshot;
+  get_drawing: Drawing;
   get_thread: Transcript;
   get_history: History;
   get_state: State;
@@ -1116,6 +1145,28 @@ export interface ThreadDetails {
   metadata: {
     [k: string]: unknown;
   };
+}
+/**
+ * A graph's nodes, with `__start__` and `__end__`, and the edges that it declares.
+ */
+export interface Drawing {
+  nodes: DrawnNode[];
+  edges: DrawnEdge[];
+}
+/**
+ * A node, and the subgraph that it runs if LangGraph can find and draw one.
+ */
+export interface DrawnNode {
+  name: string;
+  subgraph?: Drawing;
+}
+/**
+ * An edge, by the names of its nodes. A run may not take one that is `conditional`.
+ */
+export interface DrawnEdge {
+  source: string;
+  target: string;
+  conditional: boolean;
 }
 /**
  * The newest runs of a branch, oldest first. `cursor` leads to earlier ones.

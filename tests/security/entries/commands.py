@@ -142,6 +142,7 @@ ENTRIES = [
     # Reading
     Entry("get_run", asks("get_run", "run_id"), READERS, reveals={PRIVATE_STATE}),
     Entry("get_run", asks("get_run", "run_id"), READERS, "refund", "with a guarded approval"),
+    Entry("get_drawing", asks("get_drawing", "run_id"), READERS),
     Entry("get_thread", asks("get_thread", "thread_id"), READERS, reveals={PRIVATE_STATE}),
     Entry("get_thread", asks("get_thread", "thread_id"), READERS, "refund", "that is guarded"),
     Entry("get_history", asks("get_history", "thread_id"), READERS),

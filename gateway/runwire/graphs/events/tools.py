@@ -8,6 +8,7 @@ call every first call `call_0`, and a graph may execute one call twice.
 """
 
 import threading
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,7 @@ from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
 
 from runwire.graphs.events.tasks import Emit, Ns, is_within, path, segments, task_id_in
 from runwire.graphs.messages import unanswered_calls
+from runwire.json_values import timestamp
 from runwire.policy import Policy, Text, render
 from runwire.store.rows import ToolExecution
 from runwire_protocol import Snapshot
@@ -254,7 +256,9 @@ class ToolCards:
             data["task_id"] = card.task_id
         elif card.call_id != card.id:
             data["tool_call_id"] = card.call_id
-        self._emit("tool", data)
+        if card.task:
+            data["executed_by"] = task_id_in(card.task[-1])
+        self._emit("tool", {**data, "at": timestamp(time.time())})
 
     def _await_result(self, card: Card) -> None:
         cards = self._unanswered.setdefault(card.call_id, [])

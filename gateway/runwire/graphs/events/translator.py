@@ -1,6 +1,7 @@
 """From LangGraph's stream to Runwire's events."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -29,6 +30,7 @@ from runwire.graphs.langgraph_private import (
     model_call_key,
     task_result,
 )
+from runwire.json_values import timestamp
 from runwire.policy import Policy
 from runwire_protocol import Snapshot
 from runwire_protocol.events import NodeStatus
@@ -314,7 +316,7 @@ class Translator:
             self.tools.under_way.discard(task.id)
         if self.status.get(task.id) != status:
             self.status[task.id] = status
-            self._emit("node", {**task.origin(), "status": status})
+            self._emit("node", {**task.origin(), "status": status, "at": timestamp(time.time())})
 
 
 def _as_result(update: Any) -> Mapping[str, Any]:

@@ -31,6 +31,8 @@ from runwire.policy import Policy
 from runwire_protocol import Fold
 
 _EVENTS = {"nodes": "node", "messages": "message", "tools": "tool", "ui": "ui"}
+_OF_THE_REPLAY = ("seq", "stages")
+"""These fields of an item say when it was replayed, and not when it happened."""
 
 
 class Replay:
@@ -101,7 +103,8 @@ class Replay:
         items.sort(key=lambda each: each[0]["seq"])
         turn = self.turn
         turn.shown = [
-            (event, {k: v for k, v in item.items() if k != "seq"}) for item, event in items
+            (event, {k: v for k, v in item.items() if k not in _OF_THE_REPLAY})
+            for item, event in items
         ]
         if turn.message:
             turn.redacted = self.translator.redactions.due.get(turn.message["message_id"])
