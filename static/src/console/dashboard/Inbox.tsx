@@ -104,7 +104,7 @@ function Place({ held, children }: { held: boolean; children: ReactNode }) {
   }, [held]);
 
   return (
-    <div ref={place} className="inbox-place" tabIndex={held ? 0 : undefined}>
+    <div ref={place} className="inbox-entry" tabIndex={held ? 0 : undefined}>
       {children}
     </div>
   );
