@@ -89,7 +89,7 @@ async def test_edit_and_regenerate_make_branches_that_stay_readable(serve, open_
     await expect(console.log).to_contain_text("Branch 2 of 3")
     await console.button("Previous branch").click()
     await expect(console.answers).to_have_text(["One", "Two"])
-    await expect(console.box).to_be_hidden()
+    await expect(console.page.get_by_text("This is an earlier branch")).to_be_visible()
     await console.button("Go to the latest").click()
     await expect(console.answers).to_have_text(["Four"])
 

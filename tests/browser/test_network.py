@@ -125,7 +125,7 @@ async def test_an_outage_shows_reconnecting_and_loses_nothing(serve, proxy, open
     gate.open()
     await console.box.fill("Sent in the dark")
     await console.box.press("Enter")
-    await expect(console.button("Sending")).to_be_visible()
+    await expect(console.page.get_by_text("Waiting for a connection")).to_be_visible()
     await expect(console.turns).to_have_count(1)
     network.refusing = False
 

@@ -43,7 +43,7 @@ async def test_a_turn_says_where_it_fell_short(serve, open_console, static):
         "long": (shortfalls.stopping_for("length"), "Once upon.*length limit"),
         "filtered": (shortfalls.stopping_for("content_filter", text=""), "content filter"),
         "refused": (shortfalls.refusing("Not that."), "Not that.*declined"),
-        "failing": (shortfalls.failing_beside_another(), "Failed node: charge. Cut off: search"),
+        "failing": (shortfalls.failing_beside_another(), "Failed in charge. Cut off: search"),
     }
     console = await open_console((await serve({k: v[0] for k, v in cases.items()})).url)
     for name, (_, words) in cases.items():

@@ -2,7 +2,9 @@
 // identity, so it outlives navigation, a reload and signing in again, and the next user never gets it.
 
 import { useMemo, useSyncExternalStore } from "react";
+import { toJson } from "runwire";
 import { useConnection } from "runwire/react";
+import { fromJson } from "./forms/json";
 
 /** What has been read or set in this life of the page. A full storage loses none of it. */
 const values = new Map<string, unknown>();
@@ -32,7 +34,7 @@ export function useKept<T>(
 function read(name: string): unknown {
   if (!values.has(name)) {
     const text = sessionStorage.getItem(name);
-    values.set(name, text === null ? undefined : JSON.parse(text));
+    values.set(name, text === null ? undefined : fromJson(text));
   }
   return values.get(name);
 }
@@ -42,7 +44,7 @@ function write(name: string, value: unknown): void {
   // First, so that an older value can't come back in place of one that doesn't fit.
   sessionStorage.removeItem(name);
   try {
-    if (value !== undefined) sessionStorage.setItem(name, JSON.stringify(value));
+    if (value !== undefined) sessionStorage.setItem(name, toJson(value));
   } catch (error) {
     console.warn("What was typed will not outlast a reload.", error);
   }

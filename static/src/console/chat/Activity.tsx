@@ -1,43 +1,39 @@
 import { LoaderCircle } from "lucide-react";
 import type { Protocol } from "runwire";
-import * as z from "zod/mini";
-import { lenient } from "../forms/fields";
+import { reportOf, type Step } from "./steps";
 
-const Progress = z.object({
-  message: lenient(z.string()),
-  status: lenient(z.string()),
-  value: lenient(z.union([z.string(), z.number()])),
-  current: lenient(z.number()),
-  total: lenient(z.number()),
-});
-
-/** A progress report is the graph's own object. These are the keys that have words in them. */
 export function progressWords({ progress }: Protocol.Snapshot): string | undefined {
-  const { message, status, value } = Progress.parse(progress ?? {});
-  return message ?? status ?? value?.toString();
+  return reportOf(progress).words;
 }
 
-/** What an unfinished run is doing, whenever its text isn't showing that already. */
-export function Activity({ run, retrying }: { run: Protocol.Snapshot; retrying: boolean }) {
-  const words = retrying ? "Retrying…" : doing(run);
+interface Props {
+  run: Protocol.Snapshot;
+  steps: Step[];
+  retrying: boolean;
+}
+
+/** What an unfinished run is doing, whenever its text and its steps aren't showing that already. */
+export function Activity({ run, steps, retrying }: Props) {
+  const words = retrying ? "Retrying…" : doing(run, steps);
   if (!words) return null;
-  const { current, total } = Progress.parse(run.progress ?? {});
   return (
     <p className="activity">
       <LoaderCircle className="spin" /> {words}
-      {current !== undefined && total !== undefined && (
-        <progress aria-label="Progress" value={current} max={total} />
-      )}
     </p>
   );
 }
 
-function doing(run: Protocol.Snapshot): string | undefined {
+function doing(run: Protocol.Snapshot, steps: Step[]): string | undefined {
   if (run.status === "waiting") return undefined;
   if (run.status === "queued") return "Queued…";
   if (run.status === "cancelling") return "Stopping…";
   const open = run.messages.filter(({ streaming }) => streaming);
   if (open.some(({ reasoning, text }) => reasoning && !text)) return "Thinking…";
-  const evident = open.length > 0 || run.tools.some(({ status }) => status === "running");
-  return progressWords(run) ?? (evident ? undefined : "Working…");
+  const evident =
+    open.length > 0 ||
+    run.tools.some(({ status }) => status === "running") ||
+    steps.some(({ status }) => status === "started");
+  // A graph that a node streams by itself reports in no step's name.
+  const unattributed = !run.nodes.some(({ progress }) => progress) && progressWords(run);
+  return unattributed || (evident ? undefined : "Working…");
 }

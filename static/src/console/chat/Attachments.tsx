@@ -1,6 +1,6 @@
 import { Paperclip } from "lucide-react";
 import { useCallback } from "react";
-import type { Protocol } from "runwire";
+import type { Protocol, Upload } from "runwire";
 import { useClient } from "runwire/react";
 import { count } from "../format";
 import { Refused } from "../parts/Refused";
@@ -28,7 +28,7 @@ export function Attachments({ blocks = [] }: { blocks?: Block[] | undefined }) {
   );
 }
 
-function isUpload(block: Block): block is Block & Protocol.Upload {
+export function isUpload(block: Block): block is Block & Upload {
   return typeof block.upload_id === "string" && /^upl_[0-9a-f]{32}$/.test(block.upload_id);
 }
 

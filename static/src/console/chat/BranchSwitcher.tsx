@@ -1,31 +1,33 @@
-import { ChevronLeft, ChevronRight } from "lucide-react";
+import { ChevronLeft, ChevronRight, type LucideIcon } from "lucide-react";
 import type { Turn } from "runwire";
 import { IconButton } from "../parts/IconButton";
 
-export function BranchSwitcher({ turn, onShow }: { turn: Turn; onShow(runId?: string): void }) {
-  const { siblings, runId } = turn;
+interface Props {
+  turn: Turn;
+  /** `pressed` is the button, which should stay where it is. */
+  onShow(runId: string, pressed: HTMLElement): void;
+}
+
+export function BranchSwitcher({ turn: { siblings, runId }, onShow }: Props) {
   const index = siblings.indexOf(runId);
   if (siblings.length < 2 || index < 0) return null;
-  const [previous, next] = [siblings[index - 1], siblings[index + 1]];
+  // At either end it is not `disabled`, which would take the focus from it.
+  const button = (icon: LucideIcon, label: string, to: string | undefined) => (
+    <IconButton
+      icon={icon}
+      label={label}
+      data-harmless
+      aria-disabled={!to}
+      onClick={({ currentTarget }) => to && onShow(to, currentTarget)}
+    />
+  );
   return (
     <div className="branches">
-      <IconButton
-        icon={ChevronLeft}
-        label="Previous branch"
-        data-harmless
-        disabled={!previous}
-        onClick={() => onShow(previous)}
-      />
+      {button(ChevronLeft, "Previous branch", siblings[index - 1])}
       <span>
         Branch {index + 1} of {siblings.length}
       </span>
-      <IconButton
-        icon={ChevronRight}
-        label="Next branch"
-        data-harmless
-        disabled={!next}
-        onClick={() => onShow(next)}
-      />
+      {button(ChevronRight, "Next branch", siblings[index + 1])}
     </div>
   );
 }

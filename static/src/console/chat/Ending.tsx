@@ -2,7 +2,9 @@ import { CircleAlert, CircleCheck, CircleStop, RotateCw } from "lucide-react";
 import type { Protocol } from "runwire";
 import { isRecord } from "../format";
 import { Details } from "../parts/Details";
+import { href } from "../route";
 import { openingOf } from "./asked";
+import { pathOf } from "./steps";
 
 export const CANCELLATIONS: Record<Protocol.Cancelled["reason"], string> = {
   requested: "Stopped",
@@ -12,12 +14,19 @@ export const CANCELLATIONS: Record<Protocol.Cancelled["reason"], string> = {
 
 interface Props {
   run: Protocol.Snapshot;
+  /** The run that has continued this one, after a failure. */
+  retriedAs: string | undefined;
   disabled: boolean;
   onRetry?(): void;
 }
 
-function pathOf(node: string, ns: string[] = []): string {
-  return [...ns.map((segment) => segment.split(":")[0]), node].join(" › ");
+/** A failure that no node raised, such as a time limit, cuts steps off or comes between two. */
+function stepOf(run: Protocol.Snapshot): string {
+  const { error, nodes } = run;
+  const within = error?.node ? pathOf(error.node, error.ns) : cutOffIn(run);
+  const last = nodes.at(-1);
+  if (within) return `in ${within}`;
+  return last ? `after ${pathOf(last.node, last.ns)}` : "before its first step";
 }
 
 function cutOffIn({ nodes }: Protocol.Snapshot): string {
@@ -26,7 +35,7 @@ function cutOffIn({ nodes }: Protocol.Snapshot): string {
 }
 
 /** How a run ended: its failure, its cancellation, or its output. */
-export function Ending({ run, disabled, onRetry }: Props) {
+export function Ending({ run, retriedAs, disabled, onRetry }: Props) {
   const { error, cancelled, output } = run;
   const cutOff = cutOffIn(run);
   if (cancelled) {
@@ -37,6 +46,17 @@ export function Ending({ run, disabled, onRetry }: Props) {
       </p>
     );
   }
+  if (error && retriedAs) {
+    return (
+      <p className="activity">
+        <RotateCw />
+        <span>
+          Failed {stepOf(run)}, and was{" "}
+          <a href={href({ view: "chat", thread: run.thread_id, run: retriedAs })}>retried</a>.
+        </span>
+      </p>
+    );
+  }
   if (error) {
     return (
       <article className="failure" aria-label="Failure">
@@ -44,12 +64,15 @@ export function Ending({ run, disabled, onRetry }: Props) {
         <div>
           <p>{error.message}</p>
           <small>
-            {error.node && `Failed node: ${pathOf(error.node, error.ns)}. `}
-            {cutOff && `Cut off: ${cutOff}. `}
-            If you report this, quote <code>{error.trace_id}</code>.
+            Failed {stepOf(run)}. {error.node && cutOff && `Cut off: ${cutOff}. `}
+            If you report this, quote{" "}
+            <a href={href({ view: "run", run: run.run_id })}>
+              <code>{error.trace_id}</code>
+            </a>
+            .
           </small>
         </div>
-        {error.retryable && onRetry && (
+        {onRetry && (
           <button type="button" disabled={disabled} onClick={onRetry}>
             <RotateCw /> Retry
           </button>

@@ -49,11 +49,11 @@ export const Message = memo(function Message({ message, live }: Props) {
 });
 
 /** A person's words are shown as they were typed. */
-export function Said({ message }: Pick<Props, "message">) {
+export function Said({ message }: { message: Pick<Protocol.Said, "text" | "blocks"> }) {
   return (
     <div className="bubble">
       <span className="visually-hidden">The person said:</span>
-      <p className="plain">{message.text}</p>
+      {message.text && <p className="plain">{message.text}</p>}
       <Attachments blocks={message.blocks} />
     </div>
   );

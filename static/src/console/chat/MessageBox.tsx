@@ -1,4 +1,4 @@
-import { type KeyboardEvent, useEffect, useRef } from "react";
+import { type ClipboardEvent, type KeyboardEvent, useEffect, useRef } from "react";
 
 /** Safari ends a composition before the Enter that confirms it, which it then gives this code. */
 const COMPOSING = 229;
@@ -10,10 +10,19 @@ interface Props {
   onChange(text: string): void;
   onEnter(): void;
   onEscape?(): void;
+  onFiles(files: File[]): void;
 }
 
 /** A text box in which Enter sends and Shift+Enter breaks the line. */
-export function MessageBox({ label, placeholder, text, onChange, onEnter, onEscape }: Props) {
+export function MessageBox({
+  label,
+  placeholder,
+  text,
+  onChange,
+  onEnter,
+  onEscape,
+  onFiles,
+}: Props) {
   const box = useRef<HTMLTextAreaElement>(null);
 
   useEffect(() => {
@@ -31,6 +40,15 @@ export function MessageBox({ label, placeholder, text, onChange, onEnter, onEsca
     onEnter();
   }
 
+  function paste(event: ClipboardEvent) {
+    const { files, types } = event.clipboardData;
+    // Text that is copied from a spreadsheet or a document comes with a picture of itself.
+    const isText = types.includes("text/plain") && types.includes("text/html");
+    if (files.length === 0 || isText) return;
+    event.preventDefault();
+    onFiles([...files]);
+  }
+
   return (
     <textarea
       ref={box}
@@ -41,6 +59,7 @@ export function MessageBox({ label, placeholder, text, onChange, onEnter, onEsca
       value={text}
       onChange={(event) => onChange(event.target.value)}
       onKeyDown={press}
+      onPaste={paste}
     />
   );
 }

@@ -1,22 +1,19 @@
-import { useState } from "react";
 import { newId, type Protocol } from "runwire";
-import { useClient } from "runwire/react";
-import { href } from "../route";
+import { navigate, useRoute } from "../route";
 import { Page } from "../shell/Page";
+import { useDraft } from "./draft";
 import { Prompt } from "./Prompt";
+import { UnsentTurn } from "./UnsentTurn";
+import { useUnsent } from "./unsent";
 
 export function NewThread({ graphs }: { graphs: Protocol.GraphSummary[] }) {
-  const client = useClient();
-  const [name, setName] = useState<string>();
+  const route = useRoute();
+  const name = route.view === "new" && route.graph;
   const graph =
     graphs.find((each) => each.name === name) ?? graphs.find((each) => each.default) ?? graphs[0];
-
-  async function start(fields: Protocol.Start) {
-    const thread = newId();
-    await client.command("start", { ...fields, thread_id: thread });
-    // The person may have gone elsewhere while the command waited for a connection.
-    if (location.hash.length <= 1) location.assign(href({ view: "chat", thread }));
-  }
+  const draft = useDraft("draft");
+  const unsent = useUnsent();
+  const openers = unsent.all.filter(({ opens }) => opens);
 
   return (
     <Page title="New thread">
@@ -30,14 +27,27 @@ export function NewThread({ graphs }: { graphs: Protocol.GraphSummary[] }) {
                   type="radio"
                   name="graph"
                   checked={each === graph}
-                  onChange={() => setName(each.name)}
+                  onChange={() => navigate({ view: "new", graph: each.name }, { replace: true })}
                 />
                 <strong>{each.name}</strong>
                 <span className="muted">{each.description}</span>
               </label>
             ))}
           </fieldset>
-          {graph && <Prompt graph={graph} onStart={start} />}
+          {openers.map((each) => (
+            <UnsentTurn key={each.start.run_id} unsent={each} onEdit={draft.add} />
+          ))}
+          {graph && (
+            <Prompt
+              graph={graph}
+              draft={draft}
+              disabled={openers.some(({ refusal }) => !refusal)}
+              onStart={(fields, sent) => {
+                unsent.add({ ...fields, thread_id: newId() }, { opens: true });
+                sent();
+              }}
+            />
+          )}
         </div>
       </div>
     </Page>

@@ -1,53 +1,70 @@
 import { Pencil } from "lucide-react";
-import { useRef, useState } from "react";
+import { useRef } from "react";
 import { flushSync } from "react-dom";
-import type { Protocol } from "runwire";
+import type { Protocol, Turn } from "runwire";
 import { Details } from "../parts/Details";
 import { IconButton } from "../parts/IconButton";
+import { isUpload } from "./Attachments";
 import { inputOf, openingOf } from "./asked";
+import { Composer } from "./Composer";
+import { type Content, useDraft } from "./draft";
 import { Said } from "./Message";
-import { MessageBox } from "./MessageBox";
 
 interface Props {
   run: Protocol.Snapshot;
+  edits: Turn["edits"];
   disabled: boolean;
-  onEdit?(message: string): void;
+  /** Calls `sent` once the server has the new branch. */
+  onEdit?(message: Content, sent: () => void): void;
 }
 
-/** What the person said or filled in to begin a turn. */
-export function Opening({ run, disabled, onEdit }: Props) {
-  const [draft, setDraft] = useState<string>();
+/** What the person said or filled in to begin a turn, as a replay may have changed it. */
+export function Opening({ run, edits, ...editing }: Props) {
+  const message = openingOf(run);
+  // Someone who may not see what was changed is not shown an input that may no longer hold.
+  const unseen = edits && Object.keys(edits).length === 0;
+  const values = message || unseen ? { ...edits } : { ...inputOf(run), ...edits };
+  return (
+    <>
+      {message && <Editable run={run} message={message} {...editing} />}
+      {(edits || Object.keys(values).length > 0) && (
+        <div className="from-person">
+          <div className="bubble">
+            {edits && <small>Replayed with changes</small>}
+            <Details value={values} />
+          </div>
+        </div>
+      )}
+    </>
+  );
+}
+
+function Editable({
+  run,
+  message,
+  disabled,
+  onEdit,
+}: Omit<Props, "edits"> & { message: Protocol.MessageItem }) {
+  const draft = useDraft(`edit ${run.run_id}`);
   const editButton = useRef<HTMLButtonElement>(null);
-  const [message, input] = [openingOf(run), inputOf(run)];
 
   function cancel() {
-    flushSync(() => setDraft(undefined));
+    flushSync(draft.forget);
     editButton.current?.focus();
   }
 
-  if (!message) {
-    return (
-      input && (
-        <div className="from-person">
-          <div className="bubble">
-            <Details value={input} />
-          </div>
-        </div>
-      )
-    );
-  }
-  if (draft === undefined) {
-    // Editing sends text alone, so it would drop a message's attachments.
-    const editable = onEdit && !message.blocks?.some(({ type }) => type !== "text");
+  if (!draft.begun || !onEdit) {
+    // An edit can name an upload again, and would drop any other attachment.
+    const editable = (message.blocks ?? []).every((each) => each.type === "text" || isUpload(each));
     return (
       <div className="from-person">
-        {editable && (
+        {onEdit && editable && (
           <IconButton
             ref={editButton}
             icon={Pencil}
             label="Edit"
             disabled={disabled}
-            onClick={() => setDraft(message.text)}
+            onClick={() => draft.add(message)}
           />
         )}
         <Said message={message} />
@@ -55,25 +72,18 @@ export function Opening({ run, disabled, onEdit }: Props) {
     );
   }
 
-  const ready = !disabled && draft.trim() !== "";
-  const send = () => ready && onEdit?.(draft);
+  const content = disabled ? undefined : draft.content;
+  const send = () => content && onEdit(content, draft.forget);
   return (
-    <div className="composer editing">
-      <MessageBox
-        label="Edited text"
-        text={draft}
-        onChange={setDraft}
-        onEnter={send}
-        onEscape={cancel}
-      />
+    <Composer label="Edited text" draft={draft} graph={run.graph} onEnter={send} onEscape={cancel}>
       <div className="buttons">
         <button type="button" onClick={cancel}>
           Cancel
         </button>
-        <button type="button" className="primary" disabled={!ready} onClick={send}>
+        <button type="button" className="primary" disabled={!content} onClick={send}>
           Send as a new branch
         </button>
       </div>
-    </div>
+    </Composer>
   );
 }

@@ -1,104 +1,92 @@
-import "./prompt.css";
-
-import { ArrowUp, LoaderCircle } from "lucide-react";
-import { type ReactNode, useState } from "react";
+import { ArrowUp } from "lucide-react";
+import type { ReactNode } from "react";
 import type { Protocol } from "runwire";
 import { FieldsForm } from "../forms/FieldsForm";
 import { schemaField, schemaFields } from "../forms/fields";
 import { IconButton } from "../parts/IconButton";
-import { Refused } from "../parts/Refused";
 import { usePermissions } from "../permissions";
-import { useAction } from "../use-action";
-import { MessageBox } from "./MessageBox";
+import { notes } from "./asked";
+import { Composer } from "./Composer";
+import type { Draft } from "./draft";
 
 interface Props {
   graph: Protocol.GraphSummary;
-  onStart(fields: Protocol.Start): Promise<unknown>;
+  /** Absent before there is a thread. */
+  threadId?: string;
+  draft: Draft;
+  disabled: boolean;
+  /** Calls `sent` once the turn is kept among the unsent ones, unless the person thinks again. */
+  onStart(fields: Protocol.Start, sent: () => void): void;
   /** The Stop button, while there is something to stop. */
   stop?: ReactNode;
 }
 
 /** Asks for the next turn: a message or, where the graph takes something else, a form. */
-export function Prompt({ graph, onStart, stop }: Props) {
+export function Prompt({ graph, threadId, draft, disabled, onStart, stop }: Props) {
   const { readState } = usePermissions();
-  const { busy, refusal, run } = useAction();
   // Each step's update makes a run's events worth reading, for those who may read state.
-  const start = (fields: Protocol.Start) =>
-    run(() => onStart({ ...fields, graph: graph.name, modes: readState ? ["updates"] : [] }));
+  const common: Protocol.Start = { graph: graph.name, modes: readState ? ["updates"] : [] };
+  const message = disabled ? undefined : draft.content;
+  const send = () => message && onStart({ ...common, message }, draft.forget);
 
   return (
     <div className="prompt">
-      <Refused refusal={refusal} />
       {graph.chat ? (
-        <Composer busy={busy} stop={stop} onSend={(message) => start({ message })} />
+        <Composer
+          label="Message"
+          placeholder="Write a message…"
+          draft={draft}
+          graph={graph.name}
+          onEnter={send}
+        >
+          {stop}
+          <IconButton
+            icon={ArrowUp}
+            label="Send"
+            className="primary"
+            disabled={!message}
+            onClick={send}
+          />
+        </Composer>
       ) : (
         <InputForm
           key={graph.name}
-          graph={graph}
-          busy={busy}
-          stop={stop}
-          onSend={(input) => start({ input, metadata: { input } })}
-        />
+          keep={`input ${graph.name} ${threadId ?? ""}`}
+          schema={graph.input_schema}
+          // The form stays filled in, since the next run is often much like the last.
+          onSend={(input) => onStart({ ...common, input, metadata: notes(input) }, () => {})}
+        >
+          {stop}
+          <button type="submit" className="primary" disabled={disabled || Boolean(stop)}>
+            Run
+          </button>
+        </InputForm>
       )}
     </div>
   );
 }
 
-interface SenderProps<T> {
-  busy: boolean;
-  stop: ReactNode;
-  onSend(value: T): Promise<boolean>;
+interface FormProps {
+  keep: string;
+  schema: Protocol.GraphSummary["input_schema"];
+  onSend(input: unknown): void;
+  children: ReactNode;
 }
 
-/** The text stays in the box until the server has it, so a refusal loses nothing. */
-function Composer({ busy, stop, onSend }: SenderProps<string>) {
-  const [text, setText] = useState("");
-
-  async function send() {
-    if (!text.trim() || !(await onSend(text))) return;
-    // The person may have typed on in the meantime.
-    setText((now) => (now.startsWith(text) ? now.slice(text.length) : now));
-  }
-
-  return (
-    <div className="composer">
-      <MessageBox
-        label="Message"
-        placeholder="Write a message…"
-        text={text}
-        onChange={setText}
-        onEnter={send}
-      />
-      {stop}
-      <IconButton
-        icon={busy ? LoaderCircle : ArrowUp}
-        label={busy ? "Sending" : "Send"}
-        className={`primary ${busy ? "sending" : ""}`}
-        disabled={busy || !text.trim()}
-        onClick={send}
-      />
-    </div>
-  );
-}
-
-function InputForm({ graph, busy, stop, onSend }: SenderProps<unknown> & Pick<Props, "graph">) {
-  const fields = schemaFields(graph.input_schema);
+function InputForm({ keep, schema, onSend, children }: FormProps) {
+  const fields = schemaFields(schema);
   // A function's input, unlike a state's, may be a single value.
-  const whole = fields.length === 0 && graph.input_schema.type !== "object";
+  const whole = fields.length === 0 && schema.type !== "object";
   return (
     <div className="card input-form">
       <FieldsForm
+        keep={keep}
         fields={
-          whole
-            ? [{ ...schemaField("input", graph.input_schema), label: "Input", required: true }]
-            : fields
+          whole ? [{ ...schemaField("input", schema), label: "Input", required: true }] : fields
         }
         onSubmit={(values) => onSend(whole ? values.input : values)}
       >
-        <button type="submit" className="primary" disabled={busy || Boolean(stop)}>
-          Run
-        </button>
-        {stop}
+        {children}
       </FieldsForm>
     </div>
   );

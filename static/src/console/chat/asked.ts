@@ -2,6 +2,12 @@ import type { Protocol } from "runwire";
 import { isRecord } from "../format";
 
 /** A run's log doesn't hold its input, so the console notes it in the run's metadata. */
+export function notes(input: unknown): Record<string, unknown> {
+  // As a number, a large integer would come back rounded.
+  const exact = (_: string, value: unknown) => (typeof value === "bigint" ? `${value}` : value);
+  return JSON.parse(JSON.stringify({ input }, exact));
+}
+
 export function inputOf(run: Protocol.Snapshot): Record<string, unknown> | undefined {
   const input = run.metadata?.input;
   return isRecord(input) ? input : undefined;

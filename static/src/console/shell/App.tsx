@@ -5,6 +5,7 @@ import { useCallback } from "react";
 import type { Protocol } from "runwire";
 import { useClient, useConnection } from "runwire/react";
 import { NewThread } from "../chat/NewThread";
+import { useDelivery } from "../chat/unsent";
 import { Dashboard } from "../dashboard/Dashboard";
 import { Refused } from "../parts/Refused";
 import { useRoute } from "../route";
@@ -16,9 +17,9 @@ import { ThreadPage } from "./ThreadPage";
 const NO_GRAPHS: Protocol.GraphSummary[] = [];
 
 export function App() {
-  const { status } = useConnection();
+  const { status, identity } = useConnection();
   if (status === "unauthenticated") return <SignIn />;
-  return status === "connecting" ? <Connecting /> : <Workspace />;
+  return status === "connecting" ? <Connecting /> : <Workspace key={identity} />;
 }
 
 function Connecting() {
@@ -43,6 +44,11 @@ function Workspace() {
     ),
     // A server that has restarted may serve other graphs.
     status,
+  );
+  // An open chat sends its own, so that each message stays in view until its turn is there.
+  useDelivery(
+    ({ thread_id }) => route.view !== "chat" || thread_id !== route.thread,
+    (start) => client.command("start", start),
   );
   // A project's auth handlers may hide the graphs from someone who still has threads or approvals.
   const hidden = refusal?.code === "forbidden";
