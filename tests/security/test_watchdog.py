@@ -5,6 +5,7 @@ import io
 import json
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -254,3 +255,44 @@ async def test_a_process_that_was_paused_blames_nobody():
     os.kill(process.pid, signal.SIGCONT)
     printed, _ = await process.communicate()
     assert (process.returncode, b"<string>" in printed) == (0, False)
+
+
+_A_BUSY_THREAD_IS_READ = """
+import gc, sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
+from runwire.monitoring.thread_stack import stack_of
+
+class Garbage:
+    def __init__(self):
+        self.cycle = self
+
+    def __del__(self):
+        time.sleep(0)
+
+def narrow(depth):
+    return depth and narrow(depth - 1)
+
+def wide(depth, a=1, b=2, c=3, d=4, e=5):
+    return depth and wide(depth - 1)
+
+def read(thread_id):
+    names = set()
+    for _ in range(1000):
+        Garbage()
+        names |= {frame.f_code.co_name for frame, _ in stack_of(thread_id)}
+    return names
+
+sys.setswitchinterval(1e-5)
+gc.set_threshold(8)
+reading = ThreadPoolExecutor().submit(read, threading.get_ident())
+while not reading.done():
+    narrow(20), wide(20)
+assert {"narrow", "wide"} <= reading.result()
+assert gc.isenabled()
+"""
+
+
+@pytest.mark.slow
+def test_a_collection_in_the_middle_of_a_look_corrupts_nothing():
+    """In a process of its own, which would otherwise crash or hang on Python 3.11."""
+    subprocess.run([sys.executable, "-c", _A_BUSY_THREAD_IS_READ], check=True, timeout=90)

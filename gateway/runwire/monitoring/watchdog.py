@@ -29,6 +29,7 @@ from runwire.graphs.loading.current_user import factory_config
 from runwire.graphs.loading.in_use import ANY_GRAPH_IN_USE
 from runwire.graphs.node_config import node_config
 from runwire.monitoring.thread_clock import ThreadClock
+from runwire.monitoring.thread_stack import stack_of
 
 TICK = 0.25
 BLOCKED_AFTER = 1.0
@@ -120,8 +121,7 @@ class Watchdog:
     def _calls(self) -> list[tuple[FrameType, int]]:
         """What the loop has called, innermost first, each with its line."""
         calls = []
-        innermost = sys._current_frames().get(self._loop_thread)
-        for frame, line in traceback.walk_stack(innermost) if innermost else ():
+        for frame, line in stack_of(self._loop_thread):
             if frame.f_code in self._around_loop:
                 break
             calls.append((frame, line))
