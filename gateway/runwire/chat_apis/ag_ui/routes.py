@@ -102,6 +102,8 @@ async def _act(conversation: Conversation, given: RunInput) -> tuple[str | None,
                 raise Refusal("conflict", "Send the answers first, and then the new message.")
             return await _say(conversation, given, spoken, place)
     turn = await conversation.current()
+    if turn is None and entries:  # A stream that merely ended would pass for an answer taken.
+        raise Refusal("not_found", "resume: there is no such thread.")
     if turn is None:
         return None, None
     answers = interrupts.answers_in(turn, entries)
