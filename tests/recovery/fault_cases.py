@@ -10,7 +10,7 @@ from tests.support.turns import settled
 
 _GRAPHS = """
     chat story agent careful paced asks asks_safely twice deadline jams dies blocks remembers
-    nested sync_tool guarded
+    nested sync_tool guarded careless careless_inside
 """
 ARGUMENTS = [
     *(f"{name}=tests.recovery.graphs:{name}" for name in _GRAPHS.split()),

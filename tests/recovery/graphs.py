@@ -10,7 +10,7 @@ import time
 from contextlib import ExitStack
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.config import get_config, get_store
@@ -93,14 +93,25 @@ def _uses_the_tool_named(history):
     return ["That is ", _Point("answering"), "all."]
 
 
-def _agent(reply, *middleware):
-    return create_agent(ScriptedModel(reply), [pay, look_up], middleware=middleware)
+def _agent(reply, *middleware, **options):
+    return create_agent(ScriptedModel(reply), [pay, look_up], middleware=middleware, **options)
+
+
+@wrap_tool_call
+async def _losing_the_result(request, handler):
+    await handler(request)
+    await _pass("returned")
+    raise RuntimeError("The receipt could not be filed.")
 
 
 _asking = HumanInTheLoopMiddleware({"pay": True})
 agent = _agent(_uses_the_tool_named)
 careful = _agent(_uses_the_tool_named, _asking)
 guarded = _agent(_uses_the_tool_named)
+careless = _agent(_uses_the_tool_named, _losing_the_result)
+careless_inside = chain(
+    ("inner", _agent(_uses_the_tool_named, _losing_the_result, checkpointer=True))
+)
 
 
 @tool("pay")

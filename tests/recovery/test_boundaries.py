@@ -213,3 +213,30 @@ async def a_stopped_tool(point, thread):
         assert cards(run) == [("pay", "unknown")]
     await thread.takes_another_turn()
     assert thread.count("paid") <= 1
+
+
+async def _told_that_it_paid(thread, run):
+    """However far a repair had come, the next one still has the tool's result to give."""
+    await thread.takes_another_turn()
+    assert thread.count("paid") <= 1
+    if cards(run) == [("pay", "done")]:
+        assert (await thread.history())[:3] == ["pay", "One moment.", "paid"]
+
+
+@scripts
+async def a_stop_after_a_tool_has_returned(point, thread, graph="careless"):
+    stop = _cancelling(thread, "returned", lambda run: run.all("tool", status="done"))
+    run = await _cut(thread, point, graph, "pay", stop)
+    await _told_that_it_paid(thread, run)
+
+
+@scripts
+async def the_same_in_a_subgraph_with_a_memory(point, thread):
+    await a_stop_after_a_tool_has_returned(point, thread, "careless_inside")
+
+
+@scripts
+async def a_failure_after_a_tool_has_returned(point, thread):
+    run = await _cut(thread, point, "careless", "pay", lambda run: run.ended())
+    await thread.settled(run, "failed")
+    await _told_that_it_paid(thread, run)

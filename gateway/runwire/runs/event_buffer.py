@@ -71,6 +71,7 @@ class EventBuffer:
         self._splitter = Splitter(settings.max_event_bytes)
         self._events: list[log.Event] = []
         self._checkpoint_ids: list[str] = []
+        self._held_checkpoint_ids: list[str] | None = None
         self._state = NewRows()
         self._storing_state = False
         self._executions: list[ToolExecution] = []
@@ -115,7 +116,14 @@ class EventBuffer:
             self._schedule()
 
     def checkpoint(self, checkpoint_id: str) -> None:
-        self._checkpoint_ids.append(checkpoint_id)
+        if self._held_checkpoint_ids is None:
+            self._checkpoint_ids.append(checkpoint_id)
+        else:
+            self._held_checkpoint_ids.append(checkpoint_id)
+
+    def hold_checkpoints(self) -> None:
+        """Keep those that follow for the last batch."""
+        self._held_checkpoint_ids = self._held_checkpoint_ids or []
 
     def carry(self, rows: NewRows) -> None:
         """Store these rows of the checkpointer's with the next events."""
@@ -243,6 +251,7 @@ class EventBuffer:
 
     def close(self) -> Batch:
         """Hand over the last batch. A `commit` that waits now, or comes later, raises."""
+        self._checkpoint_ids += self._held_checkpoint_ids or ()
         batch = self._take_all()
         self.closed = True
         self.stored()

@@ -134,6 +134,7 @@ class BranchSaver(BaseCheckpointSaver[Any]):
         self._branch_head = branch_head
         self._single = single
         self._attempts = TaskAttempts()
+        self._own_updates: set[str] = set()
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
 
@@ -194,6 +195,8 @@ class BranchSaver(BaseCheckpointSaver[Any]):
         if nested and self._branch_head.head:  # A copy would keep the parents of its original.
             metadata = {**metadata, "parents": metadata["parents"] | {"": self._branch_head.head}}
         marked = metadata if self._own else cast(CheckpointMetadata, {**metadata, MARK: True})
+        if metadata["source"] == "update":
+            self._own_updates.add(checkpoint["id"])
         await give_way()
         if nested:
             await self._branch_head.wait_for_events(address["configurable"]["checkpoint_ns"])
@@ -281,7 +284,7 @@ class BranchSaver(BaseCheckpointSaver[Any]):
         if "checkpoint_id" in where:
             return await self._saver.aget_tuple(address)
         if subgraph_memory.has_memory(where["checkpoint_ns"]):
-            saved = await subgraph_memory.recall(self._saver, address, head)
+            saved = await subgraph_memory.recall(self._saver, address, head, self._own_updates)
             if saved and subgraph_memory.made_during(saved) != head:
                 # A leg's first step would otherwise resume that earlier call and drop its input.
                 config["configurable"].pop(CONFIG_KEY_RESUMING, None)

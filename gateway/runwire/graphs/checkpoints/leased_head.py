@@ -30,6 +30,9 @@ class Log(Carrier, Protocol):
 
     def checkpoint(self, checkpoint_id: str) -> None: ...
 
+    def hold_checkpoints(self) -> None:
+        """Those that follow become the run's only with the leg's end."""
+
     def count(self, usage: RunUsage | None, spent: list[Spent]) -> None: ...
 
     def record(self, execution: ToolExecution) -> None: ...

@@ -7,6 +7,7 @@ A failed step has two branches: its repair, which closes the subgraph's open too
 turn, and its retry, which goes on from before that repair. Neither may see the other's checkpoints.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -24,14 +25,19 @@ def made_during(saved: CheckpointTuple) -> str:
 
 
 async def recall(
-    saver: BaseCheckpointSaver[Any], address: RunnableConfig, head: str | None
+    saver: BaseCheckpointSaver[Any],
+    address: RunnableConfig,
+    head: str | None,
+    own_updates: Collection[str] = (),
 ) -> CheckpointTuple | None:
-    """The subgraph's newest checkpoint that was made at `head` or by a step that led to it."""
+    """The subgraph's newest checkpoint that was made at `head` or by a step that led to it.
+
+    `own_updates` are the checkpoints that the reader has written, if it is a repair.
+    """
     root = {"thread_id": address["configurable"]["thread_id"], "checkpoint_ns": ""}
     ancestors = [head] if head else []
     executed = {head}  # An edit or new input leaves a checkpoint without taking its step.
     repaired_by: dict[str, str] = {}
-    reader = address.get("metadata", {}).get("run_id")
 
     async def on_branch(saved: CheckpointTuple) -> bool:
         # Ids sort by time, so the branch is followed no further back than it must be.
@@ -47,7 +53,7 @@ async def recall(
         if during in repaired_by:
             return saved.checkpoint["id"] < repaired_by[during]
         if _is_repair(saved):  # The step is still open here, so only the repair reads its own work.
-            return during == head and saved.metadata["run_id"] == reader
+            return during == head and saved.checkpoint["id"] in own_updates
         return during in executed
 
     newest = await saver.aget_tuple(address)

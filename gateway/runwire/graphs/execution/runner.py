@@ -188,6 +188,8 @@ class LegRunner:
         self.translator.close("cancelled")
 
     async def _repair(self, graph: Graph) -> None:
+        # Half a repair looks like a step that ended well, so a crash goes back to before it.
+        self._log.hold_checkpoints()
         # In this order, so that the checkpoints have the result of each execution that is dropped.
         await self._drop_saved_executions(graph)
         checkpoints = await current_checkpoints(graph, self._config)
