@@ -86,6 +86,7 @@ async def _launched(call: Call) -> AsyncIterator[tuple[Call, Stream, ApiRun, mod
     with Stream(call, starts_run=True) as stream:
         ignored = Ignored()
         call, api_run = await launch(call, body, ignored)
+        body = body.model_copy(update={"input": None})  # Or the stream would hold it to the end.
         stream.headers |= ignored.report(api_run.run.thread_id)
         has_temporary_thread = not call.path.thread_id and body.on_completion == "delete"
         try:

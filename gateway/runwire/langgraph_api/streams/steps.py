@@ -26,6 +26,7 @@ from runwire.store import checkpoints
 
 _LOOK_AHEAD = 4
 """Checkpoints with no visible task between two steps are few: the input, a fork, an edit."""
+_SLICE = 256
 
 
 class Steps:
@@ -63,10 +64,7 @@ class Steps:
         """The checkpoints up to the one that this task began from."""
         if self._last and _has_task(self._last, task_id):
             return
-        await self._fill()
-        ahead = enumerate(self._ahead, start=1)
-        count = next((n for n, each in ahead if _has_task(each, task_id)), 0)
-        for n in range(count):
+        for n in range(await self._distance_to(task_id)):
             async for part in self._advance((seq, 0, n)):
                 yield part
 
@@ -74,7 +72,7 @@ class Steps:
         """Every checkpoint that was made by the time of a pause or an ending."""
         for n in itertools.count():
             if not self._ahead:
-                await self._fill()
+                await self._read_ahead()
             if not self._ahead or _made_at(self._ahead[0]) > at:
                 break
             async for part in self._advance((seq, 0, n)):
@@ -83,7 +81,7 @@ class Steps:
     async def current(self, checkpoint_id: str | None) -> Any:
         """The values at a checkpoint, with what its finished tasks have added."""
         async with self._open(checkpoint_id) as state:
-            return exact((await state.read()).values)
+            return await _as_json((await state.read()).values)
 
     async def _advance(self, position: Position) -> AsyncIterator[Part]:
         state = self._ahead.popleft()
@@ -95,7 +93,8 @@ class Steps:
             ended = await self._read(before.config["configurable"]["checkpoint_id"])
             for n, task in enumerate(ended.tasks if ended else ()):
                 if task.name != "__start__":
-                    yield Part((*position, 0, n), "updates", {task.name: exact(task.result)})
+                    update = {task.name: await _as_json(task.result)}
+                    yield Part((*position, 0, n), "updates", update)
         async for part in self._parts_of(position, state):
             yield part
 
@@ -111,23 +110,30 @@ class Steps:
             yield Part((*position, 1), "checkpoints", described)
         if state.metadata and state.metadata["source"] == "input":
             return  # Its state is that from before the input.
-        await give_way()
-        values = described["values"] if described else exact(state.values)
+        values = described["values"] if described else await _as_json(state.values)
         if values != self.values:
             self.values = values
             await give_way()
             yield Part((*position, 2), "values", values)
 
-    async def _fill(self) -> None:
-        run = self._api_run.run
-        room = _LOOK_AHEAD - len(self._ahead)
-        ids = await self._server.database.read(
-            partial(checkpoints.of_run, run=run, after=self._cursor, limit=room)
-        )
-        if ids:
-            self._cursor = ids[-1]
-            async with self._open(None) as state:
-                self._ahead.extend(filter(None, [await state.read_past(each) for each in ids]))
+    async def _distance_to(self, task_id: str) -> int:
+        """How many checkpoints lie ahead, up to the one with this task. 0 if none is near."""
+        for n in range(_LOOK_AHEAD):
+            if n == len(self._ahead) and not await self._read_ahead():
+                break
+            if _has_task(self._ahead[n], task_id):
+                return n + 1
+        return 0
+
+    async def _read_ahead(self) -> bool:
+        """Read the next checkpoint, if there is one. Each holds a whole state."""
+        following = partial(checkpoints.of_run, run=self._api_run.run, limit=1)
+        while ids := await self._server.database.read(partial(following, after=self._cursor)):
+            self._cursor = ids[0]
+            if state := await self._read(self._cursor):
+                self._ahead.append(state)
+                return True
+        return False
 
     async def _read(self, checkpoint_id: str) -> StateSnapshot | None:
         async with self._open(None) as state:
@@ -137,6 +143,21 @@ class Steps:
         run = self._api_run.run
         served = self._server.catalog.get(run.graph)
         return thread_state(served, run.thread_id, checkpoint_id, self._api_run.request)
+
+
+async def _as_json(values: Any) -> Any:
+    """`exact(values)`, with other people's events let through a long conversation."""
+    await give_way()
+    if type(values) is not dict:
+        return exact(values)
+    long = {k: v for k, v in values.items() if type(v) is list and len(v) > _SLICE}
+    converted = exact(values | {key: [] for key in long})
+    for key, items in long.items():
+        for at in range(0, len(items), _SLICE):
+            await give_way()
+            [(name, some)] = exact({key: items[at : at + _SLICE]}).items()
+            converted[name] += some
+    return converted
 
 
 def _has_task(state: StateSnapshot, task_id: str) -> bool:
