@@ -123,20 +123,31 @@ class RandomLoad:
 
     async def audit(self, wire, points):
         """Check each run against its log, and return what happened how often."""
-        tally = Counter()
+        tally, faults = Counter(), []
         for person in self.people:
-            run = await wire.subscribe(person.run_id, after=0)
-            assert run.events == person.seen
-            snapshot = await settled(wire, run, fold(person.seen)["status"])
-            payments = points.count(person.run_id, "paid")
-            _check(person, run, snapshot, payments)
-            await told_truly(wire, snapshot, payments)
-            tally.update(f"cards {card['status']}" for card in snapshot["tools"])
-            tally[snapshot["status"]] += 1
-            tally["retractions"] += len(run.all("retract"))
-            requeued = len(run.all("status", status="queued"))
-            tally["legs moved"] += max(0, requeued - len(run.all("decision", outcome="answered")))
+            try:
+                tally += await _audit(person, wire, points)
+            except AssertionError as fault:  # A long run is too dear to show only its first.
+                fault.add_note(person.run_id)
+                faults.append(fault)
+        if faults:
+            raise ExceptionGroup(f"of {len(self.people)} runs", faults)
         return tally
+
+
+async def _audit(person, wire, points):
+    run = await wire.subscribe(person.run_id, after=0)
+    assert run.events == person.seen
+    snapshot = await settled(wire, run, fold(person.seen)["status"])
+    payments = points.count(person.run_id, "paid")
+    _check(person, run, snapshot, payments)
+    await told_truly(wire, snapshot, payments)
+    tally = Counter(f"cards {card['status']}" for card in snapshot["tools"])
+    tally[snapshot["status"]] += 1
+    tally["retractions"] += len(run.all("retract"))
+    requeued = len(run.all("status", status="queued"))
+    tally["legs moved"] += max(0, requeued - len(run.all("decision", outcome="answered")))
+    return tally
 
 
 def _check(person, run, snapshot, payments):
