@@ -6,6 +6,7 @@ import pytest
 from langgraph.config import get_stream_writer
 from langgraph.types import interrupt
 
+from runwire.delivery.subscription import Subscription
 from runwire_protocol import Refusal, fold
 from tests.support.graphs import chain, chat_graph
 from tests.support.model import ScriptedModel
@@ -44,6 +45,38 @@ async def test_joining_mid_answer_at_any_seq_gives_the_same_text(serve, connect,
         await joined.next("done")
         assert joined.events == run.events[seen if after is None else after :]
     assert late[None].snapshot == run.snapshot
+
+
+@pytest.mark.parametrize(("size", "reads"), [(10, 1), (100_000, 2)])
+async def test_what_comes_during_a_slow_read_needs_no_other_unless_it_is_large(
+    serve, connect, database, monkeypatch, size, reads
+):
+    speaking, ending, slow = Gate(), Gate(), Gate()
+
+    async def speak(state):
+        await speaking.wait()
+        get_stream_writer()("x" * size)
+        await ending.wait()
+
+    server = await serve({"chat": chain(speak)})
+    run = await (await connect(server)).start(message="Go")
+    await run.next("node")
+    read = Subscription._read
+
+    async def read_slowly(subscription):
+        found = await read(subscription)
+        await slow.wait()
+        return found
+
+    monkeypatch.setattr(Subscription, "_read", read_slowly)
+    joining = asyncio.create_task((await connect(server)).subscribe(run.id, after=0))
+    await slow.reached()
+    speaking.open()
+    await run.next("progress")
+    slow.open()
+    late = await joining
+    await late.next("progress")
+    assert (late.events, slow.arrivals) == (run.events, reads)
 
 
 async def test_joining_again_and_again_while_events_pour_in_misses_nothing(

@@ -15,6 +15,8 @@ from runwire.store.database import Database, Unavailable
 from runwire.store.rows import Chunk, Run
 from runwire_protocol import Refusal, Snapshot
 
+_MEANWHILE_BYTES = 64 * 1024
+
 
 @dataclass(frozen=True)
 class Source:
@@ -30,6 +32,9 @@ class Subscription:
 
     Joining, reconnecting, a full outbox and a lost notification are all the same case: the next
     chunk is not the one after the cursor, so the log is read from the cursor.
+
+    Chunks that come during a read are kept, and follow it. Or else a read that takes longer than
+    the model's next token would call for another, and a crowd would never get off the database.
     """
 
     def __init__(
@@ -51,6 +56,8 @@ class Subscription:
         self._outbox = outbox
         self._on_end = on_end
         self._expected = 0
+        self._meanwhile: list[Chunk] = []
+        self._room_meanwhile = 0
         self.follows_its_start = False
         """Set by the connection that started the run, which can't know of anything newer."""
         self._synced = False
@@ -73,6 +80,9 @@ class Subscription:
             return
         is_next = self.live and chunk.first_seq == self.cursor + 1
         if not is_next or self._outbox.full:
+            self._room_meanwhile -= len(chunk.body)
+            if self._room_meanwhile > 0:
+                self._meanwhile.append(chunk)
             self.expect(chunk.last_seq)
             return
         self.cursor = chunk.last_seq
@@ -105,6 +115,7 @@ class Subscription:
             self._outbox.defer(self)
 
     async def catch_up(self) -> None:
+        self._room_meanwhile = _MEANWHILE_BYTES
         try:
             run, missed = self._from_memory() or await self._read()
         except Unavailable:
@@ -112,6 +123,8 @@ class Subscription:
         except Refusal as refusal:
             self._refuse(refusal)
             return
+        finally:
+            meanwhile, self._meanwhile, self._room_meanwhile = self._meanwhile, [], 0
         if self._outbox.awaits_ack(self.run):
             self._outbox.postpone(partial(self._outbox.defer, self))
             return
@@ -126,11 +139,18 @@ class Subscription:
             self._outbox.say("synced", {"seq": run.seq, "status": run.status}, run_id=run.id)
         if self.cursor == run.seq and run.ended_at is not None:
             self._end()
-        elif self.cursor < max(run.seq, self._expected) or not self._synced:
+        elif self.cursor < run.seq or not self._synced:
             self._outbox.defer(self)
         else:
-            self.live = True
-            self._source.hub.reconsider_run(run.id)
+            self._go_live(meanwhile)
+
+    def _go_live(self, meanwhile: list[Chunk]) -> None:
+        self.live = True
+        for chunk in meanwhile:
+            self.offer(chunk, {})
+        self.expect(self._expected)
+        if self.live:
+            self._source.hub.reconsider_run(self.run.id)
 
     def _from_memory(self) -> tuple[Run, list[Chunk]] | None:
         young = self._source.hub.young.get(self.run.id)
