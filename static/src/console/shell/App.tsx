@@ -9,6 +9,7 @@ import { useDelivery } from "../chat/unsent";
 import { Dashboard } from "../dashboard/Dashboard";
 import { Refused } from "../parts/Refused";
 import { useRoute } from "../route";
+import { RunPage } from "../run/RunPage";
 import { readItems, useQuery } from "../use-query";
 import { Sidebar } from "./Sidebar";
 import { SignIn } from "./SignIn";
@@ -60,6 +61,7 @@ function Workspace() {
         {(!hidden || route.view === "new") && <Refused refusal={refusal} />}
         {graphs && !hidden && route.view === "new" && <NewThread graphs={graphs} />}
         {graphs && route.view === "dashboard" && <Dashboard route={route} graphs={graphs} />}
+        {route.view === "run" && <RunPage key={route.run} runId={route.run} />}
         {graphs && "thread" in route && (
           <ThreadPage key={route.thread} {...route} graphs={graphs} />
         )}

@@ -1,0 +1,191 @@
+import { type ReactNode, useCallback, useRef, useState } from "react";
+import { hasEnded, type Protocol } from "runwire";
+import { useClient, useConnection } from "runwire/react";
+import { titleOf } from "../approvals/question";
+import { askedIn, inputOf, openingOf } from "../chat/asked";
+import { Ending } from "../chat/Ending";
+import { Usage } from "../chat/Usage";
+import { Badge, StatusBadge } from "../parts/Badge";
+import { Confirm } from "../parts/Confirm";
+import { Details } from "../parts/Details";
+import { Refused } from "../parts/Refused";
+import { usePermissions } from "../permissions";
+import { href, navigate } from "../route";
+import { useAction } from "../use-action";
+import { useQuery } from "../use-query";
+import { duration } from "./duration";
+import { useNow } from "./use-now";
+
+interface Props {
+  run: Protocol.Snapshot;
+  /** Absent if a project's auth handlers refuse to list runs. */
+  summary: Protocol.RunSummary | undefined;
+  threadsRuns: Protocol.RunSummary[] | undefined;
+}
+
+interface Question {
+  verb: "Cancel" | "Retry";
+  title: string;
+  effect: string;
+  command(): Promise<unknown>;
+}
+
+const MAX_ASKED = 400;
+
+/** What a run was asked, how it stands, and what can be done about that. */
+export function Overview({ run, summary, threadsRuns }: Props) {
+  const client = useClient();
+  const { identity } = useConnection();
+  const { owner, due_at } = summary ?? {};
+  const may = usePermissions(owner);
+  const { retriedAs, retryOf } = useRetries(run, threadsRuns);
+  const { busy, refusal, run: attempt } = useAction();
+  const [question, setQuestion] = useState<Question>();
+  const section = useRef<HTMLElement>(null);
+  const ended = hasEnded(run.status);
+  const keepFocus = () => section.current?.focus({ preventScroll: true });
+
+  function cancel() {
+    const command = () => client.command("cancel", { run_id: run.run_id });
+    const effect = withdrawal(run.approvals.filter(({ decision }) => !decision));
+    const isOwn = owner === identity;
+    if (isOwn && !effect && !due_at) {
+      keepFocus();
+      return attempt(command);
+    }
+    const title = isOwn || !owner ? "Cancel this run?" : `Cancel ${owner}’s run?`;
+    setQuestion({ verb: "Cancel", title, effect: effect || "It can’t be resumed.", command });
+  }
+
+  function retry() {
+    async function command() {
+      const { run_id } = await client.command("retry", { from_run_id: run.run_id });
+      navigate({ view: "run", run: run_id });
+      document.getElementById("main")?.focus();
+    }
+    // A retry takes the place of a run that is waiting in the same thread.
+    const effect = withdrawal(threadsRuns?.flatMap(({ approvals }) => approvals) ?? []);
+    if (!effect) return attempt(command);
+    setQuestion({ verb: "Retry", title: "Retry this run?", effect, command });
+  }
+
+  return (
+    <section ref={section} className="run-overview" aria-label="Overview" tabIndex={-1}>
+      <header>
+        <span role="status">
+          {due_at && run.status === "queued" ? (
+            <Badge tone="neutral">Delayed</Badge>
+          ) : (
+            <StatusBadge status={run.status} />
+          )}
+        </span>
+        {may.cancel && !ended && run.status !== "cancelling" && (
+          <button type="button" disabled={busy} onClick={cancel}>
+            Cancel
+          </button>
+        )}
+      </header>
+      <Asked run={run} retryOf={retryOf} />
+      <dl className="run-about">
+        <Fact label="Graph">{run.graph}</Fact>
+        {owner && <Fact label="Owner">{owner}</Fact>}
+        <Fact label="Created">{new Date(run.created_at).toLocaleString()}</Fact>
+        {due_at && <Fact label="Due">{new Date(due_at).toLocaleString()}</Fact>}
+        <Fact label={ended ? "Took" : "So far"}>
+          <Elapsed run={run} />
+        </Fact>
+        {run.usage && (
+          <Fact label="Usage">
+            <Usage usage={run.usage} />
+          </Fact>
+        )}
+        <Fact label="Id">
+          <code>{run.run_id}</code>
+        </Fact>
+      </dl>
+      {(run.error || run.cancelled) && (
+        <Ending
+          run={run}
+          disabled={busy || !threadsRuns}
+          onRetry={may.chat && !retriedAs ? retry : undefined}
+        />
+      )}
+      <Refused refusal={refusal} />
+      {question && (
+        <Confirm
+          title={question.title}
+          yes={`${question.verb} run`}
+          onConfirm={question.command}
+          onClose={() => {
+            setQuestion(undefined);
+            keepFocus();
+          }}
+        >
+          {question.effect}
+        </Confirm>
+      )}
+    </section>
+  );
+}
+
+function withdrawal(open: Protocol.Interrupt[]): string {
+  const titles = open.map((each) => `“${titleOf(each)}”`).join(", ");
+  return titles && `This withdraws what is waiting for approval: ${titles}.`;
+}
+
+/** The run that retried this one, and the one that this retries. Only a transcript says so. */
+function useRetries({ run_id, thread_id }: Protocol.Snapshot, version: unknown) {
+  const client = useClient();
+  const { data } = useQuery(
+    useCallback(
+      () => client.command("get_thread", { thread_id, cursor: run_id, limit: 2 }),
+      [client, thread_id, run_id],
+    ),
+    version,
+  );
+  return {
+    retriedAs: data?.runs.find((turn) => turn.run_id === run_id)?.retried_as,
+    retryOf: data?.runs.find((turn) => turn.retried_as === run_id),
+  };
+}
+
+function Asked({ run, retryOf }: { run: Protocol.Snapshot; retryOf?: Protocol.Snapshot }) {
+  if (retryOf) {
+    return (
+      <p className="run-asked">
+        A retry of{" "}
+        <a href={href({ view: "run", run: retryOf.run_id })}>
+          {abridged(askedIn(retryOf) || "a failed run")}
+        </a>
+      </p>
+    );
+  }
+  const [opening, input] = [openingOf(run), inputOf(run)];
+  if (opening)
+    return <p className="run-asked plain">{abridged(opening.text) || "Files, with no text"}</p>;
+  return input ? (
+    <Details value={input} />
+  ) : (
+    <p className="muted">It was started with no message.</p>
+  );
+}
+
+function abridged(text: string): string {
+  return text.length > MAX_ASKED ? `${text.slice(0, MAX_ASKED)}…` : text;
+}
+
+function Fact({ label, children }: { label: string; children: ReactNode }) {
+  return (
+    <div>
+      <dt className="eyebrow">{label}</dt>
+      <dd>{children}</dd>
+    </div>
+  );
+}
+
+/** A component of its own, so that the clock redraws nothing else. */
+function Elapsed({ run }: { run: Protocol.Snapshot }) {
+  const ended = hasEnded(run.status);
+  const now = useNow(!ended);
+  return duration((ended ? Date.parse(run.updated_at) : now) - Date.parse(run.created_at));
+}
