@@ -138,7 +138,7 @@ async def test_a_half_edited_approval_outlasts_the_servers_restart(serve, open_c
     server = await serve({"pay": agent})
     console = await open_console(server.url)
     await console.say("Pay Ada")
-    await console.button("Edit", console.card).click()
+    await console.pick("Edit")
     await console.card.get_by_label("Amount").fill("3")
 
     await server.restart()

@@ -29,6 +29,7 @@ async def test_an_ordinary_user_takes_each_demo_from_start_to_result(serve_demo,
     await page.get_by_label("Topic", exact=True).fill("naps")
     await console.button("Run").click()
     await console.card.get_by_role("textbox").fill("Shorter")
+    await console.pick("Reject")
     await console.button("Reject").click()
     await expect(console.card).to_contain_text("Revised for: Shorter")
     await console.button("Approve").click()

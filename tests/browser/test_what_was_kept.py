@@ -69,7 +69,7 @@ async def test_a_tool_that_a_person_answered_for_did_not_run(serve, open_console
     console = await open_console((await serve({"chat": graph})).url)
     await console.say("Pay")
 
-    await console.button("Respond").click()
+    await console.pick("Respond")
     await console.card.get_by_role("textbox").fill("Paid in cash")
     await console.card.locator("button.primary").click()
 
