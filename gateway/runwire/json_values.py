@@ -37,6 +37,7 @@ _MAX_SAFE_INTEGER = 2**53
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # orjson never escapes a digit, and doubles a backslash, so no text can pass for this.
 _LOGGED_INTEGER = re.compile(rb'"(-?)\\u003([0-9]+)"')
+_MANY_DIGITS = re.compile(rb'"-?[0-9]{16,20}"')
 _ONLY_PLAIN = orjson.OPT_STRICT_INTEGER | orjson.OPT_PASSTHROUGH_DATACLASS
 _EXACT_TYPES = (
     orjson.OPT_PASSTHROUGH_DATACLASS
@@ -200,6 +201,11 @@ def large_integers(value: object) -> list[list[str | int]]:
             yield []
 
     return list(paths(exact(value)))
+
+
+def may_have_large_integers(plain: object) -> bool:
+    """Of what `jsonable` gave. It is far quicker than `large_integers`."""
+    return _MANY_DIGITS.search(orjson.dumps(plain)) is not None
 
 
 def with_integers(plain: Any, paths: Iterable[Sequence[str | int]]) -> Any:

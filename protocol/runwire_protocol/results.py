@@ -163,8 +163,8 @@ class Transcript(TypedDict):
     cursor: NotRequired[str]
 
 
-class ThreadSummary(TypedDict):
-    """A thread in a list. Until it is given a `title`, that is how its first message begins."""
+class ThreadFacts(TypedDict):
+    """Until a thread is given a `title`, that is how its first message begins."""
 
     thread_id: str
     graph: str | None
@@ -174,13 +174,13 @@ class ThreadSummary(TypedDict):
     updated_at: str
 
 
-class FoundThread(ThreadSummary):
-    """After a search, `run_id` is the newest of the runs that have the most of its words."""
+class ThreadSummary(ThreadFacts):
+    """A thread in a list. After a search, `run_id` is its newest run with the most of the words."""
 
     run_id: NotRequired[str]
 
 
-class ThreadDetails(ThreadSummary):
+class ThreadDetails(ThreadFacts):
     """A thread with its metadata."""
 
     metadata: dict[str, Any]
@@ -246,7 +246,7 @@ class RunPage(TypedDict):
 class ThreadPage(TypedDict):
     """Threads, most recently used first."""
 
-    items: list[FoundThread]
+    items: list[ThreadSummary]
     cursor: NotRequired[str]
 
 
@@ -377,9 +377,13 @@ class StateTask(TypedDict):
 
 
 class State(TypedDict):
-    """A graph's state at a checkpoint. `ns` addresses it in `update_state`."""
+    """A graph's state at a checkpoint. `ns` addresses it in `update_state`.
+
+    `integers` has the path to each string in `values` that stands for an integer beyond 2^53.
+    """
 
     values: Any
+    integers: NotRequired[list[list[str | int]]]
     next: list[str]
     tasks: list[StateTask]
     checkpoint_id: str | None

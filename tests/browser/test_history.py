@@ -64,7 +64,7 @@ async def test_a_failed_run_is_shown_as_failed_and_an_input_without_the_last_ans
     await console.go("History")
 
     failed, completed = (console.page.locator(".history-run").nth(index) for index in (0, 1))
-    await expect(failed).to_contain_text(re.compile("Failed.*Repaired after the failure"))
+    await expect(failed).to_contain_text(re.compile("Failed in chat.*Repaired after the failure"))
     await expect(failed).not_to_contain_text("shipped")
     await expect(completed).to_contain_text(re.compile("Completed.*It has shipped"))
 

@@ -14,7 +14,7 @@ from runwire.commands import record_access
 from runwire.commands.authorization import record_rule
 from runwire.commands.context import Server
 from runwire.commands.crons import cron_summary
-from runwire.delivery.thread_watch import summary_of
+from runwire.delivery.thread_watch import facts_of
 from runwire.graphs.loading.schemas import narrowed
 from runwire.search.finding import best_runs, find
 from runwire.store import approvals, crons, runs, threads
@@ -71,7 +71,7 @@ async def list_threads(
         hits = {}
     page = results.ThreadPage(items=[])
     for thread in found[: command.limit]:
-        item = results.FoundThread(**summary_of(thread))
+        item = results.ThreadSummary(**facts_of(thread))
         if thread.id in hits:
             item["run_id"] = hits[thread.id]
         page["items"].append(item)

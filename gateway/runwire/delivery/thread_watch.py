@@ -13,14 +13,14 @@ from runwire.json_values import timestamp
 from runwire.store import thread_edits
 from runwire.store.database import Unavailable
 from runwire.store.rows import ListedThread, Thread
-from runwire_protocol.results import ThreadDetails, ThreadSummary
+from runwire_protocol.results import ThreadDetails, ThreadFacts
 
 _PAGE_THREADS = 16
 """Each may have 64 KiB of metadata."""
 
 
-def summary_of(thread: Thread | ListedThread) -> ThreadSummary:
-    return ThreadSummary(
+def facts_of(thread: Thread | ListedThread) -> ThreadFacts:
+    return ThreadFacts(
         thread_id=thread.id,
         graph=thread.graph,
         owner=thread.owner,
@@ -31,7 +31,7 @@ def summary_of(thread: Thread | ListedThread) -> ThreadSummary:
 
 
 def details_of(thread: Thread) -> ThreadDetails:
-    return ThreadDetails(**summary_of(thread), metadata=thread.metadata)
+    return ThreadDetails(**facts_of(thread), metadata=thread.metadata)
 
 
 class ThreadWatch:

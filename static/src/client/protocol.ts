@@ -1254,9 +1254,12 @@ export interface LastMessage {
 }
 /**
  * A graph's state at a checkpoint. `ns` addresses it in `update_state`.
+ *
+ * `integers` has the path to each string in `values` that stands for an integer beyond 2^53.
  */
 export interface State {
   values: unknown;
+  integers?: (string | number)[][];
   next: string[];
   tasks: StateTask[];
   checkpoint_id: string | null;
@@ -1353,13 +1356,13 @@ export interface RunPage {
  * Threads, most recently used first.
  */
 export interface ThreadPage {
-  items: FoundThread[];
+  items: ThreadSummary[];
   cursor?: string;
 }
 /**
- * After a search, `run_id` is the newest of the runs that have the most of its words.
+ * A thread in a list. After a search, `run_id` is its newest run with the most of the words.
  */
-export interface FoundThread {
+export interface ThreadSummary {
   thread_id: string;
   graph: string | null;
   owner: string;

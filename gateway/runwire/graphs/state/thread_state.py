@@ -31,7 +31,7 @@ from runwire.graphs.loading.run_config import thread_config
 from runwire.graphs.state.pending import GraphCheckpoint, current_checkpoints
 from runwire.graphs.state.tool_call_order import check_pairing, paired
 from runwire.graphs.state.update import Editor
-from runwire.json_values import exact, jsonable
+from runwire.json_values import exact, jsonable, large_integers, may_have_large_integers
 from runwire.long_work import give_way
 from runwire.store import threads
 from runwire.store.rows import Approval, Request
@@ -277,13 +277,16 @@ def describe(
         tasks.append(results.StateTask(task_id=task.id, node=task.name, interrupts=asked))
         if isinstance(task.state, StateSnapshot) and task.state.metadata is not None:
             tasks[-1]["state"] = describe(task.state, view, approvals, live=live)
-    return results.State(
+    described = results.State(
         values=jsonable(state.values),
         next=[task.name for task in state.tasks if task.result is None or not live],
         tasks=tasks,
         checkpoint_id=where.get("checkpoint_id"),
         ns=list(segments(where.get("checkpoint_ns", ""))),
     )
+    if may_have_large_integers(described["values"]) and (paths := large_integers(state.values)):
+        described["integers"] = paths
+    return described
 
 
 def outline_of(past: StateSnapshot) -> Outline:

@@ -1,81 +1,97 @@
-import { useCallback } from "react";
+import { type MouseEvent, useCallback, useEffect, useMemo, useRef } from "react";
 import type { Protocol, RunStatus } from "runwire";
 import { useClient } from "runwire/react";
 import { isRecord, unmarked } from "../format";
+import { withIntegers } from "../forms/json";
 import { Facts, Json } from "../parts/Details";
-import { Disclosure } from "../parts/Disclosure";
 import { Refused } from "../parts/Refused";
 import { usePermissions } from "../permissions";
+import { navigate } from "../route";
 import { useQuery } from "../use-query";
+import type { Place } from "./place";
 import { Replay } from "./Replay";
 
 const EXCERPT_LENGTH = 200;
 
 interface Props {
-  threadId: string;
-  owner: string | undefined;
+  place: Place;
   checkpoint: Protocol.Checkpoint;
   /** Of the run that made it. */
   status: RunStatus | undefined;
+  /** Whether it is on the current branch. */
+  isCurrent: boolean;
 }
 
-export function CheckpointView(props: Props) {
+/** The checkpoint that the URL names is open, and no other. */
+export function CheckpointView({ place, checkpoint, status, isCurrent }: Props) {
   const { checkpoint_id, parent_checkpoint_id, created_at, step, source, last_message } =
-    props.checkpoint;
-  const { readState } = usePermissions(props.owner);
+    checkpoint;
+  const { readState } = usePermissions(place.owner);
+  const summary = useRef<HTMLElement>(null);
+  const isOpen = place.route.checkpoint === checkpoint_id;
+  useEffect(() => {
+    if (isOpen) summary.current?.focus();
+  }, [isOpen]);
+
+  function toggle(event: MouseEvent) {
+    event.preventDefault();
+    navigate({ ...place.route, checkpoint: isOpen ? undefined : checkpoint_id }, { replace: true });
+  }
+
   // An input's checkpoint holds the state from before that input.
   const said = source === "input" ? "" : textOf(last_message?.content);
-  const summary = (
-    <>
-      <span className="checkpoint-words">
-        <strong>{titleOf(props.checkpoint, props.status)}</strong>
-        <span className="muted">{unmarked(said.slice(0, EXCERPT_LENGTH))}</span>
-      </span>
-      <small>
-        Step {step} · <time dateTime={created_at}>{new Date(created_at).toLocaleTimeString()}</time>
-      </small>
-    </>
-  );
+  const made = new Date(created_at);
   return (
-    <li>
-      <Disclosure className="checkpoint" summary={summary}>
-        <div className="checkpoint-body">
-          <Facts
-            facts={[
-              ["Checkpoint", <code key="id">{checkpoint_id}</code>],
-              ["Parent", <code key="id">{parent_checkpoint_id ?? "none"}</code>],
-              ["Source", source],
-            ]}
-          />
-          {readState && <State {...props} />}
-        </div>
-      </Disclosure>
+    <li className={isCurrent ? "current" : undefined}>
+      <details className="checkpoint" open={isOpen}>
+        {/* biome-ignore lint/a11y/noStaticElementInteractions: a summary is a button. */}
+        <summary ref={summary} onClick={toggle}>
+          <span className="checkpoint-words">
+            <strong>{titleOf(checkpoint, status)}</strong>
+            <span className="muted">{unmarked(said.slice(0, EXCERPT_LENGTH))}</span>
+          </span>
+          <small>
+            Step {step} · <time dateTime={created_at}>{made.toLocaleTimeString()}</time>
+          </small>
+        </summary>
+        {isOpen && (
+          <div className="checkpoint-body">
+            <Facts
+              facts={[
+                ["Checkpoint", <code key="id">{checkpoint_id}</code>],
+                ["Parent", <code key="id">{parent_checkpoint_id ?? "none"}</code>],
+                ["Saved", made.toLocaleString()],
+                ["Source", source],
+              ]}
+            />
+            {readState && <State place={place} checkpointId={checkpoint_id} />}
+          </div>
+        )}
+      </details>
     </li>
   );
 }
 
-function State({ threadId, owner, checkpoint: { checkpoint_id } }: Props) {
+function State({ place, checkpointId }: { place: Place; checkpointId: string }) {
   const client = useClient();
-  const { writeState } = usePermissions(owner);
+  const threadId = place.route.thread;
+  const { writeState } = usePermissions(place.owner);
   const { data, refusal } = useQuery(
     useCallback(
-      () => client.command("get_state", { thread_id: threadId, checkpoint_id }),
-      [client, threadId, checkpoint_id],
+      () => client.command("get_state", { thread_id: threadId, checkpoint_id: checkpointId }),
+      [client, threadId, checkpointId],
     ),
   );
+  const values = useMemo(() => withIntegers(data?.values, data?.integers), [data]);
   if (!data) return <Refused refusal={refusal} />;
   return (
     <>
       {/* biome-ignore lint/a11y/noNoninteractiveTabindex: it must scroll by keyboard too. */}
       <figure className="state" aria-label="State" tabIndex={0}>
-        <Json value={data.values} />
+        <Json value={values} />
       </figure>
       {writeState && (
-        <Replay
-          threadId={threadId}
-          checkpointId={checkpoint_id}
-          values={isRecord(data.values) ? data.values : {}}
-        />
+        <Replay place={place} checkpointId={checkpointId} values={isRecord(values) ? values : {}} />
       )}
     </>
   );

@@ -1,11 +1,11 @@
 import { memo, useMemo, useState } from "react";
-import type { Protocol } from "runwire";
+import { type Protocol, toJson } from "runwire";
 import { useClient, useStore } from "runwire/react";
 import { Json } from "../parts/Details";
 import { Disclosure } from "../parts/Disclosure";
 
 const PAGE = 200;
-const EXCERPT_LENGTH = 200;
+const EXCERPT_LENGTH = 500;
 
 export function EventLog({ runId }: { runId: string }) {
   return (
@@ -46,9 +46,7 @@ const EventRow = memo(function EventRow({
     <>
       <span className="muted">{seq}</span>
       <strong>{event}</strong>
-      <span className="muted">
-        {JSON.stringify(event === "token" ? data.text : data).slice(0, EXCERPT_LENGTH)}
-      </span>
+      <span className="muted">{excerptOf(event === "token" ? data.text : data)}</span>
     </>
   );
   return (
@@ -59,3 +57,9 @@ const EventRow = memo(function EventRow({
     </li>
   );
 });
+
+/** An event's row opens to show the whole of it. */
+function excerptOf(data: unknown): string {
+  const json = toJson(data);
+  return json.length > EXCERPT_LENGTH ? `${json.slice(0, EXCERPT_LENGTH)}…` : json;
+}

@@ -1,85 +1,74 @@
 import "./history.css";
 
-import { useCallback, useState } from "react";
-import type { Protocol, RunStatus } from "runwire";
-import { useClient, useWatch } from "runwire/react";
-import { count, shortId } from "../format";
-import { StatusBadge } from "../parts/Badge";
+import { useCallback, useEffect, useRef, useState } from "react";
+import { type Client, hasEnded, type Protocol, type ThreadState } from "runwire";
+import { type ThreadActions, useClient, useWatch } from "runwire/react";
 import { Refused } from "../parts/Refused";
+import type { RouteTo } from "../route";
 import { readItems, useQuery } from "../use-query";
-import { CheckpointView } from "./CheckpointView";
-import { EventLog } from "./EventLog";
+import { branchOf, sectionsOf } from "./lineage";
+import { RunSection } from "./RunSection";
 
 const PAGE = 50;
 
-export function History({ threadId, owner }: { threadId: string; owner: string | undefined }) {
-  const client = useClient();
-  const [pages, setPages] = useState(1);
-  const { runs } = useWatch({ thread_id: threadId });
-  const read = useCallback(
-    () =>
-      readItems(pages * PAGE, async (before) => {
-        const { checkpoints, cursor } = await client.command("get_history", {
-          thread_id: threadId,
-          limit: PAGE,
-          before,
-        });
-        return { items: checkpoints, cursor };
-      }),
-    [client, threadId, pages],
-  );
-  const { data, refusal } = useQuery(read, runs);
-  // A run has several checkpoints, so as many runs cover those that are shown.
-  const listing = useQuery(
-    useCallback(
-      () =>
-        readItems(pages * PAGE, (cursor) =>
-          client.command("list_runs", { thread_id: threadId, limit: PAGE, cursor }),
-        ),
-      [client, threadId, pages],
-    ),
-    runs,
-  );
-  const statuses = new Map(listing.data?.items.map((run) => [run.run_id, run.status]));
+interface Props {
+  route: RouteTo<"history">;
+  thread: ThreadState & ThreadActions;
+  owner: string | undefined;
+}
 
+export function History({ route, thread: { turns, showBranch }, owner }: Props) {
+  const client = useClient();
+  const { thread: threadId, run, checkpoint: selected } = route;
+  const column = useRef<HTMLDivElement>(null);
+  const watch = useWatch({ thread_id: threadId });
+  useEffect(() => void showBranch(run), [showBranch, run]);
+
+  // The list only grows at its far end, so that what is being read never drops off it.
+  const [oldest, setOldest] = useState<Oldest>();
+  if (selected && (!oldest || selected < oldest.id)) setOldest({ id: selected, more: 0 });
+  const { data, refusal } = useQuery(
+    useCallback(() => readHistory(client, threadId, oldest), [client, threadId, oldest]),
+    watch.runs,
+  );
+  const { checkpoints = [], runs = [], cursor } = data ?? {};
+
+  const focusAt = useRef<number>(undefined);
+  useEffect(() => {
+    if (focusAt.current === undefined || checkpoints.length <= focusAt.current) return;
+    column.current
+      ?.querySelectorAll<HTMLElement>(".checkpoint > summary")
+      [focusAt.current]?.focus();
+    focusAt.current = undefined;
+  }, [checkpoints.length]);
+
+  function showEarlier(id: string) {
+    focusAt.current = checkpoints.length;
+    setOldest({ id, more: PAGE });
+  }
+
+  const shown = new Set(turns.map(({ runId }) => runId));
+  const branch = branchOf(checkpoints, shown);
+  const sections = sectionsOf(checkpoints, runs, Boolean(cursor));
+  const begun = watch.runs?.filter(({ status }) => status !== "queued" && !hasEnded(status)) ?? [];
   return (
     <div className="scroller">
-      <div className="column history">
+      <div ref={column} className="column history">
         <Refused refusal={refusal} />
-        {data?.items.length === 0 && (
+        {data && sections.length === 0 && (
           <p className="placeholder">This thread has no checkpoints yet.</p>
         )}
-        {byRun(data?.items ?? [], statuses).map(({ runId, status, checkpoints }) => (
-          <div key={checkpoints.at(-1)?.checkpoint_id} className="history-run">
-            <div className="section-bar">
-              <h2>
-                {runId ? (
-                  <>
-                    Run <code>{shortId(runId)}</code>
-                  </>
-                ) : (
-                  "Outside any run"
-                )}
-              </h2>
-              {status && <StatusBadge status={status} />}
-              <p className="muted">{count(checkpoints.length, "checkpoint")}</p>
-            </div>
-            <ol className="timeline">
-              {checkpoints.map((checkpoint) => (
-                <CheckpointView
-                  key={checkpoint.checkpoint_id}
-                  threadId={threadId}
-                  owner={owner}
-                  checkpoint={checkpoint}
-                  status={status}
-                />
-              ))}
-            </ol>
-            {runId && <EventLog runId={runId} />}
-          </div>
+        {sections.map((section) => (
+          <RunSection
+            key={section.key}
+            place={{ route, owner, begun }}
+            section={section}
+            branch={branch}
+            isShown={shown.has(section.runId ?? "")}
+          />
         ))}
-        {data?.cursor && (
-          <button type="button" onClick={() => setPages(pages + 1)}>
+        {cursor && (
+          <button type="button" data-harmless onClick={() => showEarlier(cursor)}>
             Show earlier checkpoints
           </button>
         )}
@@ -88,13 +77,25 @@ export function History({ threadId, owner }: { threadId: string; owner: string |
   );
 }
 
-/** Gathers neighbouring checkpoints of one run. */
-function byRun(checkpoints: Protocol.Checkpoint[], statuses: Map<string, RunStatus>) {
-  const groups: { runId: string | null; checkpoints: Protocol.Checkpoint[] }[] = [];
-  for (const checkpoint of checkpoints) {
-    const last = groups.at(-1);
-    if (last?.runId === checkpoint.run_id) last.checkpoints.push(checkpoint);
-    else groups.push({ runId: checkpoint.run_id, checkpoints: [checkpoint] });
-  }
-  return groups.map((group) => ({ ...group, status: statuses.get(group.runId ?? "") }));
+/** How far back to read: to this checkpoint, and then so many more. Ids sort by time. */
+interface Oldest {
+  id: string;
+  more: number;
+}
+
+async function readHistory(client: Client, thread_id: string, oldest: Oldest | undefined) {
+  const checkpoints: Protocol.Checkpoint[] = [];
+  const isEnough = () =>
+    !oldest || checkpoints.filter((each) => each.checkpoint_id <= oldest.id).length > oldest.more;
+  let cursor: string | undefined;
+  do {
+    const page = await client.command("get_history", { thread_id, limit: PAGE, before: cursor });
+    checkpoints.push(...page.checkpoints);
+    cursor = page.cursor;
+  } while (cursor && !isEnough());
+  // Most runs have several checkpoints, so as many runs cover these.
+  const runs = await readItems(checkpoints.length, (cursor) =>
+    client.command("list_runs", { thread_id, limit: PAGE, cursor }),
+  );
+  return { checkpoints, runs: runs.items, cursor };
 }

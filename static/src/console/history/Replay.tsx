@@ -1,57 +1,79 @@
 import { GitBranch, Play } from "lucide-react";
-import { useState } from "react";
+import { toJson } from "runwire";
 import { useClient } from "runwire/react";
+import { useAsking } from "../chat/use-asking";
 import { isRecord } from "../format";
 import { FieldsForm } from "../forms/FieldsForm";
-import { type Field, valueFields } from "../forms/fields";
+import { type Field, type Values, valueFields } from "../forms/fields";
+import { useKept } from "../kept";
 import { Refused } from "../parts/Refused";
-import { href } from "../route";
+import { navigate, routeOf } from "../route";
 import { useAction } from "../use-action";
-
-type Values = Record<string, unknown>;
+import type { Place } from "./place";
 
 interface Props {
-  threadId: string;
+  place: Place;
   checkpointId: string;
   values: Values;
 }
 
 /** Starts a branch from a checkpoint, with its state as it is or edited. */
-export function Replay({ threadId, checkpointId, values }: Props) {
+export function Replay({ place: { route, begun }, checkpointId, values }: Props) {
   const client = useClient();
-  const [editing, setEditing] = useState(false);
+  const { thread } = route;
+  const key = `state ${thread} ${checkpointId}`;
+  const [editing, setEditing, stopEditing] = useKept(key, false);
+  const { ask, dialog } = useAsking(
+    begun.flatMap(({ approvals }) => approvals),
+    () => {},
+  );
   const { busy, refusal, run } = useAction();
   const editable = editableOf(values);
+  const executing = begun.some(({ status }) => status !== "waiting");
 
-  const replay = (update?: Values) =>
-    run(async () => {
-      await client.command("replay", { thread_id: threadId, checkpoint_id: checkpointId, update });
-      location.assign(href({ view: "chat", thread: threadId }));
-    });
+  async function replay(update: Values | undefined) {
+    const from = { thread_id: thread, checkpoint_id: checkpointId };
+    const { run_id } = await client.command("replay", { ...from, update });
+    stopEditing();
+    // The person may have gone elsewhere while the command waited for a connection.
+    const now = routeOf(location.hash);
+    if ("thread" in now && now.thread === thread) navigate({ view: "chat", thread, run: run_id });
+  }
+
+  /** Resolves to true once the branch has started, so that the form forgets its edit. */
+  function request(update?: Values): Promise<boolean> {
+    return new Promise((resolve) =>
+      ask({ verb: "Branch", act: () => resolve(run(() => replay(update))) }),
+    );
+  }
 
   return (
-    <fieldset className="form" disabled={busy}>
+    <div className="form">
       <div className="buttons">
-        <button type="button" onClick={() => replay()}>
+        {/* It ignores the form, so it can't be pressed while an edit is in sight. */}
+        <button type="button" disabled={busy || executing || editing} onClick={() => request()}>
           <Play /> Replay
         </button>
         <button type="button" aria-expanded={editing} onClick={() => setEditing(!editing)}>
           <GitBranch /> Edit and branch
         </button>
+        {executing && <small>A run is under way. A branch can start once it ends.</small>}
       </div>
       {editing && (
         <FieldsForm
+          keep={key}
           fields={[...valueFields(editable), MORE]}
-          onSubmit={(edited) => replay(updateOf(values, editable, edited))}
+          onSubmit={(edited) => request(updateOf(values, editable, edited))}
         >
-          <button type="submit" className="primary">
+          <button type="submit" className="primary" disabled={busy || executing}>
             Start the branch
           </button>
           <small>Only changed keys are sent, each through its reducer.</small>
         </FieldsForm>
       )}
       <Refused refusal={refusal} />
-    </fieldset>
+      {dialog}
+    </div>
   );
 }
 
@@ -74,7 +96,7 @@ function editableOf(values: Values): Values {
 
 function updateOf(values: Values, before: Values, after: Values): Values | undefined {
   const changed = Object.entries(after).filter(
-    ([key, value]) => JSON.stringify(value) !== JSON.stringify(before[key]),
+    ([key, value]) => toJson(value) !== toJson(before[key] ?? null),
   );
   const entries = changed.flatMap(([key, value]): [string, unknown][] => {
     // A message with the same id replaces the old one.

@@ -11,8 +11,8 @@ import { savedToken, signOut } from "./token";
 /** On a narrow screen it is a popover, which the browser opens, dismisses and gives the focus. */
 export function Sidebar({ route }: { route: Route }) {
   const sidebar = useRef<HTMLElement>(null);
-  const { runs } = useWatch();
-  const open = runs?.reduce((sum, run) => sum + run.approvals.length, 0) ?? 0;
+  const watch = useWatch();
+  const open = watch.runs?.reduce((sum, run) => sum + run.approvals.length, 0) ?? 0;
 
   function closeAfterLink({ target }: MouseEvent) {
     if ((target as Element).closest("a")) sidebar.current?.togglePopover(false);
@@ -54,7 +54,7 @@ export function Sidebar({ route }: { route: Route }) {
           </span>
         )}
       </a>
-      <ThreadList current={"thread" in route ? route.thread : undefined} runs={runs} />
+      <ThreadList current={"thread" in route ? route.thread : undefined} watch={watch} />
       <Account />
       {/* A press on the popover's own backdrop would go through to the page. */}
       <button

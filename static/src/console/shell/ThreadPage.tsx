@@ -1,24 +1,21 @@
 import { useCallback } from "react";
 import type { Protocol } from "runwire";
-import { useClient, useThread } from "runwire/react";
-import { askedIn } from "../chat/asked";
+import { useClient, useConnection, useThread, useWatch } from "runwire/react";
 import { Chat } from "../chat/Chat";
-import { humanize } from "../format";
 import { History } from "../history/History";
 import { Refused } from "../parts/Refused";
 import { usePermissions } from "../permissions";
-import { href } from "../route";
+import { href, type RouteTo } from "../route";
 import { useQuery } from "../use-query";
 import { DeleteThread } from "./DeleteThread";
 import { Page } from "./Page";
+import { RenameThread } from "./RenameThread";
+import { titleOf } from "./title";
 
-interface Props {
-  thread: string;
-  view: "chat" | "history";
-  graphs: Protocol.GraphSummary[];
-}
+type Props = RouteTo<"chat" | "history"> & { graphs: Protocol.GraphSummary[] };
 
-export function ThreadPage({ thread: threadId, view, graphs }: Props) {
+export function ThreadPage({ graphs, ...route }: Props) {
+  const { thread: threadId, view, run } = route;
   const client = useClient();
   const thread = useThread(threadId);
   // A transcript doesn't say whose it is, but any of its runs' summaries does.
@@ -30,6 +27,7 @@ export function ThreadPage({ thread: threadId, view, graphs }: Props) {
     thread.turns.length > 0,
   );
   const owner = listing.data?.items[0]?.owner;
+  const title = useTitle(threadId, thread.turns.at(-1)?.runId);
   const may = usePermissions(owner);
   const first = thread.turns[0]?.snapshot;
 
@@ -48,12 +46,13 @@ export function ThreadPage({ thread: threadId, view, graphs }: Props) {
   }
 
   const tab = (to: typeof view, label: string) => (
-    <a href={href({ view: to, thread: threadId })} aria-current={view === to && "page"}>
+    <a href={href({ view: to, thread: threadId, run })} aria-current={view === to && "page"}>
       {label}
     </a>
   );
   const bar = (
     <>
+      {may.chat && title && <RenameThread threadId={threadId} title={title} />}
       <span className="chip">{first.graph}</span>
       <nav className="tabs" aria-label="Thread">
         {tab("chat", "Chat")}
@@ -63,16 +62,29 @@ export function ThreadPage({ thread: threadId, view, graphs }: Props) {
     </>
   );
   return (
-    <Page title={askedIn(first)?.slice(0, 200) || `${humanize(first.graph)} thread`} bar={bar}>
-      {view === "chat" ? (
+    <Page title={title ?? "Thread"} bar={bar}>
+      {route.view === "history" ? (
+        <History route={route} thread={thread} owner={owner} />
+      ) : (
         <Chat
           thread={thread}
           owner={owner}
           graph={graphs.find(({ name }) => name === first.graph)}
         />
-      ) : (
-        <History threadId={threadId} owner={owner} />
       )}
     </Page>
   );
+}
+
+/** The server's title. It changes when it is edited, or when a run gives an untitled thread one. */
+function useTitle(thread_id: string, lastRunId: string | undefined): string | undefined {
+  const client = useClient();
+  const { status } = useConnection();
+  const editedAt = useWatch({ thread_id }).threads?.get(thread_id)?.updated_at;
+  const { data } = useQuery(
+    useCallback(() => client.command("get_thread", { thread_id, limit: 1 }), [client, thread_id]),
+    // A watch is not told of an edit that it missed while it was reconnecting.
+    `${editedAt} ${lastRunId} ${status}`,
+  );
+  return data && titleOf(data);
 }
