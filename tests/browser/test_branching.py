@@ -38,6 +38,7 @@ async def test_history_shows_the_chats_branch_and_a_new_branch_is_landed_on(
     await console.go("History")
     await sections.nth(1).get_by_text("Before chat").click()
     await console.button("Edit and branch").click()
+    await expect(page.get_by_label("Last message")).to_be_focused()
     await page.get_by_label("Last message").fill("Zwei")
     await expect(console.button("Replay")).to_be_disabled()
     await console.go("Dashboard")

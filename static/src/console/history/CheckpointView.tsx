@@ -1,4 +1,4 @@
-import { type MouseEvent, useCallback, useEffect, useMemo, useRef } from "react";
+import { type MouseEvent, useCallback, useEffect, useMemo, useRef, useState } from "react";
 import type { Protocol, RunStatus } from "runwire";
 import { useClient } from "runwire/react";
 import { isRecord, unmarked } from "../format";
@@ -22,19 +22,24 @@ interface Props {
   isCurrent: boolean;
 }
 
-/** The checkpoint that the URL names is open, and no other. */
+/** The URL names the last that was opened. Others stay open, so that nothing moves meanwhile. */
 export function CheckpointView({ place, checkpoint, status, isCurrent }: Props) {
   const { checkpoint_id, parent_checkpoint_id, created_at, step, source, last_message } =
     checkpoint;
   const { readState } = usePermissions(place.owner);
   const summary = useRef<HTMLElement>(null);
-  const isOpen = place.route.checkpoint === checkpoint_id;
+  const isSelected = place.route.checkpoint === checkpoint_id;
+  const [isOpen, setOpen] = useState(isSelected);
   useEffect(() => {
-    if (isOpen) summary.current?.focus();
-  }, [isOpen]);
+    if (!isSelected) return;
+    setOpen(true);
+    summary.current?.focus();
+  }, [isSelected]);
 
   function toggle(event: MouseEvent) {
     event.preventDefault();
+    setOpen(!isOpen);
+    if (isOpen && !isSelected) return;
     navigate({ ...place.route, checkpoint: isOpen ? undefined : checkpoint_id }, { replace: true });
   }
 

@@ -1,4 +1,6 @@
 import { GitBranch, Play } from "lucide-react";
+import { useRef } from "react";
+import { flushSync } from "react-dom";
 import { toJson } from "runwire";
 import { useClient } from "runwire/react";
 import { useAsking } from "../chat/use-asking";
@@ -28,6 +30,7 @@ export function Replay({ place: { route, begun }, checkpointId, values }: Props)
     () => {},
   );
   const { busy, refusal, run } = useAction();
+  const controls = useRef<HTMLDivElement>(null);
   const editable = editableOf(values);
   const executing = begun.some(({ status }) => status !== "waiting");
 
@@ -47,14 +50,19 @@ export function Replay({ place: { route, begun }, checkpointId, values }: Props)
     );
   }
 
+  function toggleEditing() {
+    flushSync(() => setEditing(!editing));
+    controls.current?.querySelector<HTMLElement>("input, textarea")?.focus();
+  }
+
   return (
-    <div className="form">
+    <div ref={controls} className="form">
       <div className="buttons">
         {/* It ignores the form, so it can't be pressed while an edit is in sight. */}
         <button type="button" disabled={busy || executing || editing} onClick={() => request()}>
           <Play /> Replay
         </button>
-        <button type="button" aria-expanded={editing} onClick={() => setEditing(!editing)}>
+        <button type="button" aria-expanded={editing} onClick={toggleEditing}>
           <GitBranch /> Edit and branch
         </button>
         {executing && <small>A run is under way. A branch can start once it ends.</small>}

@@ -31,12 +31,13 @@ export function ThreadList({ current, watch }: { current: string | undefined; wa
   const [wanted, setWanted] = useState({ query, pages: 1 });
   if (wanted.query !== query) setWanted({ query, pages: 1 });
 
-  // biome-ignore lint/correctness/useExhaustiveDependencies: a new connection reads it at once.
+  // Runs may change all the time, and have it read at a pace. The person's own doings don't wait:
+  // biome-ignore lint/correctness/useExhaustiveDependencies: a thread begun or deleted changes `current`.
   const read = useCallback(async (): Promise<Listing> => {
     const page = (cursor?: string) =>
       client.command("list_threads", { query: wanted.query, limit: PAGE, cursor });
     return { ...wanted, ...(await readItems(wanted.pages * PAGE, page)) };
-  }, [client, wanted, status]);
+  }, [client, wanted, status, current]);
   const { data, refusal } = usePacedQuery(read, watch.runs);
 
   const [pointedAt, setPointedAt] = useState(false);
