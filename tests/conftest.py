@@ -26,7 +26,7 @@ from tests.support.wire import WIRES  # noqa: E402
 
 STRICT = os.environ.get("RUNWIRE_TESTS_STRICT") == "1"
 SLOW_FIXTURES = {"browser", "static", "packages"}
-"""These start Chromium or run npm, so a test that uses one is `slow`."""
+"""These start a browser or run npm, so a test that uses one is `slow`."""
 
 # Python's default spends a tenth of the suite's time on looking for garbage.
 gc.set_threshold(20_000, 3, 3)
@@ -108,6 +108,12 @@ async def stack():
 def npm_lock(tmp_path_factory):
     """Held while npm installs into the checkout, which all workers share."""
     return FileLock(tmp_path_factory.getbasetemp().parent / "npm.lock")
+
+
+@pytest.fixture
+def browser_name():
+    """Which browser `open_page` uses. The console's own tests run in Firefox too."""
+    return "chromium"
 
 
 @pytest.fixture

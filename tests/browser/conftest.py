@@ -10,6 +10,11 @@ from tests.support.browser import browser, open_page  # noqa: F401
 from tests.support.process import ROOT
 
 
+@pytest.fixture(params=["chromium", "firefox"])
+def browser_name(request):
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def static(npm_lock):
     """The npm package's folder, with its dependencies installed and the console built."""

@@ -6,6 +6,7 @@ from playwright.async_api import expect
 from runwire import Policy, ToolPolicy
 from tests.browser.agents import paying, slowly
 from tests.browser.console import by_name
+from tests.browser.traffic import on_connection
 from tests.support.graphs import chat_graph
 from tests.support.model import Call, ScriptedModel, echo
 from tests.support.waiting import Gate
@@ -26,8 +27,7 @@ async def test_fifty_streaming_runs_share_a_connection_and_leave_the_page_usable
     connections = []
 
     async def before(page):
-        page.on("websocket", lambda socket: connections.append(socket))
-        page.on("request", lambda r: r.resource_type == "eventsource" and connections.append(r))
+        await on_connection(page, connections.append)
 
     console = await open_console(f"{server.url}/#dashboard", sockets=sockets, before=before)
     await expect(console.page.get_by_text("No runs match")).to_be_visible()

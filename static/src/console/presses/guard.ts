@@ -11,8 +11,8 @@
 import { clearNotice, mark, showNotice } from "./notice";
 import { type Sightings, sight, wordsOf } from "./sightings";
 
-/** Longer than a slow double click. */
-const REPEAT_MS = 700;
+/** Longer than the gap in a slow double click. */
+const REPEAT_MS = 800;
 /** Longer than it takes to see a change and hold back a finger, and shorter than it takes to aim. */
 const REACTION_MS = 400;
 const SIGHTING_MS = 100;
@@ -27,6 +27,7 @@ interface Press {
   /** What the first press of this series was on, with its words at the time. */
   meant: { control: Element | null; words: string | null };
   repeat: boolean;
+  endedAt: number;
   sightings: Sightings;
 }
 
@@ -43,7 +44,7 @@ export function guardPresses(): void {
     const earlier = last && follows(last, event) ? last : undefined;
     const meant = earlier?.meant ?? { control, words: control && wordsOf(control) };
     sightings = sight(sightings);
-    last = { event, meant, repeat: Boolean(earlier), sightings };
+    last = { event, meant, repeat: Boolean(earlier), endedAt: event.timeStamp, sightings };
     return last;
   }
 
@@ -57,6 +58,7 @@ export function guardPresses(): void {
 
   /** Stops `activation` unless `press` was meant for its control. */
   function judge(press: Press, activation: Event) {
+    press.endedAt = activation.timeStamp;
     const control = controlOf(activation);
     if (!control) return;
     const stray = press.repeat ? !mayRepeat(press, control) : isEarly(press, control);
@@ -105,8 +107,8 @@ export function guardPresses(): void {
   });
 }
 
-function follows({ event: earlier }: Press, event: Press["event"]): boolean {
-  const soon = event.timeStamp - earlier.timeStamp < REPEAT_MS;
+function follows({ event: earlier, endedAt }: Press, event: Press["event"]): boolean {
+  const soon = event.timeStamp - endedAt < REPEAT_MS;
   if (event instanceof KeyboardEvent) {
     return earlier instanceof KeyboardEvent && (soon || event.repeat);
   }
