@@ -40,7 +40,7 @@ function Attachment({ upload }: { upload: Protocol.Upload }) {
   return (
     <div className="attachment">
       {upload.type === "image" && <Picture uploadId={upload.upload_id} name={name} />}
-      <button type="button" onClick={() => saving.run(save)}>
+      <button type="button" data-harmless onClick={() => saving.run(save)}>
         <Paperclip /> Save {name}
       </button>
       <Refused refusal={saving.refusal} />

@@ -140,6 +140,7 @@ export function Chat({ thread, owner, graph }: Props) {
             </span>
             <button
               type="button"
+              data-harmless
               onClick={() => {
                 branch.toLatest();
                 toBox();
@@ -203,6 +204,7 @@ function Earlier({ thread: { turns, hasEarlier, loadEarlier } }: Pick<Props, "th
       <Refused refusal={refusal} />
       <button
         type="button"
+        data-harmless
         className="quiet earlier"
         onClick={({ currentTarget }) => {
           wasFirst.current = currentTarget.nextElementSibling;

@@ -43,7 +43,12 @@ export function Composer({ draft, graph, children, ...box }: Props) {
       onDrop={drag}
     >
       <DraftFiles draft={draft} onRemoved={() => focusWithin(composer.current)} />
-      <IconButton icon={Paperclip} label="Attach files" onClick={() => picker.current?.click()} />
+      <IconButton
+        icon={Paperclip}
+        label="Attach files"
+        data-harmless
+        onClick={() => picker.current?.click()}
+      />
       <input
         ref={picker}
         type="file"

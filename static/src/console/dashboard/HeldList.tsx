@@ -73,7 +73,7 @@ export function HeldList<Item>(props: Props<Item>) {
           {title}
         </h2>
         {waiting > 0 && (
-          <button type="button" onClick={catchUp}>
+          <button type="button" data-harmless onClick={catchUp}>
             Show {count(waiting, "new row")}
           </button>
         )}
@@ -93,7 +93,7 @@ export function HeldList<Item>(props: Props<Item>) {
         </ul>
       )}
       {onMore && (
-        <button type="button" onClick={onMore}>
+        <button type="button" data-harmless onClick={onMore}>
           Show more runs
         </button>
       )}

@@ -38,6 +38,7 @@ export function Inbox({ graph }: { graph: string | undefined }) {
         </p>
         <button
           type="button"
+          data-harmless
           className="quiet"
           disabled={!cards?.some(({ decision }) => decision)}
           onClick={andFocus(0, clearDecided)}
@@ -52,7 +53,7 @@ export function Inbox({ graph }: { graph: string | undefined }) {
           <Entry key={approval.approval_id} approval={approval} />
         ))}
         {cards && unseen > 0 && (
-          <button type="button" onClick={andFocus(cards.length, showMore)}>
+          <button type="button" data-harmless onClick={andFocus(cards.length, showMore)}>
             Show more approvals ({unseen})
           </button>
         )}

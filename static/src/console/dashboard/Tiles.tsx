@@ -17,6 +17,7 @@ export function Tiles({ chosen, counts, onChoose }: Props) {
           <button
             key={group}
             type="button"
+            data-harmless
             aria-pressed={group === chosen}
             onClick={() => onChoose(group)}
           >

@@ -29,7 +29,12 @@ function Events({ runId }: { runId: string }) {
         ))}
       </ol>
       {events.length > limit && (
-        <button type="button" className="quiet" onClick={() => setLimit(limit + PAGE)}>
+        <button
+          type="button"
+          data-harmless
+          className="quiet"
+          onClick={() => setLimit(limit + PAGE)}
+        >
           Show more of {events.length} events
         </button>
       )}

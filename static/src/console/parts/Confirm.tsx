@@ -41,7 +41,7 @@ export function Confirm({ title, yes, no = "Go back", onConfirm, onClose, childr
       <Refused refusal={refusal} />
       <div className="buttons">
         {/* The first button gets the focus, so a stray Enter does nothing. */}
-        <button type="button" onClick={() => dialog.current?.close()}>
+        <button type="button" data-harmless onClick={() => dialog.current?.close()}>
           {no}
         </button>
         <button type="button" className="danger" disabled={busy} onClick={confirm}>

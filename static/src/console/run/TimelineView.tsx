@@ -99,7 +99,13 @@ function Jumps({ rows }: { rows: Row[] }) {
     <nav className="buttons jumps" aria-label="Go to a step">
       <small>Go to</small>
       {Object.entries(targets).map(([label, row]) => (
-        <button key={label} type="button" disabled={!row} onClick={() => row && show(row)}>
+        <button
+          key={label}
+          type="button"
+          data-harmless
+          disabled={!row}
+          onClick={() => row && show(row)}
+        >
           {label}
         </button>
       ))}

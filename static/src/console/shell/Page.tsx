@@ -19,7 +19,13 @@ export function Page({ title, bar, children }: Props) {
   return (
     <>
       <header className="bar">
-        <IconButton icon={Menu} label="Menu" className="menu" popoverTarget="sidebar" />
+        <IconButton
+          icon={Menu}
+          label="Menu"
+          data-harmless
+          className="menu"
+          popoverTarget="sidebar"
+        />
         <h1>{title}</h1>
         {bar}
       </header>
