@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import orjson
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
@@ -71,7 +71,7 @@ async def list_threads(
         hits = {}
     page = results.ThreadPage(items=[])
     for thread in found[: command.limit]:
-        item = results.ThreadSummary(**facts_of(thread))
+        item = cast(results.ThreadSummary, facts_of(thread))
         if thread.id in hits:
             item["run_id"] = hits[thread.id]
         page["items"].append(item)
