@@ -158,12 +158,14 @@ class Ui(TypedDict):
 class Node(TypedDict):
     """The stage of one execution of a node.
 
-    It is `cancelled` if it was cut off, by a cancel or by another node's failure.
+    It is `cancelled` if it was cut off, by a cancel or by another node's failure. A `@task` has
+    the `task_id` of its entrypoint or node in `called_by`, unless several were running.
     """
 
     node: str
     task_id: str
     status: NodeStatus
+    called_by: NotRequired[str]
     ns: NotRequired[list[str]]
     at: NotRequired[str]
 

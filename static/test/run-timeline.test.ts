@@ -72,6 +72,13 @@ test("each of two parallel subgraphs has its own steps and tools", () => {
   expect(written(leg?.rows)).toBe("sub(y)|sub(x(look))");
 });
 
+test("a tool goes under its node though it was logged first, and a task under its caller", () => {
+  const tool = { call_id: "c", name: "look", status: "running", executed_by: "x", at: at(1) };
+  const task = { node: "x", task_id: "x", called_by: "main", status: "started", at: at(1) };
+  const [leg] = legsAfter(node("main", "started", 1), ["tool", tool], ["node", task]);
+  expect(written(leg?.rows)).toBe("main(x(look))");
+});
+
 test("a wait parts two legs, and takes no room on the axis", () => {
   const asked = (approval_id: string): Happening => ["interrupt", { approval_id, next: [] }];
   const legs = legsAfter(

@@ -451,6 +451,18 @@ def test_the_classes_in_a_states_annotations_are_found():
     assert private.annotated_classes(graph) == {(__name__, "Mood")}
 
 
+def test_only_a_called_task_is_announced_with_arguments_for_its_input():
+    @task
+    def fetch(number):
+        return number
+
+    builder = StateGraph(dict).add_node("a", lambda state: {"got": fetch(1).result()})
+    builder.add_conditional_edges(START, lambda state: Send("a", {}))
+    parts = builder.compile().stream({}, stream_mode="tasks")
+    called = {part["name"]: private.is_called(part) for part in parts if "input" in part}
+    assert called == {"a": False, "fetch": True}
+
+
 def test_an_auth_keeps_its_handlers_where_project_auth_reads_them():
     async def handler(ctx, value):
         pass

@@ -6,8 +6,10 @@ from typing import Annotated
 
 from langchain.agents import create_agent
 from langchain_core.tools import tool
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.pregel.remote import RemoteGraph
+from langgraph.types import Command
 
 from runwire.demo import GRAPHS
 from tests.support.graphs import asking_in, chain
@@ -52,6 +54,43 @@ async def test_a_snapshot_says_when_each_node_and_tool_ran_in_each_leg(serve, op
     assert paying["executed_by"] == tools["task_id"]
     for began, ended in (tools["stages"], paying["stages"][1:]):
         assert seconds(began) <= moments[0] < seconds(ended) + 0.001
+
+
+async def test_a_subgraphs_node_is_timed_from_its_own_start_to_its_hand_over(serve, open_wire):
+    moments = []
+
+    async def hand_over(state):
+        moments.append(time.time())
+        while time.time() < moments[0] + 0.005:  # Meanwhile nothing can read the stream.
+            pass
+        return Command(graph=Command.PARENT, goto="idle")
+
+    graph = chain(("inner", chain(hand_over).compile())).add_node(idle).compile()
+    wire = await open_wire(await serve({"handing": graph}))
+
+    snapshot = await (await wire.start(message="Hi")).completed()
+
+    _, handing, following = snapshot["nodes"]
+    began, ended = handing["stages"]
+    assert seconds(began) <= moments[0]
+    assert ended["seq"] < following["seq"]
+
+
+async def test_a_task_names_the_entrypoint_that_called_it(serve, open_wire):
+    @task
+    async def fetch(number):
+        return number
+
+    @entrypoint()
+    async def main(given):
+        return [await each for each in [fetch(1), fetch(number=2)]]
+
+    wire = await open_wire(await serve({"main": main}))
+
+    caller, *tasks = (await (await wire.start(message="Hi")).completed())["nodes"]
+
+    assert "called_by" not in caller
+    assert [each["called_by"] for each in tasks] == [caller["task_id"]] * 2
 
 
 async def test_a_drawing_has_the_declared_edges_and_each_subgraph(serve, open_wire):

@@ -264,6 +264,12 @@ The `messages` stream has no run id, and a provider may change a message's id be
 """
 
 
+def is_called(task: Mapping[str, Any]) -> bool:
+    """Whether the `tasks` stream announces a `@task`. Only its input tells that from a `Send`."""
+    given = task["input"]
+    return type(given) is tuple and [*map(type, given)] == [tuple, dict]
+
+
 def is_error_handler(node: str) -> bool:
     """Whether the node is an `error_handler`, whose start the `tasks` stream leaves out."""
     return node.startswith(("__error_handler__", "__default_error_handler__"))

@@ -315,12 +315,14 @@ export interface Ui {
 /**
  * The stage of one execution of a node.
  *
- * It is `cancelled` if it was cut off, by a cancel or by another node's failure.
+ * It is `cancelled` if it was cut off, by a cancel or by another node's failure. A `@task` has
+ * the `task_id` of its entrypoint or node in `called_by`, unless several were running.
  */
 export interface Node {
   node: string;
   task_id: string;
   status: "started" | "done" | "waiting" | "failed" | "cancelled";
+  called_by?: string;
   ns?: string[];
   at?: string;
 }
@@ -625,6 +627,7 @@ export interface NodeItem {
   node: string;
   task_id: string;
   status: "started" | "done" | "waiting" | "failed" | "cancelled";
+  called_by?: string;
   ns?: string[];
   at?: string;
   seq: number;

@@ -1,5 +1,6 @@
 """The tasks of a leg, and what its callbacks saw of them that LangGraph's stream leaves out."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,6 +26,8 @@ class Task:
     """Whether the policy keeps its messages on the server."""
     in_tool: bool = False
     """Whether it belongs to a graph that a tool runs, whose messages are the tool's own affair."""
+    called_by: str | None = None
+    """For a `@task`, the id of the node or entrypoint that it runs for, if that is known."""
 
     @property
     def segment(self) -> str:
@@ -49,6 +52,7 @@ class NodeStart:
     """Whether it has stopped at a question."""
     metadata: list[Mapping[str, Any]] = field(default_factory=list)
     """The very objects that the `messages` stream attaches to what the node returns."""
+    at: float = field(default_factory=time.time)
 
 
 @dataclass(slots=True)

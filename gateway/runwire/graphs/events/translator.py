@@ -26,6 +26,7 @@ from runwire.graphs.langgraph_private import (
     NULL_TASK_ID,
     PREVIOUS,
     RETURN,
+    is_called,
     is_error_handler,
     model_call_key,
     task_result,
@@ -81,6 +82,7 @@ class Translator:
             self.status[item["task_id"]] = item["status"]
             if item["status"] in ("started", "waiting"):
                 task = self._task(item["task_id"], item["node"], tuple(item.get("ns", ())))
+                task.called_by = item.get("called_by")
                 self._open[task.id] = task
 
     def feed(self, mode: str, ns: Sequence[str], data: Any) -> None:
@@ -183,15 +185,21 @@ class Translator:
         if task_id in self.status:
             self.messages.retract_task(task_id)
             self._components.retract_task(task_id)
-        task = self._begin(task_id, data["name"], ns)
+        task = self._begin(task_id, data["name"], ns, self._caller(ns) if is_called(data) else None)
         task.given = messages.entries(data["input"])
         if unsent is not None:  # It was so quick that a crash took all of its events.
             self._skipped[ns, task.node] += 1
             self._finish(task, unsent)
 
-    def _begin(self, task_id: str, node: str, ns: Ns) -> Task:
+    def _caller(self, ns: Ns) -> str | None:
+        """LangGraph does not say which of several running nodes has called a `@task`."""
+        callers = [task.id for task in self._running(ns) if not task.called_by]
+        return callers[0] if len(callers) == 1 else None
+
+    def _begin(self, task_id: str, node: str, ns: Ns, called_by: str | None = None) -> Task:
         self._go_on(ns)
         task = self._open[task_id] = self._task(task_id, node, ns)
+        task.called_by = called_by
         self._mark(task, "started")
         return task
 
@@ -228,8 +236,9 @@ class Translator:
             if not task.in_tool:
                 self.redactions.written(writes)
         self._note_subgraph_history(task, writes)
-        self._observed.starts.pop(task.id, None)
-        self._mark(self._open.pop(task.id), "done")
+        for each in (*reversed(handed_over), task):
+            self._observed.starts.pop(each.id, None)
+            self._mark(self._open.pop(each.id), "done")
 
     def _note_subgraph_history(self, task: Task, writes: Writes) -> None:
         self.subgraph_histories = {
@@ -316,7 +325,11 @@ class Translator:
             self.tools.under_way.discard(task.id)
         if self.status.get(task.id) != status:
             self.status[task.id] = status
-            self._emit("node", {**task.origin(), "status": status, "at": timestamp(time.time())})
+            # A subgraph does not wait for its stream to be read, so its node may be well under way.
+            start = self._observed.starts.get(task.id) if status == "started" else None
+            at = timestamp(start.at if start else time.time())
+            caller = {"called_by": task.called_by} if task.called_by else {}
+            self._emit("node", {**task.origin(), **caller, "status": status, "at": at})
 
 
 def _as_result(update: Any) -> Mapping[str, Any]:

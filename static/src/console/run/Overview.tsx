@@ -39,7 +39,7 @@ export function Overview({ run, summary, threadsRuns }: Props) {
   const { owner, due_at } = summary ?? {};
   const may = usePermissions(owner);
   const { retriedAs, retryOf } = useRetries(run, threadsRuns);
-  const { busy, refusal, run: attempt } = useAction();
+  const { busy, refusal, run: attempt } = useAction(run.status);
   const [question, setQuestion] = useState<Question>();
   const section = useRef<HTMLElement>(null);
   const ended = hasEnded(run.status);
@@ -106,8 +106,9 @@ export function Overview({ run, summary, threadsRuns }: Props) {
       {(run.error || run.cancelled) && (
         <Ending
           run={run}
+          retriedAs={retriedAs}
           disabled={busy || !threadsRuns}
-          onRetry={may.chat && !retriedAs ? retry : undefined}
+          onRetry={may.chat ? retry : undefined}
         />
       )}
       <Refused refusal={refusal} />

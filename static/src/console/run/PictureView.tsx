@@ -1,4 +1,4 @@
-import { memo, useMemo } from "react";
+import { memo, useEffect, useMemo, useRef } from "react";
 import type { Protocol } from "runwire";
 import { count } from "../format";
 import { Disclosure } from "../parts/Disclosure";
@@ -19,9 +19,11 @@ const SMALLEST = 0.7;
 interface Props {
   drawing: Protocol.Drawing;
   legs: Leg[];
+  /** Shows all of it at once, however small that makes it. */
+  whole: boolean;
 }
 
-export const PictureView = memo(function PictureView({ drawing, legs }: Props) {
+export const PictureView = memo(function PictureView({ drawing, legs, whole }: Props) {
   const picture = pictureOf(drawing, [legs.flatMap(({ rows }) => rows)]);
   // biome-ignore lint/correctness/useExhaustiveDependencies: most steps leave the shape as it is.
   const layout = useMemo(() => layoutOf(picture), [shapeOf(picture)]);
@@ -29,17 +31,40 @@ export const PictureView = memo(function PictureView({ drawing, legs }: Props) {
   const all = picturesIn(picture);
   const kinds = new Set(all.flatMap(({ edges }) => edges.map(({ kind }) => kind)));
   const statuses = new Set(all.flatMap(({ nodes }) => nodes.flatMap(({ status }) => status ?? [])));
+  const figure = useRef<HTMLElement>(null);
+  const followed = useRef<Element>(null);
+  useEffect(() => {
+    const frame = figure.current;
+    const node = frame && !whole ? tellingNode(frame) : null;
+    // Someone who is looking around the picture is left where they are.
+    const isInUse = followed.current && frame?.matches(":hover, :focus");
+    if (frame && node && node !== followed.current && !isInUse) bringIntoView(node, frame);
+    followed.current = node;
+  });
 
   return (
     <>
-      {/* biome-ignore lint/a11y/noNoninteractiveTabindex: a keyboard must be able to scroll it. */}
-      <figure className="picture" tabIndex={0} aria-label="Picture of the graph">
+      <figure
+        ref={figure}
+        className={whole ? "picture whole" : "picture"}
+        // biome-ignore lint/a11y/noNoninteractiveTabindex: a keyboard must be able to scroll it.
+        tabIndex={0}
+        aria-label="Picture of the graph"
+      >
         <svg
           viewBox={`0 0 ${width} ${height}`}
-          style={{ maxWidth: width, minWidth: width * SMALLEST }}
+          style={{ maxWidth: width, minWidth: whole ? 0 : width * SMALLEST }}
           aria-hidden="true"
         >
-          <marker id="arrow" viewBox="0 0 6 6" refX="6" refY="3" markerWidth="5" orient="auto">
+          <marker
+            id="arrow"
+            viewBox="0 0 6 6"
+            refX="6"
+            refY="3"
+            markerWidth="6"
+            markerHeight="6"
+            orient="auto"
+          >
             <path d="M0,0L6,3L0,6z" />
           </marker>
           <Drawn picture={picture} layout={layout} />
@@ -71,6 +96,25 @@ export const PictureView = memo(function PictureView({ drawing, legs }: Props) {
     </>
   );
 });
+
+/** The innermost node that runs, waits or has failed, or else the first. */
+function tellingNode(frame: Element): Element | null {
+  const lit = ["started", "waiting", "failed"].flatMap((status) => [
+    ...frame.querySelectorAll(`[data-status=${status}]:not(.open)`),
+  ]);
+  return lit[0] ?? frame.querySelector(".node text");
+}
+
+/** Unlike `scrollIntoView`, this leaves the page where it is. */
+function bringIntoView(node: Element, frame: Element): void {
+  const [inner, outer] = [node.getBoundingClientRect(), frame.getBoundingClientRect()];
+  const across = (inner.left + inner.right - outer.left - outer.right) / 2;
+  const down = (inner.top + inner.bottom - outer.top - outer.bottom) / 2;
+  frame.scrollBy(
+    inner.left < outer.left || inner.right > outer.right ? across : 0,
+    inner.top < outer.top || inner.bottom > outer.bottom ? down : 0,
+  );
+}
 
 function picturesIn(picture: Picture): Picture[] {
   return [picture, ...picture.nodes.flatMap(({ inner }) => (inner ? picturesIn(inner) : []))];

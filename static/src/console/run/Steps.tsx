@@ -1,4 +1,4 @@
-import { type CSSProperties, memo } from "react";
+import { type CSSProperties, memo, type ReactNode } from "react";
 import type { Protocol } from "runwire";
 import { stageOf } from "../chat/ToolCard";
 import { duration } from "./duration";
@@ -61,7 +61,7 @@ const Step = memo(function Step({ item, seq, status, depth, from, took }: StepPr
         <mark.icon className={isRunning({ status }) ? "spin" : undefined} />
         <span>
           {isTool(item) && <small>Tool </small>}
-          {name}{" "}
+          {breakable(name)}{" "}
           <span className={status === "done" ? "visually-hidden" : "step-status"}>
             {mark.label}
           </span>
@@ -81,6 +81,18 @@ const Step = memo(function Step({ item, seq, status, depth, from, took }: StepPr
     </div>
   );
 });
+
+/** A middleware's node is named `Class.hook`, and should break there if anywhere. */
+function breakable(name: string): ReactNode {
+  const at = name.indexOf(".") + 1;
+  return (
+    <>
+      {name.slice(0, at)}
+      {at > 0 && <wbr />}
+      {name.slice(at)}
+    </>
+  );
+}
 
 export function stepId(seq: number): string {
   return `step-${seq}`;

@@ -29,10 +29,10 @@ const NODE_PADDING = 62;
 const LETTER_WIDTH = 7.3;
 const MAX_LETTERS = 30;
 
-/** A long name loses its middle: those of an agent's middleware differ at both ends. */
+/** A long name loses its middle, such as the `Middleware` of `TodoListMiddleware.after_model`. */
 export function shortened(name: string): string {
-  const letters = [...name];
-  if (letters.length <= MAX_LETTERS) return name;
+  const letters = [...name.replace("Middleware.", "…")];
+  if (letters.length <= MAX_LETTERS) return letters.join("");
   return [...letters.slice(0, MAX_LETTERS / 2), "…", ...letters.slice(1 - MAX_LETTERS / 2)].join(
     "",
   );

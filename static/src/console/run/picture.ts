@@ -69,6 +69,11 @@ export function pictureOf(drawing: Protocol.Drawing, passes: Row[][]): Picture {
   );
   const explained = new Set(edges.filter(({ source }) => ran(source)).map(({ target }) => target));
   const observed = successions(stepsByPass).filter(({ target }) => !explained.has(target));
+  // LangGraph draws a plain edge to the end from any node that declares none.
+  const wentOn = new Set(observed.map(({ source }) => source));
+  for (const edge of edges) {
+    if (edge.target === END && wentOn.has(edge.source)) edge.kind = "conditional";
+  }
   return { nodes, edges: [...edges, ...observed].slice(0, 2 * MAX_EDGES) };
 }
 

@@ -43,31 +43,30 @@ export function isRunning({ status }: { status: Item["status"] }): boolean {
 }
 
 export function legsOf(run: Pick<Protocol.Snapshot, "nodes" | "tools" | "approvals">): Leg[] {
-  const rows = [...run.nodes, ...run.tools].flatMap(rowsOf);
-  const legs: Leg[] = [];
-  let steps = new Steps();
-  for (const entry of [...rows, ...run.approvals].sort((a, b) => a.seq - b.seq)) {
-    let leg = legs.at(-1);
-    if (!leg || (leg.approvals.length > 0 && !joinsPause(entry, leg))) {
-      const offset = leg ? leg.offset + leg.end - leg.start : 0;
-      leg = { rows: [], approvals: [], start: 0, end: 0, offset };
-      legs.push(leg);
-      steps = new Steps();
+  const parts: Pick<Leg, "rows" | "approvals">[] = [];
+  const entries = [...[...run.nodes, ...run.tools].flatMap(rowsOf), ...run.approvals];
+  for (const entry of entries.sort((a, b) => a.seq - b.seq)) {
+    let part = parts.at(-1);
+    if (!part || (part.approvals.length > 0 && !joinsPause(entry, part.approvals))) {
+      part = { rows: [], approvals: [] };
+      parts.push(part);
     }
-    if ("approval_id" in entry) {
-      leg.approvals.push(entry);
-      continue;
-    }
-    (steps.around(entry.item)?.inner ?? leg.rows).push(entry);
-    steps.add(entry);
-    leg.start ||= entry.start ?? 0;
-    leg.end = Math.max(leg.end, entry.end ?? entry.start ?? 0);
+    if ("approval_id" in entry) part.approvals.push(entry);
+    else part.rows.push(entry);
   }
-  return legs;
+  let worked = 0;
+  return parts.map(({ rows, approvals }) => {
+    const times = rows.flatMap(({ start, end }) => (start ? [start, end ?? start] : []));
+    times.sort((a, b) => a - b);
+    const [start = 0, end = 0] = [times[0], times.at(-1)];
+    const offset = worked;
+    worked += end - start;
+    return { rows: nested(rows), approvals, start, end, offset };
+  });
 }
 
 /** The approvals of one pause are logged one after the other. */
-function joinsPause(entry: Row | Protocol.ApprovalItem, { approvals }: Leg): boolean {
+function joinsPause(entry: Row | Protocol.ApprovalItem, approvals: Leg["approvals"]): boolean {
   return "approval_id" in entry && entry.seq - 1 === approvals.at(-1)?.seq;
 }
 
@@ -83,28 +82,29 @@ function rowsOf(item: Item): Row[] {
   return rows.length > 0 ? rows : [{ seq: item.seq, item, status: item.status, inner: [] }];
 }
 
-/** The steps of a leg so far, to find the one that something runs inside. */
-class Steps {
-  readonly #byId = new Map<string, Row>();
-  readonly #byName = new Map<string, Row>();
+/** Puts each row into the step that it ran inside, and returns those that are left. */
+function nested(rows: Row[]): Row[] {
+  // In a subgraph, a tool's event may come before its node's. So all steps are known beforehand.
+  const byId = new Map(rows.flatMap((row) => (isTool(row.item) ? [] : [[row.item.task_id, row]])));
+  const latestByName = new Map<string, Row>();
 
-  add(row: Row): void {
-    if (isTool(row.item)) return;
-    this.#byId.set(row.item.task_id, row);
-    this.#byName.set(row.item.node, row);
-  }
-
-  around(item: Item): Row | undefined {
-    const executor = isTool(item) && this.#byId.get(item.executed_by ?? item.task_id ?? "");
-    if (executor) return executor;
+  function around(item: Item): Row | undefined {
+    const caller = isTool(item) ? (item.executed_by ?? item.task_id) : item.called_by;
     // A segment is `node:task_id`, or only `node` if its subgraph has a memory of its own. One that
     // counts a node's subgraphs names no step.
-    for (const segment of [...(item.ns ?? [])].reverse()) {
+    const enclosing = (item.ns ?? []).map((segment) => {
       const [name = "", id] = segment.split(":");
-      const found = id ? this.#byId.get(id) : this.#byName.get(name);
-      if (found) return found;
-    }
+      return id ? byId.get(id) : latestByName.get(name);
+    });
+    return byId.get(caller ?? "") ?? enclosing.findLast(Boolean);
   }
+
+  const outermost: Row[] = [];
+  for (const row of rows) {
+    (around(row.item)?.inner ?? outermost).push(row);
+    if (!isTool(row.item)) latestByName.set(row.item.node, row);
+  }
+  return outermost;
 }
 
 /** Neighbours, in groups that were all running at one moment. Most groups are of one. */
@@ -114,7 +114,9 @@ export function batchesOf(rows: Row[]): Row[][] {
   for (const row of rows) {
     const end = row.start === undefined ? 0 : (row.endSeq ?? Infinity);
     const batch = batches.at(-1);
-    if (batch && end > 0 && row.seq < firstEnd) {
+    // Steps that are beside a tool are those of the graph which that tool runs.
+    const isSameKind = batch?.[0] && isTool(batch[0].item) === isTool(row.item);
+    if (isSameKind && end > 0 && row.seq < firstEnd) {
       batch.push(row);
       firstEnd = Math.min(firstEnd, end);
     } else {
