@@ -66,7 +66,11 @@ async def test_an_edit_is_drawn_from_the_tools_schema_and_changes_nothing_else(
     card = console.card
     await expect(card).to_contain_text(f"Order{ID}")
 
+    choices = card.get_by_role("radiogroup")
+    await choices.scroll_into_view_if_needed()
+    before = await choices.bounding_box()
     await console.pick("Edit")
+    assert await choices.bounding_box() == pytest.approx(before, abs=1)
     await expect(card.get_by_role("button")).to_have_text(["Approve with changes"])
     await card.get_by_label("Speed").select_option(label="fast")
     await card.get_by_label("Note").fill("Ring twice")

@@ -9,8 +9,10 @@ from functools import partial
 
 import pytest
 
+from runwire import NodePolicy, Policy
 from runwire.store.sqlite_file import open_sqlite_file
 from tests.support.graphs import chat_graph
+from tests.support.inbox import asking
 from tests.support.model import ScriptedModel
 from tests.support.turns import turn
 from tests.support.waiting import eventually
@@ -201,3 +203,15 @@ async def test_the_wal_stays_short_and_shrinks_after_a_backup(tmp_path, monkeypa
     with closing(sqlite3.connect(path)) as sql:
         assert sql.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         assert sql.execute("SELECT count(*) FROM notes").fetchall() == [(90,)]
+
+
+async def test_what_worded_a_card_goes_with_its_thread(serve, open_wire, holding):
+    graph, _ = asking({"account": "Ada", "note": SECRET})
+    policy = Policy(nodes={"ask": NodePolicy(target="{account}")})
+    wire = await open_wire(await serve({"ask": graph}, policy={"ask": policy}))
+    await (await wire.start(message="Hi", thread_id="doomed")).waiting()
+    assert await holding()
+
+    await wire.ask("delete_thread", thread_id="doomed")
+
+    await _goes(holding)

@@ -5,7 +5,7 @@ from langchain.agents import create_agent
 from langchain_core.tools import tool
 
 from runwire import NodePolicy, Policy, ToolPolicy
-from tests.steering.actions import APPROVE, answer, edit, paused, refusal
+from tests.steering.actions import APPROVE, REJECT, answer, edit, paused, refusal
 from tests.steering.graphs import asks, steps
 from tests.support import inbox
 from tests.support.graphs import asking_in
@@ -55,18 +55,19 @@ async def test_an_edit_gives_the_card_and_the_tool_their_new_words(wire_to, aske
     assert [each["summary"] for each in snapshot["tools"]] == ["Paying Eve"]
 
 
-async def test_of_two_like_calls_only_the_edited_one_changes_its_target(serve, connect, database):
-    agent = payer({"account": "Ada"}, {"account": "Ada", "invoice": LARGE})
+async def test_a_batchs_target_is_that_of_the_calls_that_go_ahead(serve, connect, database):
+    agent = payer({"account": "Ada"}, {"account": "Ada", "invoice": LARGE}, {"account": "Bob"})
     policy = Policy(tools={"pay": ToolPolicy(**RULE)})
     wire = await connect(await serve({"pay": agent}, policy={"pay": policy}))
     _, [card] = await paused(wire)
     assert card["integers"] == [["action_requests", 1, "args", "invoice"]]
 
-    await answer(wire, card, {"decisions": [APPROVE, edit("pay", account="Eve", invoice=LARGE)]})
+    decisions = [APPROVE, edit("pay", account="Eve", invoice=LARGE), REJECT]
+    await answer(wire, card, {"decisions": decisions})
 
     [record] = (await wire.ask("list_approvals"))["items"]
     assert record["decision"]["target"] == "Ada; Eve"
-    [_, edited] = record["decision"]["value"]["decisions"]
+    [_, edited, _] = record["decision"]["value"]["decisions"]
     assert edited["edited_action"]["args"]["invoice"] == str(LARGE)
 
 

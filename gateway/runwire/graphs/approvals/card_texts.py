@@ -47,12 +47,19 @@ def to_keep(policy: Policy, wording: Wording) -> Wording | None:
 def after_answer(
     policy: Policy, approval: Approval, answer: Any, verdicts: Sequence[Verdict]
 ) -> dict[str, str]:
-    """The texts for an edit, or those that a form's fields have changed."""
+    """The texts for the calls that go ahead, or those that a form's fields have changed."""
     wording = approval.place.get("wording")
     if not wording:
         return {}
-    if edits := edits_in(approval, answer, verdicts):
-        sections = [_edited(approval, section, edits) for section in wording["sections"]]
+    edits = edits_in(approval, answer, verdicts)
+    declined = {at for at, each in enumerate(verdicts) if each in ("rejected", "responded")}
+    only_some_go_ahead = 0 < len(declined) < len(verdicts)
+    if edits or only_some_go_ahead:
+        sections = [
+            _edited(approval, section, edits)
+            for section in wording["sections"]
+            if section.get("call") not in declined
+        ]
         return texts(policy, {**wording, "sections": sections})
     card: Mapping[str, Any] = approval.card
     is_approved_form = card["kind"] == "form" and answer["approved"]
@@ -73,7 +80,8 @@ def _edited(approval: Approval, section: Section, edits: Mapping[int, dict[str, 
         {**action, "args": edits[index]} if index in edits else action
         for index, action in enumerate(section["about"].get("action_requests", ()))
     ]
-    return _with_changes(section, {"action_requests": actions, "args": edits.get(0)})
+    args = edits.get(0, section["about"].get("args"))
+    return _with_changes(section, {"action_requests": actions, "args": args})
 
 
 def _with_changes(section: Section, changes: Mapping[str, Any]) -> Section:

@@ -81,6 +81,7 @@ export function CallList({ approval, answering, calls, dialect, decided, describ
     >
       {rows.map(({ call, offered, type, fields, path }, index) => {
         const verdict = approval.decision?.verdicts?.[index];
+        const description = describe(call);
         const mark = several && applied && verdict && markOfVerdict(approval, verdict);
         return (
           // biome-ignore lint/suspicious/noArrayIndexKey: the server knows a call by its position.
@@ -89,7 +90,8 @@ export function CallList({ approval, answering, calls, dialect, decided, describ
               <code>{call.name}</code>
               {mark && <Badge tone={mark.tone}>{mark.label}</Badge>}
             </p>
-            {describe(call)}
+            {description && verdict === "edited" && <p className="eyebrow">As it was asked</p>}
+            {description}
             {form && (
               <Choice
                 form={form}

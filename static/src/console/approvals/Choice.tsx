@@ -1,4 +1,5 @@
 import { useId } from "react";
+import { flushSync } from "react-dom";
 import type { FormState } from "../forms/use-form";
 
 /** What has been picked under this name, of what is offered. */
@@ -14,9 +15,20 @@ interface Props<T extends string> {
   value: T | undefined;
 }
 
-/** Picks a decision, and sends nothing. What a decision asks for goes below, so this stays put. */
+/** Picks a decision, and sends nothing. What a decision asks for goes below it. */
 export function Choice<T extends string>({ form, name, offered, words, value }: Props<T>) {
   const group = useId();
+
+  /** A transcript grows upward, so it is scrolled to keep `control` under the pointer. */
+  function pick(each: T, control: Element) {
+    const { top } = control.getBoundingClientRect();
+    flushSync(() => {
+      form.type(`choice ${name}`, each);
+      form.dismissErrors();
+    });
+    control.closest(".scroller")?.scrollBy(0, control.getBoundingClientRect().top - top);
+  }
+
   return (
     <div className="choice" role="radiogroup" aria-label="Decision">
       {offered.map((each) => (
@@ -25,10 +37,7 @@ export function Choice<T extends string>({ form, name, offered, words, value }: 
             type="radio"
             name={group}
             checked={each === value}
-            onChange={() => {
-              form.type(`choice ${name}`, each);
-              form.dismissErrors();
-            }}
+            onChange={({ target }) => pick(each, target)}
           />
           {words[each]}
         </label>

@@ -1,5 +1,6 @@
 import { isRecord } from "../format";
 import { FieldList } from "../forms/FieldList";
+import { cents } from "../forms/read";
 import { Details, type Fact, Facts, Value } from "../parts/Details";
 import { CardBody } from "./CardBody";
 import { Choice, chosen } from "./Choice";
@@ -57,8 +58,9 @@ function answered({ fields }: Form, answer: unknown): Fact[] {
   if (!isRecord(answer)) return [];
   return fields
     .filter(({ name }) => Object.hasOwn(answer, name))
-    .map(({ name, label, options }) => {
+    .map(({ name, label, type, options }) => {
       const picked = options?.find(({ value }) => value === answer[name]);
-      return [label, <Value key={name} value={picked?.label ?? answer[name]} />];
+      const value = type === "currency" ? cents(String(answer[name])) : answer[name];
+      return [label, <Value key={name} value={picked?.label ?? value} />];
     });
 }

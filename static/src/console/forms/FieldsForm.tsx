@@ -1,11 +1,11 @@
-import { type ReactNode, type SubmitEvent, useId } from "react";
+import type { ReactNode, SubmitEvent } from "react";
 import { FieldList } from "./FieldList";
 import type { Field, Values } from "./fields";
 import { useForm } from "./use-form";
 
 interface Props {
   /** What is typed is kept under this key, as by `useKept`. */
-  keep?: string;
+  keep: string;
   fields: Field[];
   /**
    * If this resolves to true, as `useAction`'s `run` does, what was typed is forgotten.
@@ -18,8 +18,7 @@ interface Props {
 
 /** Draws fields, checks them, and shows each error beside its own. */
 export function FieldsForm({ keep, fields, onSubmit, children }: Props) {
-  const id = useId();
-  const form = useForm(keep ?? id);
+  const form = useForm(keep);
 
   function submit(event: SubmitEvent) {
     event.preventDefault();

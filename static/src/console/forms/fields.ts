@@ -164,10 +164,10 @@ function propertyField(name: string, schema: unknown, needed: boolean, within: W
   const blank = given === null || (needed && found.nullable) ? null : undefined;
   const field: Field = {
     name,
-    label: found.title ?? humanize(name),
+    label: labelOf(name, found.title),
     type: options ? "select" : (scalar ?? "json"),
     hint: found.description,
-    placeholder: blank === null ? "None" : needed ? undefined : placeholderOf(fallback),
+    placeholder: blank === null ? "None" : placeholderOf(needed, fallback),
     required: needed && !found.nullable,
     blank,
     min: found.minimum,
@@ -207,6 +207,12 @@ function propertyField(name: string, schema: unknown, needed: boolean, within: W
   return field;
 }
 
+/** Pydantic makes "Order Id" of `order_id`, which the rest of the console writes as "Order id". */
+function labelOf(name: string, title: string | undefined): string {
+  const own = humanize(name);
+  return title === undefined || title.toLowerCase() === own.toLowerCase() ? own : title;
+}
+
 function fits({ type, options }: Field, value: unknown): boolean {
   if (options) return options.some((each) => each.value === value);
   if (type === "number" || type === "integer") return isNumeric(value);
@@ -214,7 +220,8 @@ function fits({ type, options }: Field, value: unknown): boolean {
   return type === "json" || typeof value === (type === "text" ? "string" : "boolean");
 }
 
-function placeholderOf(fallback: unknown): string {
+function placeholderOf(needed: boolean, fallback: unknown): string | undefined {
+  if (needed) return undefined;
   if (fallback === undefined || fallback === null || fallback === "") return "Optional";
   if (typeof fallback === "boolean") return `Default: ${fallback ? "Yes" : "No"}`;
   return `Default: ${typeof fallback === "string" ? fallback : toJson(fallback)}`;
