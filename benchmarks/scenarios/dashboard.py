@@ -34,7 +34,7 @@ _RECORD = """(ms) => new Promise((resolve) => {
         .observe({ type: "longtask" });
     requestAnimationFrame(function record(time) {
         frames.push(time);
-        texts.add(document.querySelector(".streaming")?.textContent);
+        texts.add([...document.querySelectorAll(".streaming")].at(-1)?.textContent);
         if (time - frames[0] < ms) requestAnimationFrame(record);
         else resolve({ frames, longTasks, texts: texts.size });
     });

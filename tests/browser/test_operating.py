@@ -174,7 +174,7 @@ async def test_crons_and_delayed_runs_are_scheduled_and_not_active(server, open_
         await expect(console.button("Active 0")).to_be_visible()
         listed = console.page.get_by_role("region", name="Scheduled").get_by_role("listitem")
         await expect(listed).to_have_text(
-            [re.compile(r"Jul 1, \d+, 3:00\sAM"), re.compile("Delayed.*Stretch.*in 2h")]
+            [re.compile(r"Jul 1, \d+, 3:00\sAM"), re.compile("Delayed.*Stretch.*Due in 2h")]
         )
 
         await console.button("Pause").click()

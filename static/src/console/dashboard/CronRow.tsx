@@ -6,10 +6,10 @@ import { Badge } from "../parts/Badge";
 import { Confirm } from "../parts/Confirm";
 import { IconButton } from "../parts/IconButton";
 import { Refused } from "../parts/Refused";
-import { Time } from "../parts/Time";
 import { usePermissions } from "../permissions";
 import { href } from "../route";
 import { useAction } from "../use-action";
+import { Due } from "./Due";
 
 interface Props {
   cron: Protocol.CronSummary;
@@ -25,11 +25,6 @@ export function CronRow({ cron, gone, onChange }: Props) {
   const { refusal, run } = useAction();
   const toggle = () =>
     run(() => client.command("update_cron", { cron_id, enabled: !enabled }).finally(onChange));
-  const next = due_at && (
-    <>
-      Next <Time at={due_at} />, {new Date(due_at).toLocaleString(undefined, EXACTLY)}
-    </>
-  );
 
   return (
     <>
@@ -44,7 +39,7 @@ export function CronRow({ cron, gone, onChange }: Props) {
           )}
         </p>
         <Refused refusal={gone ? undefined : refusal} />
-        <p className="run-preview">{!gone && (next ?? "No next time")}</p>
+        <p className="run-preview">{!gone && (due_at ? <Due at={due_at} /> : "No next time")}</p>
       </div>
       <p className="run-facts">
         <span>{graph}</span>
@@ -73,8 +68,6 @@ export function CronRow({ cron, gone, onChange }: Props) {
     </>
   );
 }
-
-const EXACTLY = { dateStyle: "medium", timeStyle: "short" } as const;
 
 function stateOf({ enabled, due_at }: Protocol.CronSummary): string {
   if (due_at) return "Cron";

@@ -56,7 +56,7 @@ export function Dashboard({ route, graphs }: Props) {
           />
           <Refused refusal={watch.refusal ?? stats.refusal} />
           <Plots stats={stats.data} />
-          <div className="inbox-place" ref={inbox}>
+          <div className="inbox-column" ref={inbox}>
             <Inbox graph={graph} />
           </div>
           {group === "scheduled" ? (

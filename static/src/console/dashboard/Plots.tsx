@@ -1,6 +1,6 @@
 import "./plots.css";
 
-import { memo, type PointerEvent, useState } from "react";
+import { memo, type PointerEvent, useMemo, useState } from "react";
 import type { Protocol } from "runwire";
 import { formatFor } from "./intervals";
 import type { Stats } from "./stats";
@@ -14,6 +14,8 @@ interface Measure {
   /** The figure in large type, and the words beside it. */
   words(totals: Totals): [string, string];
   amount(value: number): string;
+  /** What its two shades stand for. */
+  legend?: { main: string; pale: string };
 }
 
 const whole = new Intl.NumberFormat().format;
@@ -50,6 +52,7 @@ const MEASURES: Measure[] = [
     words: ({ first_token_ms: ms }) =>
       ms ? [duration(ms.p50), `median, p95 ${duration(ms.p95)}`] : ["None", ""],
     amount: duration,
+    legend: { main: "p50", pale: "p95" },
   },
   {
     title: "Tokens",
@@ -59,6 +62,7 @@ const MEASURES: Measure[] = [
       `${compact(input_tokens)} in, ${compact(output_tokens)} out`,
     ],
     amount: compact,
+    legend: { main: "out", pale: "in" },
   },
 ];
 
@@ -67,7 +71,14 @@ export const Plots = memo(function Plots({ stats }: { stats: Stats | undefined }
     <section className="plots" aria-label="Plots">
       {MEASURES.map((measure) => (
         <figure key={measure.title} className="card plot">
-          <figcaption>{measure.title}</figcaption>
+          <figcaption>
+            <span>{measure.title}</span>
+            {Object.entries(measure.legend ?? {}).map(([shade, name]) => (
+              <small key={shade} aria-hidden="true">
+                <span className={`dot ${shade}`} /> {name}
+              </small>
+            ))}
+          </figcaption>
           {stats && <Plot measure={measure} stats={stats} />}
         </figure>
       ))}
@@ -90,7 +101,7 @@ function Plot({ measure, stats }: { measure: Measure; stats: Stats }) {
     choose(Math.floor(((clientX - left) / width) * intervals.length));
   }
 
-  const format = formatFor(Date.now() - (beginnings[0] ?? 0));
+  const format = useMemo(() => formatFor(Date.now() - (beginnings[0] ?? 0)), [beginnings]);
   const [from = 0, to] = beginnings.slice(slider);
   const during = to ? format.formatRange(from, to - 1) : `Since ${format.format(from)}`;
   const [figure, aside] = measure.words(intervals[chosen] ?? total);
@@ -111,6 +122,7 @@ function Plot({ measure, stats }: { measure: Measure; stats: Stats }) {
               <rect
                 key={`${beginnings[index]} ${name}`}
                 className={name}
+                opacity={chosen < 0 || chosen === index ? 1 : 0.45}
                 x={index + 0.12}
                 width={0.76}
                 y={1 - top / highest}

@@ -12,6 +12,8 @@ import { Time } from "../parts/Time";
 import { usePermissions } from "../permissions";
 import { href } from "../route";
 import { useAction } from "../use-action";
+import { Due } from "./Due";
+import { usePreview } from "./use-preview";
 
 const PREVIEW_LENGTH = 160;
 
@@ -47,7 +49,7 @@ export const RunRow = memo(function RunRow({ run, gone }: Props) {
       <p className="run-facts">
         <span>{run.graph}</span>
         <small>
-          {run.owner} · <Time at={run.due_at ?? run.created_at} />
+          {run.owner} · <Time at={run.created_at} />
         </small>
       </p>
       <div className="run-actions">
@@ -89,7 +91,7 @@ function badgeOf({ status, due_at }: Protocol.RunSummary, gone: boolean) {
 
 /** A component of its own, so that a token redraws two lines and not the row. */
 function Preview({ run }: { run: Protocol.RunSummary }) {
-  const { snapshot } = useRun(run.run_id);
+  const { snapshot, ref } = usePreview(run.run_id);
   const streaming = run.status === "running";
   const words = (snapshot && latestWords(snapshot)) ?? "";
   const excerpt = streaming ? words.slice(-PREVIEW_LENGTH) : words.slice(0, PREVIEW_LENGTH);
@@ -98,10 +100,8 @@ function Preview({ run }: { run: Protocol.RunSummary }) {
       <a className="run-title" href={href({ view: "run", run: run.run_id })}>
         {nameOf(run, snapshot)}
       </a>
-      <p className={`run-preview ${streaming ? "streaming" : ""}`}>
-        <span>
-          {run.due_at ? `Due ${new Date(run.due_at).toLocaleString()}` : unmarked(excerpt)}
-        </span>
+      <p ref={ref} className={`run-preview ${streaming ? "streaming" : ""}`}>
+        <span>{run.due_at ? <Due at={run.due_at} /> : unmarked(excerpt)}</span>
       </p>
     </>
   );

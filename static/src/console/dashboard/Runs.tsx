@@ -45,6 +45,7 @@ export function Runs({ filters, watched, onHold }: Props & { filters: Filters })
     .map(([id, item]) => ({ id, item }))
     .sort((a, b) => compare(b.item.created_at, a.item.created_at) || compare(a.id, b.id));
   const isLoaded = data && watched;
+  const hint = find ? "Give an owner or an id in full." : "New ones appear here as they start.";
 
   return (
     <HeldList
@@ -55,9 +56,7 @@ export function Runs({ filters, watched, onHold }: Props & { filters: Filters })
       draw={(run, gone) => <RunRow run={run} gone={gone} />}
       empty={
         isLoaded ? (
-          <p className="placeholder">
-            No runs match. {find ? "An owner or an id must be given in full." : NEW_ONES}
-          </p>
+          <p className="placeholder">No runs match. {hint}</p>
         ) : (
           <Refused refusal={refusal} />
         )
@@ -67,8 +66,6 @@ export function Runs({ filters, watched, onHold }: Props & { filters: Filters })
     />
   );
 }
-
-const NEW_ONES = "New ones appear here as they start.";
 
 interface ScheduledProps extends Props {
   crons: Protocol.CronSummary[] | undefined;
