@@ -1,5 +1,5 @@
 import { Trash2 } from "lucide-react";
-import { useState } from "react";
+import { useRef, useState } from "react";
 import type { Protocol } from "runwire";
 import { useClient } from "runwire/react";
 import { Badge } from "../parts/Badge";
@@ -21,6 +21,7 @@ export function CronRow({ cron, gone, onChange }: Props) {
   const { cron_id, owner, graph, thread_id, schedule, timezone, enabled, due_at } = cron;
   const client = useClient();
   const may = usePermissions(owner);
+  const words = useRef<HTMLDivElement>(null);
   const [asking, setAsking] = useState(false);
   const { refusal, run } = useAction();
   const toggle = () =>
@@ -29,7 +30,7 @@ export function CronRow({ cron, gone, onChange }: Props) {
   return (
     <>
       <Badge tone={due_at && !gone ? "busy" : "neutral"}>{gone ? "Deleted" : stateOf(cron)}</Badge>
-      <div className="run-words">
+      <div className="run-words" ref={words} tabIndex={-1}>
         <p className="run-title">
           <code>{schedule}</code> {timezone}
           {thread_id && (
@@ -60,7 +61,7 @@ export function CronRow({ cron, gone, onChange }: Props) {
           title={`Delete ${owner}'s cron?`}
           yes="Delete cron"
           onConfirm={() => client.command("delete_cron", { cron_id }).finally(onChange)}
-          onClose={() => setAsking(false)}
+          onClose={() => { setAsking(false); words.current?.focus(); }}
         >
           It runs {graph} at <code>{schedule}</code>. Deleting it can't be undone.
         </Confirm>

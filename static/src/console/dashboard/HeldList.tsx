@@ -31,10 +31,12 @@ interface Props<Item> {
 export function HeldList<Item>(props: Props<Item>) {
   const { title, rows, limit, latest, draw, empty, onMore, onHold } = props;
   const heading = useRef<HTMLHeadingElement>(null);
+  const list = useRef<HTMLUListElement>(null);
   const [pointer, setPointer] = useState<"in" | "lifted" | "out">("out");
-  const [keyboard, setKeyboard] = useState(false);
+  /** By the keyboard, or in a row's dialog. */
+  const [focused, setFocused] = useState(false);
   const [held, setHeld] = useState<Row<Item>[]>([]);
-  const holds = pointer !== "out" || keyboard;
+  const holds = pointer !== "out" || focused;
 
   useLayoutEffect(() => (holds ? onHold() : undefined), [holds, onHold]);
   useEffect(() => {
@@ -59,14 +61,20 @@ export function HeldList<Item>(props: Props<Item>) {
     heading.current?.focus();
   }
 
+  /** The button may go, and from the last row Tab leads to those that it brings. */
+  function showMore() {
+    list.current?.lastElementChild?.querySelector("a")?.focus({ preventScroll: true });
+    onMore?.();
+  }
+
   return (
     <section
       className="runs"
       aria-label={title}
       onPointerEnter={() => setPointer("in")}
       onPointerLeave={({ pointerType }) => setPointer(pointerType === "mouse" ? "out" : "lifted")}
-      onFocus={({ target }) => setKeyboard(target.matches(":focus-visible"))}
-      onBlur={() => setKeyboard(false)}
+      onFocus={({ target }) => setFocused(target.matches(":focus-visible, dialog *"))}
+      onBlur={() => setFocused(false)}
     >
       <div className="section-bar">
         <h2 ref={heading} tabIndex={-1}>
@@ -81,7 +89,7 @@ export function HeldList<Item>(props: Props<Item>) {
       {shown.length === 0 ? (
         empty
       ) : (
-        <ul className="card">
+        <ul className="card" ref={list}>
           {shown.map(({ id, item }) => {
             const known = current.get(id) ?? latest?.(id);
             return (
@@ -93,7 +101,7 @@ export function HeldList<Item>(props: Props<Item>) {
         </ul>
       )}
       {onMore && (
-        <button type="button" data-harmless onClick={onMore}>
+        <button type="button" data-harmless onClick={showMore}>
           Show more runs
         </button>
       )}
