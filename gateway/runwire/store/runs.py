@@ -242,12 +242,11 @@ def some_changed_since(
 
 def sought(sql: Connection, find: str | None, ended_since: float | None) -> ColumnElement[bool]:
     """Selects the runs that `list_runs` describes for these two fields."""
-    ended = recent = cast(ColumnElement[bool], true())
-    if ended_since is not None:
+    ended = recent = true() if ended_since is None else ~_UNFINISHED
+    if ended_since:
         # The first key spares a search in order of key the older runs. With no sum in it, the
         # database would find even that key by going through them.
         first = sql.scalar(select(func.min(runs.c.key + 0)).where(runs.c.updated_at >= ended_since))
-        ended = ~_UNFINISHED
         recent = (runs.c.key >= first) & (runs.c.ended_at >= ended_since) if first else false()
     if find is None:
         return recent

@@ -61,7 +61,10 @@ export function CronRow({ cron, gone, onChange }: Props) {
           title={`Delete ${owner}'s cron?`}
           yes="Delete cron"
           onConfirm={() => client.command("delete_cron", { cron_id }).finally(onChange)}
-          onClose={() => { setAsking(false); words.current?.focus(); }}
+          onClose={() => {
+            setAsking(false);
+            words.current?.focus();
+          }}
         >
           It runs {graph} at <code>{schedule}</code>. Deleting it can't be undone.
         </Confirm>

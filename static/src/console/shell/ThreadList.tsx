@@ -48,7 +48,9 @@ export function ThreadList({ current, watch }: { current: string | undefined; wa
 
   // A thread's oldest unfinished run is the one that its others wait for.
   const unfinished = new Map(
-    watch.runs?.filter((run) => !hasEnded(run.status)).map((run) => [run.thread_id, run.status]),
+    watch.runs
+      ?.filter((run) => !hasEnded(run.status) && !run.due_at)
+      .map((run) => [run.thread_id, run.status]),
   );
   const withOwners = listing?.items.some(({ owner }) => owner !== identity) ?? false;
 
