@@ -6,17 +6,17 @@ person would see the control outlined, wait for the outline to go, and press aga
 left as they are, for tests of hasty presses.
 """
 
-from functools import wraps
-
 from playwright.async_api import Error, Keyboard, Locator
 
-COUNT_IGNORED = """
-window.ignored = { count: 0, over: Promise.resolve() };
+_NOTE_IGNORED = """
+window.pressing = {};
+addEventListener("pointerdown", () => pressing.clicks++, { capture: true });
 new MutationObserver((changes) => {
   for (const { target } of changes) {
     if (!target.hasAttribute("data-ignored")) continue;
-    ignored.count += 1;
-    ignored.over = new Promise((resolve) => {
+    // The second click of a double click is meant to be ignored.
+    pressing.ignored ||= pressing.clicks < 2;
+    pressing.over = new Promise((resolve) => {
       const unmarked = () => target.hasAttribute("data-ignored") || resolve();
       new MutationObserver(unmarked).observe(target, { attributeFilter: ["data-ignored"] });
     });
@@ -26,22 +26,22 @@ new MutationObserver((changes) => {
 _ATTEMPTS = 10
 
 
-async def until_heeded(page, press, presses=1):
-    """Await `press()`, and do so again for as long as the console ignores all of its presses."""
+async def until_heeded(page, press):
+    """Await `press()`, and do so again for as long as the console ignores it."""
     for _ in range(_ATTEMPTS):
-        await page.evaluate("window.ignored && (ignored.count = 0)")
+        await page.evaluate("window.pressing = { clicks: 0 }")
         await press()
         try:
-            if not await page.evaluate("n => window.ignored?.count >= n", presses):
+            if not await page.evaluate("window.pressing?.ignored"):
                 return
         except Error:
             return  # The press loaded another page.
-        await page.evaluate("ignored.over")
+        await page.evaluate("pressing.over")
     raise AssertionError(f"the console ignored {_ATTEMPTS} presses in a row")
 
 
 async def pace(page):
-    await page.add_init_script(COUNT_IGNORED)
+    await page.add_init_script(_NOTE_IGNORED)
     keyboard = page.keyboard
     keyboard.press = lambda key, **options: until_heeded(
         page, lambda: Keyboard.press(keyboard, key, **options)
@@ -49,13 +49,10 @@ async def pace(page):
 
 
 def pace_locators(monkeypatch):
-    def paced(method, presses):
-        @wraps(method)
-        async def press(locator, *arguments, **options):
-            count = options.get("click_count", presses)
-            await until_heeded(locator.page, lambda: method(locator, *arguments, **options), count)
+    def paced(method):
+        return lambda locator, *arguments, **options: until_heeded(
+            locator.page, lambda: method(locator, *arguments, **options)
+        )
 
-        return press
-
-    for name, presses in {"click": 1, "dblclick": 2, "tap": 1, "press": 1}.items():
-        monkeypatch.setattr(Locator, name, paced(getattr(Locator, name), presses))
+    for name in ("click", "dblclick", "tap", "press"):
+        monkeypatch.setattr(Locator, name, paced(getattr(Locator, name)))

@@ -4,6 +4,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import tool
+from langgraph_sdk import get_client
 from playwright.async_api import expect
 
 from runwire.demo import GRAPHS, POLICIES
@@ -13,7 +14,7 @@ from tests.support.graphs import chat_graph
 from tests.support.model import Call, ScriptedModel
 from tests.support.waiting import Gate
 
-WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 360, "height": 700}
+WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
 ADA = Call("pay", {"to": "Ada", "amount": 5})
 
 RICH = """\
@@ -41,29 +42,38 @@ new MutationObserver((changes) => {
 }).observe(document, { subtree: true, childList: true, characterData: true });
 """
 
+# Playwright can't emulate a theme in Firefox. Every colour follows this property instead.
+RUN_AXE = """([scheme, rules]) => {
+  document.documentElement.style.colorScheme = scheme;
+  const options = { preload: false, resultTypes: ["violations"], ...rules };
+  return axe.run(options).then(({ violations }) => violations);
+}"""
+
 
 async def audit(page, static):
     """Fail on what axe-core finds in either theme, and on a page wider than its screen."""
     if not await page.evaluate("'axe' in window"):
         await page.evaluate((static / "node_modules/axe-core/axe.min.js").read_text("utf-8"))
-    for scheme in ("light", "dark"):
-        await page.emulate_media(color_scheme=scheme)
-        found = await page.evaluate("axe.run({ preload: false, resultTypes: ['violations'] })")
-        nodes = [(each["id"], node) for each in found["violations"] for node in each["nodes"]]
+    for scheme, rules in (("light", {}), ("dark", {"runOnly": ["cat.color"]})):
+        found = await page.evaluate(RUN_AXE, [scheme, rules])
+        nodes = [(each["id"], node) for each in found for node in each["nodes"]]
         assert [(rule, node["html"], node["failureSummary"]) for rule, node in nodes] == []
     overflowing = "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
     assert await page.locator("html, .scroller").evaluate_all(overflowing) == 0
 
 
+@pytest.mark.timeout(400, func_only=True)
 @pytest.mark.parametrize("viewport", [WIDE, NARROW], ids=["wide", "narrow"])
-async def test_axe_finds_no_violation_on_any_view(static, serve, open_console, open_wire, viewport):
+async def test_axe_finds_no_violation_on_any_view(
+    static, serve, proxy, open_console, open_wire, viewport
+):
     graphs = GRAPHS | {
         "rich": chat_graph(ScriptedModel(RICH, RuntimeError("no"), ["Half", Gate()])),
         "pay": paying(ADA, Call("pay", {"to": "Bob", "amount": 7}))[0],
         "ask": asking("Which way?")[0],
     }
     server = await serve(graphs, auth=by_name, policy=POLICIES, default_graph="support")
-    token = "user-ada runwire:state:write"
+    token = "user-ada runwire:admin"
     wire = await open_wire(server, token=token)
     for graph, message in [
         *(("support", f"Where is order {order}?") for order in ("A1001", "A1013")),
@@ -76,11 +86,18 @@ async def test_axe_finds_no_violation_on_any_view(static, serve, open_console, o
     await wire.start(thread_id="rich", message="Hi")
     await (await wire.start(graph="joke", thread_id="joke", input={"topic": "cats"})).ended()
 
-    console = await open_console(server.url, viewport=viewport)
+    [failed] = (await wire.ask("list_runs", status="failed"))["items"]
+    [waiting] = (await wire.ask("list_runs", graph="pay"))["items"]
+    headers = {"Authorization": f"Bearer {token}"}
+    async with get_client(url=f"{server.url}/langgraph", api_key=None, headers=headers) as sdk:
+        await sdk.crons.create("joke", schedule="0 3 29 2 *", input={"topic": "leaps"})
+
+    network = await proxy(server)
+    console = await open_console(network.url, viewport=viewport)
     page = console.page
 
     async def visit(fragment, ready):
-        await page.goto(f"{server.url}/#{fragment}")
+        await page.goto(f"{network.url}/#{fragment}")
         await expect(ready.first).to_be_visible()
         await audit(page, static)
 
@@ -93,6 +110,8 @@ async def test_axe_finds_no_violation_on_any_view(static, serve, open_console, o
     await console.sign_in(token)
     await visit("", console.box)
     await visit("thread=research", page.get_by_role("article", name="Sources"))
+    await press(console.button("Rename thread"), console.button("Save the title"))
+    await press(console.button("Edit"), page.get_by_label("Edited text"))
     await visit("thread=rich", console.log.get_by_text("Half"))
     await visit("thread=joke", page.get_by_role("article", name="Output"))
     await visit("thread=pay", console.button("Send 2 decisions"))
@@ -101,14 +120,39 @@ async def test_axe_finds_no_violation_on_any_view(static, serve, open_console, o
     await console.card.get_by_label("Amount").fill("0")
     await press(console.button("Approve refund"), page.get_by_text("above zero"))
     await visit("dashboard", page.get_by_label("As JSON"))
+    await visit("dashboard&status=scheduled", console.button("Pause"))
+    await press(console.button("Delete cron"), page.get_by_role("dialog"))
+    await console.button("Go back").click()
+    await visit(f"run={failed['run_id']}", page.get_by_role("article", name="Failure"))
+    await press(
+        page.get_by_text("As a list"), page.get_by_role("region", name="Graph").locator("li")
+    )
+    await visit(f"run={waiting['run_id']}", console.button("Cancel"))
+    await press(console.button("Cancel"), page.get_by_role("dialog"))
+    await console.button("Go back").click()
     await visit("thread=joke&history", page.get_by_text("Before generate_joke"))
     await page.get_by_text("Before generate_joke").click()
     await console.button("Edit and branch").click()
     await press(page.get_by_text("Events", exact=True), page.get_by_text("created", exact=True))
     await press(console.button("Delete thread"), page.get_by_role("dialog"))
-    await visit("thread=missing", page.get_by_text("There is nothing here"))
+    await visit("thread=missing&search=order", page.get_by_text("There is nothing here"))
     if viewport is NARROW:
         await press(console.button("Menu"), page.get_by_role("link", name="Dashboard"))
+        await console.button("Close menu").click()
+
+    await visit("thread=ask", console.card)
+    file = {"name": "note.txt", "mimeType": "text/plain", "buffer": b"A note"}
+    await page.locator("input[type=file]").set_input_files(file)
+    await expect(console.button("Send")).to_be_enabled()
+    await audit(page, static)
+    await press(console.button("Stop"), page.get_by_role("dialog"))
+    await page.goto(f"{network.url}/#thread=rich")
+    await expect(console.log.get_by_text("Half")).to_be_visible()
+    await console.box.fill("Unsent")
+    network.refusing = True
+    network.cut()
+    await expect(page.get_by_text("Reconnecting…")).to_be_visible()
+    await press(console.button("Send"), page.get_by_role("article", name="Unsent"))
     await page.goto(f"{server.url}/eventsource.html")
     await audit(page, static)
 

@@ -6,6 +6,7 @@ import time
 from playwright.async_api import expect
 
 from tests.browser.console import by_name
+from tests.browser.traffic import on_frame_received, on_frame_sent
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel
 from tests.support.turns import settled, turn
@@ -80,12 +81,9 @@ async def test_an_admins_list_has_owners_and_keeps_still_under_the_pointer(
     wires = [await open_wire(server, token=f"user-ann{number}") for number in range(6)]
     sent, received = [], []
 
-    def note(socket):
-        socket.on("framesent", lambda frame: sent.append(frame))
-        socket.on("framereceived", lambda frame: received.append(frame))
-
     async def listen(page):
-        page.on("websocket", note)
+        await on_frame_sent(page, sent.append)
+        await on_frame_received(page, received.append)
 
     console = await open_console(server.url, token="user-root runwire:admin", before=listen)
     links = links_in(console)

@@ -1,10 +1,18 @@
-"""What a page sends. The page itself tells, since Firefox's driver reports nothing of sockets."""
+"""What goes over a page's links. The page tells, since Firefox's driver is blind to sockets."""
 
-_TELL_FRAMES = """
+_TELL_SENT = """
 const { send } = WebSocket.prototype;
 WebSocket.prototype.send = function (text) {
   frameSent(text);
   send.call(this, text);
+};
+"""
+_TELL_RECEIVED = """
+window.WebSocket = class extends WebSocket {
+  constructor(...given) {
+    super(...given);
+    this.addEventListener("message", ({ data }) => frameReceived(data));
+  }
 };
 """
 _TELL_CONNECTIONS = """
@@ -18,7 +26,12 @@ for (const name of ["WebSocket", "EventSource"]) {
 
 async def on_frame_sent(page, listener):
     await page.expose_function("frameSent", lambda text: listener(text))
-    await page.add_init_script(_TELL_FRAMES)
+    await page.add_init_script(_TELL_SENT)
+
+
+async def on_frame_received(page, listener):
+    await page.expose_function("frameReceived", lambda text: listener(text))
+    await page.add_init_script(_TELL_RECEIVED)
 
 
 async def on_connection(page, listener):

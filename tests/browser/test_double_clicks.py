@@ -1,0 +1,250 @@
+"""Every button that acts is double-clicked, on a busy server, and does its one thing once."""
+
+import asyncio
+import itertools
+import json
+import re
+from collections import Counter, defaultdict
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+from langgraph_sdk import get_client
+from playwright.async_api import expect
+
+from runwire import Policy, ToolPolicy
+from runwire.demo import GRAPHS
+from tests.browser.console import by_name
+from tests.browser.traffic import on_frame_sent
+from tests.support.graphs import asking_in, chat_graph
+from tests.support.model import Call, ScriptedModel
+from tests.support.process import ROOT
+from tests.support.waiting import Gate, eventually
+
+TOKEN = "user-root runwire:admin payments"
+GAPS_MS = (50, 200, 400, 600)
+READS = re.compile("get_|list_|auth|ping|(un)?(subscribe|watch)")
+
+
+def acting_buttons():
+    """How many buttons each of the console's files draws that are not marked harmless."""
+    counts = Counter()
+    for path in (ROOT / "static/src/console").rglob("*.tsx"):
+        source = path.read_text("utf-8")
+        drawn = len(re.findall(r"<(?:button|IconButton)\s", source))
+        counts[path.stem] += drawn - source.count("data-harmless")
+    del counts["IconButton"]
+    return +counts
+
+
+class Hand:
+    """Double-clicks, and checks that the commands which change anything are the expected ones."""
+
+    def __init__(self):
+        self.sent, self.expected = [], []
+        self.pressed = defaultdict(set)
+        self._gaps = itertools.cycle(GAPS_MS)
+
+    def note(self, frame):
+        if not READS.match(command := json.loads(frame)["command"]):
+            self.sent.append(command)
+
+    async def twice(self, drawn_by, button, sends=None, gap=None):
+        words = await button.evaluate("button => button.ariaLabel ?? button.textContent")
+        self.pressed[drawn_by].add(words)
+        await button.dblclick(delay=gap or next(self._gaps))
+        await self.has_sent(sends)
+
+    async def has_sent(self, command):
+        self.expected += [command] if command else []
+        await eventually(lambda: len(self.sent) >= len(self.expected), command)
+        assert self.sent == self.expected
+
+
+async def come_and_go(wire):
+    """Someone else, who always has a run streaming and an approval open, but never for long."""
+    runs = []
+    while True:
+        runs += [await wire.start(graph=graph, message="Hold on") for graph in ("chat", "pay")]
+        await runs[-1].waiting()
+        await asyncio.sleep(1)
+        while len(runs) > 2:
+            await wire.ask("cancel", run_id=runs.pop(0).id)
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+async def server(serve, paid):
+    @tool
+    def pay(to: str) -> str:
+        """Pay someone."""
+        paid.append(to)
+        return "Paid."
+
+    def payer(history):
+        return "Settled." if history[-1].type == "tool" else Call("pay", {"to": history[-1].text})
+
+    faults = [ValueError("once")]
+
+    def talker(history):
+        said = history[-1].text
+        if said.startswith("Hold"):
+            return ["Working ", Gate()]
+        return faults.pop() if said == "Fail" and faults else "Done"
+
+    approval = asking_in("batched", {"pay": True})
+    graphs = {
+        "chat": chat_graph(ScriptedModel(talker)),
+        "pay": create_agent(ScriptedModel(payer), [pay], middleware=[approval]),
+        "joke": GRAPHS["joke"],
+    }
+    policy = Policy(tools={"pay": ToolPolicy(required_scope="payments")})
+    return await serve(graphs, by_name, default_graph="chat", policy={"pay": policy})
+
+
+@pytest.mark.timeout(400, func_only=True)
+async def test_a_double_click_on_any_button_does_one_thing(
+    server, paid, proxy, open_console, open_wire
+):
+    ann, root = await open_wire(server, token="user-ann"), await open_wire(server, token=TOKEN)
+    payees = [f"Payee {number}" for number in range(len(GAPS_MS) + 1)]
+    for payee in payees:
+        await (await ann.start(graph="pay", message=payee)).waiting()
+    hand, network = Hand(), await proxy(server)
+    console = await open_console(network.url, before=lambda page: on_frame_sent(page, hand.note))
+
+    async with asyncio.TaskGroup() as group:
+        busy = group.create_task(come_and_go(await open_wire(server, token="user-bob")))
+        await console.page.get_by_label("Token").fill(TOKEN)
+        await hand.twice("SignIn", console.button("Sign in"))
+        await in_a_chat(console, hand)
+        await while_cut_off(console, hand, network)
+        await in_a_history(console, hand)
+        await in_the_inbox(console, hand, payees[:-1])
+        await among_the_runs(console, hand, ann, root)
+        await among_the_crons(console, hand, server)
+        await hand.twice("Sidebar", console.button("Sign out"))
+        await expect(console.page.get_by_label("Token")).to_be_visible()
+        busy.cancel()
+
+    async def statuses_of(owner):
+        runs = (await root.ask("list_runs", owner=owner))["items"]
+        return Counter(run["status"] for run in runs)
+
+    assert paid == payees[:-1]
+    assert await statuses_of("ann") == {"completed": 4, "waiting": 1, "cancelled": 2, "running": 1}
+    assert await statuses_of("root") == {"completed": 5, "failed": 1, "cancelled": 5, "running": 1}
+    pressed = Counter({name: len(words) for name, words in hand.pressed.items()})
+    assert not acting_buttons() - pressed, "these files have a button that was not double-clicked"
+
+
+async def in_a_chat(console, hand):
+    page, button = console.page, console.button
+    files = [{"name": name, "mimeType": "text/plain", "buffer": b"x"} for name in "ab"]
+    await console.box.fill("Hello")
+    await page.locator("input[type=file]").set_input_files(files)
+    await expect(button("Send")).to_be_enabled()
+    await hand.twice("DraftFiles", button("Remove a"))
+    await button("Remove b").click()
+    await hand.twice("Prompt", button("Send"), "start")
+    await hand.twice("TurnView", button("Regenerate"), "fork")
+
+    await hand.twice("Opening", button("Edit"))
+    await hand.twice("Opening", button("Cancel"))
+    await expect(page.get_by_label("Edited text")).to_have_count(0)
+    await button("Edit").click()
+    await hand.twice("Opening", button("Send as a new branch"), "fork")
+
+    for message, drawn_by, name, command in [
+        ("Fail", "Ending", "Retry", "retry"),
+        ("Hold it", "Chat", "Stop", "cancel"),
+    ]:
+        await console.reaches("completed")
+        await console.say(message)
+        await hand.has_sent("start")
+        await hand.twice(drawn_by, button(name), command)
+
+    await hand.twice("RenameThread", button("Rename thread"))
+    await hand.twice("RenameThread", button("Keep the old title"))
+    await button("Rename thread").click()
+    await hand.twice("RenameThread", button("Save the title"), "update_thread")
+
+
+async def while_cut_off(console, hand, network):
+    network.refusing = True
+    network.cut()
+    await expect(console.page.get_by_text("Reconnecting…")).to_be_visible()
+    for message in ("Keep this", "Not this"):
+        await console.box.fill(message)
+        await console.box.press("Enter")
+    await hand.twice("UnsentTurn", console.button("Withdraw").last)
+    network.refusing = False
+    await hand.has_sent("start")
+    await expect(console.turns.last).to_contain_text(re.compile("Keep this.*Done"))
+
+
+async def in_a_history(console, hand):
+    page, button = console.page, console.button
+
+    async def open_a_checkpoint():
+        await console.reaches("completed")
+        await console.go("History")
+        await page.get_by_text("Before generate_joke").last.click()
+
+    await console.choose("joke")
+    await page.get_by_label("Topic", exact=True).fill("cats")
+    await hand.twice("Prompt", button("Run"), "start")
+    await open_a_checkpoint()
+    await hand.twice("Replay", button("Replay"), "replay")
+    await open_a_checkpoint()
+    await hand.twice("Replay", button("Edit and branch"))
+    await hand.twice("Replay", button("Start the branch"), "replay")
+    await console.reaches("completed")
+    await hand.twice("DeleteThread", button("Delete thread"))
+    await hand.twice("Confirm", button("Delete"), "delete_thread")
+
+
+async def in_the_inbox(console, hand, payees):
+    await console.go("Dashboard")
+    for payee, gap in zip(payees, GAPS_MS, strict=True):
+        card = console.cards.filter(has_text=payee)
+        await hand.twice("CardBody", console.button("Approve", card), "resume", gap)
+
+
+async def among_the_runs(console, hand, ann, root):
+    def cancel(title):
+        return console.button("Cancel", console.rows.filter(has_text=title))
+
+    for number in range(len(GAPS_MS) + 1):
+        await root.start(message=f"Hold mine {number}")
+    hers = [await ann.start(message=f"Hold hers {number}") for number in range(3)]
+    await console.page.get_by_role("button", name="Active").click()
+    await console.page.get_by_role("region", name="Runs").get_by_role("heading").hover()
+    for number, gap in enumerate(GAPS_MS):
+        await hand.twice("RunRow", cancel(f"Hold mine {number}"), "cancel", gap)
+    await hand.twice("RunRow", cancel("Hold hers 0"))
+    await hand.twice("Confirm", console.button("Cancel run"), "cancel")
+
+    await console.page.evaluate("id => { location.hash = `run=${id}`; }", hers[1].id)
+    overview = console.page.get_by_role("region", name="Overview")
+    await hand.twice("Overview", console.button("Cancel", overview))
+    await hand.twice("Confirm", console.button("Cancel run"), "cancel")
+
+
+async def among_the_crons(console, hand, server):
+    headers = {"Authorization": f"Bearer {TOKEN}"}
+    async with get_client(url=f"{server.url}/langgraph", api_key=None, headers=headers) as sdk:
+        for _ in range(2):
+            await sdk.crons.create("chat", schedule="0 3 29 2 *", input={"messages": []})
+        await console.go("Dashboard")
+        await console.button("Scheduled 2").click()
+        await hand.twice("CronRow", console.button("Pause").first, "update_cron", GAPS_MS[-1])
+        assert len(await sdk.crons.search(enabled=False)) == 1
+        await hand.twice("CronRow", console.button("Delete cron").first)
+        dialog = console.page.get_by_role("dialog")
+        await hand.twice("Confirm", console.button("Delete cron", dialog), "delete_cron")
+        await expect(console.button("Scheduled 1")).to_be_visible()
