@@ -116,6 +116,16 @@ test("the picture counts visits, and adds only the edges that the graph did not 
   expect(observedIn(picture)).toEqual(["b>c", "c>a"]);
 });
 
+test("a graph in which every node leads to every other keeps the edges of those that ran", () => {
+  const names = Array.from({ length: 60 }, (_, number) => `n${number}`);
+  const edges = names.flatMap((source) =>
+    names.map((target) => ({ source, target, conditional: true })),
+  );
+  const [leg] = legsAfter(...ran("n1", 1, 2), ...ran("n2", 2, 3));
+  const picture = pictureOf({ ...drawing(names.join(" ")), edges }, [leg?.rows ?? []]);
+  expect([picture.edges.length, picture.omitted]).toEqual([4, 3596]);
+});
+
 test("any names and loops can be laid out, with a subgraph inside its node", () => {
   const [leg] = legsAfter(node("a", "started", 1), ...ran("__proto__", 1, 2, "a:a"));
   const drawn = drawing("constructor a", "constructor>a", "a>a", "a>constructor");

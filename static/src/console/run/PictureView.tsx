@@ -1,4 +1,4 @@
-import { memo, useEffect, useMemo, useRef } from "react";
+import { memo, useMemo } from "react";
 import type { Protocol } from "runwire";
 import { count } from "../format";
 import { Disclosure } from "../parts/Disclosure";
@@ -6,6 +6,7 @@ import { type Box, type Layout, layoutOf, NODE_HEIGHT, shapeOf, shortened } from
 import { MARKS } from "./marks";
 import { END, type Picture, type PictureEdge, type PictureNode, pictureOf, START } from "./picture";
 import type { Leg } from "./timeline";
+import { useFollowing } from "./use-following";
 
 const EDGES: Record<PictureEdge["kind"], string> = {
   always: "always",
@@ -31,16 +32,8 @@ export const PictureView = memo(function PictureView({ drawing, legs, whole }: P
   const all = picturesIn(picture);
   const kinds = new Set(all.flatMap(({ edges }) => edges.map(({ kind }) => kind)));
   const statuses = new Set(all.flatMap(({ nodes }) => nodes.flatMap(({ status }) => status ?? [])));
-  const figure = useRef<HTMLElement>(null);
-  const followed = useRef<Element>(null);
-  useEffect(() => {
-    const frame = figure.current;
-    const node = frame && !whole ? tellingNode(frame) : null;
-    // Someone who is looking around the picture is left where they are.
-    const isInUse = followed.current && frame?.matches(":hover, :focus");
-    if (frame && node && node !== followed.current && !isInUse) bringIntoView(node, frame);
-    followed.current = node;
-  });
+  const omitted = all.reduce((sum, each) => sum + each.omitted, 0);
+  const figure = useFollowing(!whole);
 
   return (
     <>
@@ -89,6 +82,9 @@ export const PictureView = memo(function PictureView({ drawing, legs, whole }: P
             </li>
           ))}
         </ul>
+        {omitted > 0 && (
+          <p>To keep it readable, the picture leaves out {count(omitted, "edge")}.</p>
+        )}
         <Disclosure summary="As a list">
           <Listed picture={picture} />
         </Disclosure>
@@ -96,25 +92,6 @@ export const PictureView = memo(function PictureView({ drawing, legs, whole }: P
     </>
   );
 });
-
-/** The innermost node that runs, waits or has failed, or else the first. */
-function tellingNode(frame: Element): Element | null {
-  const lit = ["started", "waiting", "failed"].flatMap((status) => [
-    ...frame.querySelectorAll(`[data-status=${status}]:not(.open)`),
-  ]);
-  return lit[0] ?? frame.querySelector(".node text");
-}
-
-/** Unlike `scrollIntoView`, this leaves the page where it is. */
-function bringIntoView(node: Element, frame: Element): void {
-  const [inner, outer] = [node.getBoundingClientRect(), frame.getBoundingClientRect()];
-  const across = (inner.left + inner.right - outer.left - outer.right) / 2;
-  const down = (inner.top + inner.bottom - outer.top - outer.bottom) / 2;
-  frame.scrollBy(
-    inner.left < outer.left || inner.right > outer.right ? across : 0,
-    inner.top < outer.top || inner.bottom > outer.bottom ? down : 0,
-  );
-}
 
 function picturesIn(picture: Picture): Picture[] {
   return [picture, ...picture.nodes.flatMap(({ inner }) => (inner ? picturesIn(inner) : []))];

@@ -1,5 +1,6 @@
 import { type CSSProperties, memo, type ReactNode } from "react";
 import type { Protocol } from "runwire";
+import { reportOf } from "../chat/steps";
 import { stageOf } from "../chat/ToolCard";
 import { duration } from "./duration";
 import { MARKS, type NodeStatus } from "./marks";
@@ -55,6 +56,7 @@ const Step = memo(function Step({ item, seq, status, depth, from, took }: StepPr
     : MARKS[status as NodeStatus];
   const style = { "--depth": depth, "--from": from, "--took": took } as CSSProperties;
   const name = isTool(item) ? item.name : item.node;
+  const words = isTool(item) ? item.summary : item.progress && reportOf(item.progress).words;
   return (
     <div id={stepId(seq)} className={`step tone-${mark.tone}`} style={style} tabIndex={-1}>
       <span className="step-name">
@@ -65,9 +67,7 @@ const Step = memo(function Step({ item, seq, status, depth, from, took }: StepPr
           <span className={status === "done" ? "visually-hidden" : "step-status"}>
             {mark.label}
           </span>
-          {isTool(item) && item.summary !== name && (
-            <small className="step-summary"> {item.summary}</small>
-          )}
+          {words && words !== name && <small className="step-summary"> {words}</small>}
         </span>
       </span>
       {from !== undefined && took !== undefined && (

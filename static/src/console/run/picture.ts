@@ -10,6 +10,8 @@ import { batchesOf, isTool, type Row } from "./timeline";
 export interface Picture {
   nodes: PictureNode[];
   edges: PictureEdge[];
+  /** How many edges are left out, because there are too many to read or to lay out. */
+  omitted: number;
 }
 
 export interface PictureNode {
@@ -74,7 +76,8 @@ export function pictureOf(drawing: Protocol.Drawing, passes: Row[][]): Picture {
   for (const edge of edges) {
     if (edge.target === END && wentOn.has(edge.source)) edge.kind = "conditional";
   }
-  return { nodes, edges: [...edges, ...observed].slice(0, 2 * MAX_EDGES) };
+  const shown = [...edges, ...observed].slice(0, 2 * MAX_EDGES);
+  return { nodes, edges: shown, omitted: drawing.edges.length + observed.length - shown.length };
 }
 
 /** Each pair of nodes of which one ran next after the other. */
