@@ -242,7 +242,8 @@ def some_changed_since(
 
 def sought(sql: Connection, find: str | None, ended_since: float | None) -> ColumnElement[bool]:
     """Selects the runs that `list_runs` describes for these two fields."""
-    ended = recent = true() if ended_since is None else ~_UNFINISHED
+    ended: ColumnElement[bool] = true() if ended_since is None else ~_UNFINISHED
+    recent = ended
     if ended_since:
         # The first key spares a search in order of key the older runs. With no sum in it, the
         # database would find even that key by going through them.
