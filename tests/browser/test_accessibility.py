@@ -42,6 +42,7 @@ new MutationObserver((changes) => {
 }).observe(document, { subtree: true, childList: true, characterData: true });
 """
 
+COLOUR_RULES = ["color-contrast", "link-in-text-block"]
 # Playwright can't emulate a theme in Firefox. Every colour follows this property instead.
 RUN_AXE = """([scheme, rules]) => {
   document.documentElement.style.colorScheme = scheme;
@@ -54,10 +55,11 @@ async def audit(page, static):
     """Fail on what axe-core finds in either theme, and on a page wider than its screen."""
     if not await page.evaluate("'axe' in window"):
         await page.evaluate((static / "node_modules/axe-core/axe.min.js").read_text("utf-8"))
-    for scheme, rules in (("light", {}), ("dark", {"runOnly": ["cat.color"]})):
+    for scheme, rules in (("light", {}), ("dark", {"runOnly": COLOUR_RULES})):
         found = await page.evaluate(RUN_AXE, [scheme, rules])
         nodes = [(each["id"], node) for each in found for node in each["nodes"]]
         assert [(rule, node["html"], node["failureSummary"]) for rule, node in nodes] == []
+    await page.evaluate("document.documentElement.style.colorScheme = ''")
     overflowing = "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
     assert await page.locator("html, .scroller").evaluate_all(overflowing) == 0
 

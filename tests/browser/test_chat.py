@@ -148,5 +148,5 @@ async def test_another_tab_sees_new_turns_and_the_threads_deletion(serve, open_c
     await console.button("Delete thread").click()
     await console.button("Delete").click()
     for each in (console, other):
-        await expect(each.page.get_by_text("None yet.")).to_be_visible()
+        await expect(each.page.get_by_text("No threads yet")).to_be_visible()
         await expect(each.log).to_have_count(0)

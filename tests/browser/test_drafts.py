@@ -59,7 +59,7 @@ async def test_what_is_typed_outlives_navigation_and_signing_in_and_is_its_write
     await console.sign_in("other")
     await console.choose("joke")
     await expect(page.get_by_label("Topic", exact=True)).to_have_value("")
-    await expect(page.get_by_text("None yet.")).to_be_visible()
+    await expect(page.get_by_text("No threads yet")).to_be_visible()
     await page.goto(url)
     del users["other"]
     await page.reload()
@@ -145,11 +145,13 @@ async def test_files_are_attached_by_button_paste_and_drop_and_stay_through_an_e
     page, held = console.page, Gate()
     files = page.get_by_role("list", name="Attachments").get_by_role("listitem")
 
+    # Firefox's driver can't close a chooser, and so sees no second one.
+    async with page.expect_file_chooser() as choosing:
+        await console.button("Attach files").click()
+    chooser = await choosing.value
+
     async def choose(name, content):
-        async with page.expect_file_chooser() as choosing:
-            await console.button("Attach files").click()
-        file = {"name": name, "mimeType": "text/plain", "buffer": content}
-        await (await choosing.value).set_files(file)
+        await chooser.set_files({"name": name, "mimeType": "text/plain", "buffer": content})
 
     async def hold(route):
         await held.wait()

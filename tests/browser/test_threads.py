@@ -29,7 +29,8 @@ async def test_a_thread_has_one_title_everywhere_and_can_be_renamed(serve, open_
     server = await serve(CHAT)
     wire = await open_wire(server)
     first, *_ = [await turn(wire, f"Turn {number}", thread_id="t") for number in range(22)]
-    here, there = [await open_console(f"{server.url}/#thread=t") for _ in range(2)]
+    # In Firefox, only the page that was opened last has the focus.
+    there, here = [await open_console(f"{server.url}/#thread=t") for _ in range(2)]
     await is_titled(here, "Turn 0")
 
     await settled(wire, await wire.start("fork", from_run_id=first.id, message="Edited"))

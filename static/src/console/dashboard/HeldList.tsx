@@ -30,6 +30,7 @@ interface Props<Item> {
  */
 export function HeldList<Item>(props: Props<Item>) {
   const { title, rows, limit, latest, draw, empty, onMore, onHold } = props;
+  const section = useRef<HTMLElement>(null);
   const heading = useRef<HTMLHeadingElement>(null);
   const list = useRef<HTMLUListElement>(null);
   const [pointer, setPointer] = useState<"in" | "lifted" | "out">("out");
@@ -44,6 +45,16 @@ export function HeldList<Item>(props: Props<Item>) {
     const timer = setTimeout(setPointer, AFTER_TOUCH_MS, "out");
     return () => clearTimeout(timer);
   }, [pointer]);
+
+  // React hears of no leaving if the pointer was on something that is removed, such as a dialog.
+  useEffect(() => {
+    function follow({ target, pointerType }: PointerEvent) {
+      const isInside = section.current?.contains(target as Node);
+      if (pointerType === "mouse" && !isInside) setPointer("out");
+    }
+    addEventListener("pointerover", follow);
+    return () => removeEventListener("pointerover", follow);
+  }, []);
 
   const live = rows ?? [];
   const heldIds = new Set(held.map(({ id }) => id));
@@ -69,6 +80,7 @@ export function HeldList<Item>(props: Props<Item>) {
 
   return (
     <section
+      ref={section}
       className="runs"
       aria-label={title}
       onPointerEnter={() => setPointer("in")}
