@@ -94,6 +94,9 @@ async def test_a_replay_shows_and_regenerates_from_what_it_ran_with(
     await expect(console.log).to_contain_text(re.compile("Topictax.*about tax.*Branch 3 of 3"))
     await expect(console.log).not_to_contain_text("cats")
     await expect(console.page.get_by_label("Topic", exact=True)).to_be_focused()
+    await console.go("View run")
+    await expect(console.log).to_have_count(0)
+    await expect(console.page.get_by_role("main")).to_contain_text("Topictax")
 
 
 async def test_parallel_steps_each_have_a_line_that_stays(serve, open_console):

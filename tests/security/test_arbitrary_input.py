@@ -92,7 +92,9 @@ def plausible(targets):
     decisions = st.fixed_dictionaries({"decisions": st.lists(values, max_size=2)})
     node = st.sampled_from(["plan", "agent", "model"]) | texts
     return {
-        **dict.fromkeys(["run_id", "from_run_id", "parent_run_id", "branch"], of("run_id")),
+        **dict.fromkeys(
+            ["run_id", "from_run_id", "parent_run_id", "after_run_id", "branch"], of("run_id")
+        ),
         **dict.fromkeys(["checkpoint_id", "expected_checkpoint_id", "before"], of("checkpoint_id")),
         **dict.fromkeys(["input", "update", "values"], state),
         **dict.fromkeys(["context", "metadata"], st.dictionaries(texts, values, max_size=2)),

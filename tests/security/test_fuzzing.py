@@ -126,7 +126,10 @@ async def rounds(server, open_wire):
             "timezone": ["Asia/Tokyo"],
         }
         for names, values in (
-            (["from_run_id", "branch", "parent_run_id", "run_ids[]"], [run.id for run in runs]),
+            (
+                ["from_run_id", "branch", "parent_run_id", "after_run_id", "run_ids[]"],
+                [run.id for run in runs],
+            ),
             (["checkpoint_id", "expected_checkpoint_id"], [checkpoint_id]),
             (["graph", "graph_id", "assistant_id"], ["brief", "asking"]),
             (["approval_id", "interrupt_id"], [approval_id]),

@@ -21,9 +21,7 @@ interface Props {
 /** What the person said or filled in to begin a turn, as a replay may have changed it. */
 export function Opening({ run, edits, ...editing }: Props) {
   const message = openingOf(run);
-  // Someone who may not see what was changed is not shown an input that may no longer hold.
-  const unseen = edits && Object.keys(edits).length === 0;
-  const values = message || unseen ? { ...edits } : { ...inputOf(run), ...edits };
+  const values = (message ? edits : inputOf(run, edits)) ?? {};
   return (
     <>
       {message && <Editable run={run} message={message} {...editing} />}

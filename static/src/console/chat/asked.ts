@@ -1,4 +1,4 @@
-import type { Protocol } from "runwire";
+import type { Protocol, Turn } from "runwire";
 import { isRecord } from "../format";
 
 /** A run's log doesn't hold its input, so the console notes it in the run's metadata. */
@@ -8,9 +8,11 @@ export function notes(input: unknown): Record<string, unknown> {
   return JSON.parse(JSON.stringify({ input }, exact));
 }
 
-export function inputOf(run: Protocol.Snapshot): Record<string, unknown> | undefined {
+/** The input, with a replay's `edits`. None, if the person may not see what was changed. */
+export function inputOf(run: Protocol.Snapshot, edits?: Turn["edits"]): Turn["edits"] {
   const input = run.metadata?.input;
-  return isRecord(input) ? input : undefined;
+  if (edits && Object.keys(edits).length === 0) return undefined;
+  return isRecord(input) ? { ...input, ...edits } : edits;
 }
 
 /** The message that began the run. One that an answer's `update` added later is not it. */

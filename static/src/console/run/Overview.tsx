@@ -38,7 +38,7 @@ export function Overview({ run, summary, threadsRuns }: Props) {
   const { identity } = useConnection();
   const { owner, due_at } = summary ?? {};
   const may = usePermissions(owner);
-  const { retriedAs, retryOf } = useRetries(run, threadsRuns);
+  const { retriedAs, retryOf, edits } = useLineage(run, threadsRuns);
   const { busy, refusal, run: attempt } = useAction(run.status);
   const [question, setQuestion] = useState<Question>();
   const section = useRef<HTMLElement>(null);
@@ -85,7 +85,7 @@ export function Overview({ run, summary, threadsRuns }: Props) {
           </button>
         )}
       </header>
-      <Asked run={run} retryOf={retryOf} />
+      <Asked run={run} retryOf={retryOf} edits={edits} />
       <dl className="run-about">
         <Fact label="Graph">{run.graph}</Fact>
         {owner && <Fact label="Owner">{owner}</Fact>}
@@ -134,8 +134,8 @@ function withdrawal(open: Protocol.Interrupt[]): string {
   return titles && `This withdraws what is waiting for approval: ${titles}.`;
 }
 
-/** The run that retried this one, and the one that this retries. Only a transcript says so. */
-function useRetries({ run_id, thread_id }: Protocol.Snapshot, version: unknown) {
+/** This run's retry, the one that it retries, and a replay's edits. Only a transcript has them. */
+function useLineage({ run_id, thread_id }: Protocol.Snapshot, version: unknown) {
   const client = useClient();
   const { data } = useQuery(
     useCallback(
@@ -144,13 +144,17 @@ function useRetries({ run_id, thread_id }: Protocol.Snapshot, version: unknown) 
     ),
     version,
   );
+  const own = data?.runs.find((turn) => turn.run_id === run_id);
   return {
-    retriedAs: data?.runs.find((turn) => turn.run_id === run_id)?.retried_as,
+    retriedAs: own?.retried_as,
+    edits: own?.edits,
     retryOf: data?.runs.find((turn) => turn.retried_as === run_id),
   };
 }
 
-function Asked({ run, retryOf }: { run: Protocol.Snapshot; retryOf?: Protocol.Snapshot }) {
+type Lineage = ReturnType<typeof useLineage>;
+
+function Asked({ run, retryOf, edits }: { run: Protocol.Snapshot } & Omit<Lineage, "retriedAs">) {
   if (retryOf) {
     return (
       <p className="run-asked">
@@ -161,7 +165,7 @@ function Asked({ run, retryOf }: { run: Protocol.Snapshot; retryOf?: Protocol.Sn
       </p>
     );
   }
-  const [opening, input] = [openingOf(run), inputOf(run)];
+  const [opening, input] = [openingOf(run), inputOf(run, edits)];
   if (opening)
     return <p className="run-asked plain">{abridged(opening.text) || "Files, with no text"}</p>;
   return input ? (
