@@ -155,11 +155,15 @@ class Client:
         return (await self._call(results.Stopping, "cancel", run_id=run_id))["status"]
 
     async def resume(
-        self, answers: Mapping[str, Any], *, update: dict[str, Any] | None = None
+        self,
+        answers: Mapping[str, Any],
+        *,
+        update: dict[str, Any] | None = None,
+        answer_id: str | None = None,
     ) -> str:
         """Answer approvals of one run, by their ids, and return that run's id."""
         recorded = await self._call(
-            results.Recorded, "resume", answers=dict(answers), update=update
+            results.Recorded, "resume", answers=dict(answers), update=update, answer_id=answer_id
         )
         return recorded["run_id"]
 
@@ -309,13 +313,14 @@ class Client:
         thread_id: str | None = None,
         run_id: str | None = None,
         graph: str | None = None,
+        approval_ids: list[str] | None = None,
         status: Literal["open", "decided"] | None = None,
         order: Literal["newest", "oldest"] | None = None,
         **page: Unpack[_Page],
     ) -> results.ApprovalPage:
         """List open approvals and the record of decided ones, by default newest first."""
         filters = {"thread_id": thread_id, "run_id": run_id, "graph": graph, "status": status}
-        data = _given(**filters, order=order, **page)
+        data = _given(**filters, approval_ids=approval_ids, order=order, **page)
         return cast(results.ApprovalPage, await read_pages(self._connection, ListApprovals, data))
 
     async def list_graphs(self, **page: Unpack[_Page]) -> results.GraphPage:
