@@ -52,8 +52,8 @@ export function HeldList<Item>(props: Props<Item>) {
       const isInside = section.current?.contains(target as Node);
       if (pointerType === "mouse" && !isInside) setPointer("out");
     }
-    addEventListener("pointerover", follow);
-    return () => removeEventListener("pointerover", follow);
+    addEventListener("pointermove", follow);
+    return () => removeEventListener("pointermove", follow);
   }, []);
 
   const live = rows ?? [];

@@ -28,6 +28,7 @@ export function GraphView({ runId, legs }: { runId: string; legs: Leg[] }) {
             <IconButton
               icon={Shrink}
               label="Fit the whole graph"
+              data-harmless
               aria-pressed={whole}
               onClick={() => setWhole(!whole)}
             />
