@@ -46,11 +46,8 @@ _OPTIONS = {
     # Playwright's own Firefox is a patched one. This channel drives a stock one by WebDriver BiDi.
     "firefox": {"channel": "moz-firefox", "firefoxUserPrefs": _FIREFOX_PREFERENCES},
 }
-_FOR_FIREFOX = """
-// It does not pass its own reports of these on to the driver.
-addEventListener("securitypolicyviolation", ({ violatedDirective, blockedURI }) =>
-  console.error(`Content Security Policy: ${violatedDirective} blocked ${blockedURI}`));
-// The driver's way to `fill` is to set `value`, which React does not take for typing.
+# In Firefox, the driver's way to `fill` is to set `value`, which React does not take for typing.
+_FILL_BY_TYPING = """
 Object.defineProperty(window, "__pw_bidiInsertText", {
   get: () => (text) => void document.execCommand("insertText", false, text),
   set() {},
@@ -133,7 +130,7 @@ async def open_page(browser):
         context.on("console", check_console)
         context.on("dialog", check_dialog)
         if browser.browser_type.name == "firefox":
-            await context.add_init_script(_FOR_FIREFOX)
+            await context.add_init_script(_FILL_BY_TYPING)
         return await context.new_page()
 
     yield open_page
