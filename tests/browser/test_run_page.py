@@ -152,3 +152,30 @@ async def test_an_old_run_says_what_is_not_known(tmp_path, stack, open_wire, ope
     await expect(steps_on(page).first).to_contain_text("Done")
     await expect(page.locator(".step-took")).to_have_count(0)
     await expect(page.get_by_role("region", name="Graph")).to_contain_text("no longer served")
+
+
+async def test_what_would_withdraw_an_approval_asks_first(serve, open_wire, open_console):
+    def check(state):
+        if state["messages"][-1].text == "Fail":
+            raise RuntimeError("no")
+
+    server = await serve({"asking": chain(check, ask).compile()})
+    wire = await open_wire(server)
+    failed = await wire.start(message="Fail", thread_id="t")
+    await failed.ended()
+    waiting = await wire.start(message="Ask", thread_id="t")
+    await waiting.waiting()
+    console = await open_console(f"{server.url}/#run={failed.id}")
+    dialog = console.page.get_by_role("dialog")
+
+    await console.button("Retry").click()
+    await expect(dialog).to_contain_text("This withdraws")
+    await console.button("Go back").click()
+    await console.page.goto(f"{server.url}/#run={waiting.id}")
+    await expect(status_on(console.page)).to_have_text("Waiting")
+    await console.button("Cancel").click()
+    await expect(dialog).to_contain_text("This withdraws")
+    await console.button("Cancel run").click()
+
+    await expect(status_on(console.page)).to_have_text("Cancelled")
+    await expect(console.page.get_by_role("region", name="Overview")).to_be_focused()

@@ -361,7 +361,10 @@ async def test_each_way_in_asks_the_handler_for_its_action(under, connect, sdk_f
             lambda: sdk.threads.count(),
         ],
         "assistants.search": [lambda: wire.ask("list_graphs"), lambda: sdk.assistants.search()],
-        "assistants.read": [lambda: sdk.assistants.get_schemas("shop")],
+        "assistants.read": [
+            lambda: wire.ask("get_drawing", run_id=run.id),
+            lambda: sdk.assistants.get_schemas("shop"),
+        ],
         "store.get": [lambda: sdk.store.get_item(["notes"], "tea")],
     }
     for action, ways in attempts.items():
