@@ -35,7 +35,7 @@ class Writers:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Noting(Runtime[Any]):
+class _Noting(Runtime[Any]):  # type: ignore[misc]  # mypy misses that `Runtime` is frozen.
     writers: Writers
 
     def merge(self, other: Runtime[Any]) -> Runtime[Any]:
