@@ -34,7 +34,7 @@ def as_interrupts(view: View, approvals: Iterable[Approval]) -> list[dict[str, A
         if not is_breakpoint(approval):
             shown: Mapping[str, Any] = view.record(approval)
             card = {key: shown[key] for key in _CARD if key in shown}
-            integers = approval.card.get("integers", ())
+            integers = approval.place.get("integers", ())
             value = with_integers(shown["value"], integers) if "value" in shown else card
             if approval.answer is None:
                 INTERRUPT_IDS.get({})[interrupt_id(approval).encode()] = approval.id

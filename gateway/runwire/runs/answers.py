@@ -116,7 +116,7 @@ def _verdicts(approval: Approval, answer: Any) -> list[Verdict]:
 
 def _exact_value(approval: Approval) -> Any:
     """A graph may act on the arguments that it gets back, so a large integer must be one again."""
-    return with_integers(approval.card.get("value"), approval.card.get("integers", ()))
+    return with_integers(approval.card.get("value"), approval.place.get("integers", ()))
 
 
 def _batch_schema(asked: Mapping[str, Any]) -> _Schema:

@@ -292,6 +292,8 @@ class Place(TypedDict):
     card_ids: NotRequired[list[str]]
     """The ids of those calls' cards."""
     asking: NotRequired[Asking]
+    integers: NotRequired[list[list[str | int]]]
+    """Where the card's `value` has a string for a large integer. A card may lack its own copy."""
     wording: NotRequired[Wording]
     inbox: NotRequired[InboxTerms]
     by_position: NotRequired[bool]

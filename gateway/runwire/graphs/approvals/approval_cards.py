@@ -219,7 +219,7 @@ def _from_interrupt(
             approval.card["args_schemas"] = schemas
     integers = large_integers(interrupt.value)
     if integers:
-        approval.card["integers"] = integers
+        approval.place["integers"] = approval.card["integers"] = integers
     if isinstance(schema, dict) and is_schema(schema):
         approval.card["schema"] = schema
     elif schema is not None:
