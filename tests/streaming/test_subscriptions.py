@@ -239,3 +239,14 @@ async def test_events_expire_after_their_run_ends_and_the_snapshot_stays(serve, 
     assert (await wire.subscribe(waiting.id, after=0)).seqs == list(
         range(1, waiting.snapshot["seq"] + 1)
     )
+
+
+async def test_a_crowd_that_asks_at_once_each_get_their_own_run(serve, connect, database):
+    server = await serve({"chat": chat_graph(ScriptedModel("Hello"))})
+    wires = [await connect(server) for _ in range(12)]
+    ids = [(await turn(wire, "Hi")).id for wire in wires]
+    found = [wire.ask("get_run", run_id=run_id) for wire, run_id in zip(wires, ids, strict=True)]
+    missing = [wire.refused("get_run", run_id="none") for wire in wires]
+    replies = await asyncio.gather(*found, *missing)
+    assert [each.get("run_id") for each in replies[:12]] == ids
+    assert {each["code"] for each in replies[12:]} == {"not_found"}

@@ -25,7 +25,7 @@ from runwire.access.identity import LocalUser, ProjectUser, User
 from runwire.commands.context import Server
 from runwire.graphs.loading.run_config import assistant_id
 from runwire.json_values import exact
-from runwire.store import labels, runs, threads
+from runwire.store import labels, threads
 from runwire.store.rows import Run, RunConfig, Thread
 from runwire_protocol import Refusal
 
@@ -177,7 +177,7 @@ async def for_search(server: Server, user: User, **value: Any) -> User:
 
 async def readable_run(server: Server, user: User, run_id: str) -> tuple[User, Run]:
     """A run that the caller may read, and the user who is allowed to."""
-    run = await server.database.read(partial(runs.get, run_id=run_id))
+    run = await server.runs.get(run_id)
     if run is not None:
         user = await for_thread(server, user, run.thread_id)
     return user, permissions.readable(user, run, "run")

@@ -5,7 +5,7 @@ from functools import partial
 from runwire.commands.context import Server
 from runwire.commands.create_run import Starting
 from runwire.commands.order import Claim, Order
-from runwire.store import approvals, runs
+from runwire.store import approvals
 from runwire.store.rows import Approval
 from runwire_protocol import commands
 
@@ -59,7 +59,7 @@ async def approval_of(server: Server, command: commands.Resume) -> Approval | No
 
 
 async def thread_of_run(server: Server, run_id: str) -> str | None:
-    run = await server.database.read(partial(runs.get, run_id=run_id))
+    run = await server.runs.get(run_id)
     return run.thread_id if run else None
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property
 
 from runwire.access import permissions
 from runwire.access.identity import Authenticate, User
@@ -21,9 +21,9 @@ from runwire.runs.starter import Starter
 from runwire.runs.thinning.upkeep import ThreadUpkeep
 from runwire.search.indexer import Indexer
 from runwire.settings import Settings
-from runwire.store import runs
 from runwire.store.database import Database
 from runwire.store.rows import Approval, Run, Thread
+from runwire.store.run_reader import RunReader
 from runwire.webhooks.queue import Queue
 from runwire.webhooks.sightings import Sightings
 from runwire_protocol import Refusal
@@ -54,6 +54,10 @@ class Server:
     """Set it once a delayed run or a cron is stored, so that the timer looks again."""
     configurable_headers: HeaderPatterns | None = None
 
+    @cached_property
+    def runs(self) -> RunReader:
+        return RunReader(self.database)
+
     @property
     def handlers(self) -> ProjectAuth | None:
         """The project's own auth handlers, if it has them."""
@@ -75,5 +79,4 @@ class Server:
         return View(user, of.owner, self.catalog.exposure(of.graph))
 
     async def readable_run(self, user: User, run_id: str) -> Run:
-        found = await self.database.read(partial(runs.get, run_id=run_id))
-        return permissions.readable(user, found, "run")
+        return permissions.readable(user, await self.runs.get(run_id), "run")
