@@ -25,17 +25,22 @@ async def test_markdown_streams_and_stop_keeps_what_was_said(serve, open_console
     await expect(console.turns.first).to_contain_text("Stopped")
 
 
-async def test_enter_sends_except_with_shift_or_while_composing(serve, open_console):
+async def test_enter_sends_except_with_shift_or_while_composing(serve, open_console, browser_name):
     model = ScriptedModel(echo)
     console = await open_console((await serve({"chat": chat_graph(model)})).url)
     await console.box.click()
     keyboard = console.page.keyboard
-    devtools = await console.page.context.new_cdp_session(console.page)
 
-    composing = {"text": "にほん", "selectionStart": 3, "selectionEnd": 3}
-    await devtools.send("Input.imeSetComposition", composing)
-    await devtools.send("Input.dispatchKeyEvent", {"type": "rawKeyDown", "key": "Enter"})
-    await keyboard.insert_text("日本")
+    if browser_name == "chromium":
+        devtools = await console.page.context.new_cdp_session(console.page)
+        composing = {"text": "にほん", "selectionStart": 3, "selectionEnd": 3}
+        await devtools.send("Input.imeSetComposition", composing)
+        await devtools.send("Input.dispatchKeyEvent", {"type": "rawKeyDown", "key": "Enter"})
+        await keyboard.insert_text("日本")
+    else:
+        # Firefox's driver has no input method, so the event that one would cause is made here.
+        await keyboard.insert_text("日本")
+        await console.box.dispatch_event("keydown", {"key": "Enter", "isComposing": True})
     await keyboard.press("Shift+Enter")
     await keyboard.type("two")
     await keyboard.press("Enter")

@@ -35,7 +35,8 @@ def open_unguarded(open_console):
 
 
 async def check_inert(page):
-    markup = "main :is(img, script, iframe, [onerror], [onload], [style]), main svg:not(.lucide)"
+    drawn = "main svg:not(.lucide, .plot-bars > svg)"
+    markup = f"main :is(img, script, iframe, [onerror], [onload], [style]), {drawn}"
     await expect(page.locator(markup)).to_have_count(0)
     await expect(
         page.locator("main a:not([href^='#'], [href^='http://localhost/'])")
