@@ -6,7 +6,7 @@ import json
 
 import aiohttp
 import pytest
-from langgraph.config import get_config
+from langgraph.config import get_config, get_stream_writer
 
 from runwire import PageTools, Policy
 from tests.chat_apis.graphs import Mailer
@@ -77,6 +77,13 @@ async def test_a_request_that_is_sent_again_starts_one_run(api_of, database):
     assert all(isinstance(each, list) for each in streams)
     assert "Hello there" in json.dumps(streams[-1])
     assert (len(model.histories), len(await api.history())) == (1, 2)
+
+
+async def test_progress_is_what_the_graph_wrote(api_of):
+    api = await api_of(chain(("report", lambda state: get_stream_writer()({"done": 1}))))
+    events = await api.post(api.message("1", "Go"))
+    [report] = [each for each in events if each["type"] in ("CUSTOM", "data-progress")]
+    assert report.get("value", report.get("data")) == {"done": 1}
 
 
 async def test_nothing_forged_reaches_the_graph(api_of):

@@ -97,7 +97,7 @@ class _Reader:
             item_id = data.get("message_id") or turn.scoped(data.get("call_id") or data["ui_id"])
             drawing.retract(item_id, data.get("replaced_by"))
         elif name == "progress":
-            drawing.draw_progress(data)
+            drawing.draw_progress({k: v for k, v in data.items() if k != "from_task_id"})
         elif name == "state":
             drawing.draw_state(data)
         elif self._is_behind:
