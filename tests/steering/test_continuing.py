@@ -3,6 +3,7 @@
 from runwire.access.identity import STATE_READ, STATE_WRITE
 from runwire.demo import GRAPHS, POLICIES
 from tests.security.tokens import mint
+from tests.steering.graphs import notes, steps
 from tests.steering.test_branches import before, branch, line
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel, echo
@@ -71,3 +72,12 @@ async def test_a_fork_of_an_edited_replay_repeats_the_edit(serve, open_wire, dat
     plain = await open_wire(server, token=mint("ada"))
     assert (await plain.ask("get_thread", thread_id="t"))["runs"][0]["edits"] == {}
     assert (await plain.refused("fork", from_run_id=again.id))["code"] == "forbidden"
+
+
+async def test_an_edits_large_integer_is_shown_as_a_string(wire_to):
+    wire = await wire_to(steps(notes("note")))
+    await branch(wire, "start", thread_id="t", input={"notes": []})
+    await branch(wire, "replay", **await before(wire, "note"), update={"notes": [2**60 + 1]})
+
+    [shown] = (await wire.ask("get_thread", thread_id="t"))["runs"]
+    assert shown["edits"] == {"notes": [str(2**60 + 1)]}

@@ -68,8 +68,7 @@ async def start_over(
     """`start`, in the place of an earlier turn. Unlike a fork, it keeps nothing of that request."""
 
     async def build_plan() -> Plan:
-        as_fork = commands.Fork(from_run_id=from_run_id)
-        plan = await _plan_fork(server, user, as_fork, keeps_edits=False)
+        plan = await _plan_turn_again(server, user, commands.Fork(from_run_id=from_run_id))
         served = server.catalog.get(command.graph)
         given = await inputs.normalised(command.input, "input")
         inputs.require_within_limits(served, given, "input")
@@ -165,19 +164,27 @@ def _require_unretried(sql: Connection, server: Server, user: User, failed: Run)
         raise Refusal("conflict", f"This run was retried as {retried.id}. Retry or fork that one.")
 
 
-async def _plan_fork(
-    server: Server, user: User, command: commands.Fork, *, keeps_edits: bool = True
-) -> Plan:
-    def read(sql: Connection) -> tuple[Run, Request, Replayed | None]:
+async def _plan_fork(server: Server, user: User, command: commands.Fork) -> Plan:
+    def read_replay(sql: Connection) -> commands.Replay | None:
+        source = _own_turn(sql, user, command.from_run_id)
+        replayed = runs.request(sql, source).get("replayed")
+        if replayed is None:
+            return None
+        return commands.Replay(thread_id=source.thread_id, **replayed["command"])
+
+    if command.message is None and (again := await server.database.read(read_replay)):
+        return await plan_replay(server, user, again)
+    return await _plan_turn_again(server, user, command)
+
+
+async def _plan_turn_again(server: Server, user: User, command: commands.Fork) -> Plan:
+    def read(sql: Connection) -> tuple[Run, Request]:
         source = _own_turn(sql, user, command.from_run_id)
         require_room(runs.queue(sql, source.thread_id), WAITING)
         turn = turn_of(sql, source)
-        return turn, runs.request(sql, turn), runs.request(sql, source).get("replayed")
+        return turn, runs.request(sql, turn)
 
-    turn, request, replayed = await server.database.read(read)
-    if replayed and keeps_edits and command.message is None:
-        again = commands.Replay(thread_id=turn.thread_id, **replayed["command"])
-        return await plan_replay(server, user, again)
+    turn, request = await server.database.read(read)
     if not turn.placed or "input" not in request:
         raise Refusal("conflict", "This run never began a turn. Send its message with `start`.")
     served = server.catalog.get(turn.graph)

@@ -8,6 +8,7 @@ from runwire.access import permissions
 from runwire.access.identity import STATE_READ, User
 from runwire.commands.context import Server
 from runwire.commands.start_point import retry_of, turn_in
+from runwire.json_values import jsonable
 from runwire.store import branches, runs, snapshots, threads
 from runwire.store.rows import Run, Thread
 from runwire_protocol import Snapshot, commands
@@ -91,5 +92,5 @@ def _lineage(
     if run.status == "failed" and (retried := retry_of(sql, run)):
         found["retried_as"] = retried.id
     if run.turn_run_id != run.id and (replayed := runs.request(sql, run).get("replayed")):
-        found["edits"] = replayed["edits"] if user.has(STATE_READ) else {}
+        found["edits"] = jsonable(replayed["edits"]) if user.has(STATE_READ) else {}
     return found
