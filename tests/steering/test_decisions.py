@@ -3,6 +3,7 @@
 import pytest
 from langchain.agents import create_agent
 from langchain_core.tools import tool
+from langgraph.types import interrupt
 
 from runwire import NodePolicy, Policy, ToolPolicy
 from tests.steering.actions import APPROVE, REJECT, answer, edit, paused, refusal
@@ -11,6 +12,7 @@ from tests.support import inbox
 from tests.support.graphs import asking_in
 from tests.support.model import Call, ScriptedModel
 from tests.support.turns import settled
+from tests.support.versions import RESPONSE_SCHEMA
 
 LARGE = 1234567890123456789
 RULE = {"action": "Pay", "target": "{account}"}
@@ -89,6 +91,21 @@ async def test_a_nodes_target_follows_the_answer(wire_to, question, given, targe
     wire = await wire_to(steps(asks("ask", question)), Policy(nodes={"ask": NodePolicy(**RULE)}))
     run, [card] = await paused(wire)
     await answer(wire, card, given)
+    [approval] = (await settled(wire, run))["approvals"]
+    assert approval["decision"].get("target") == target
+
+
+@RESPONSE_SCHEMA
+@pytest.mark.parametrize(("declared", "target"), [("account", "Eve"), ("note", None)])
+async def test_only_a_key_that_was_asked_for_changes_the_target(wire_to, declared, target):
+    schema = {"type": "object", "properties": {declared: {"type": "string"}}}
+
+    def ask(state):
+        interrupt({"account": "Ada"}, response_schema=schema)
+
+    wire = await wire_to(steps(("ask", ask)), Policy(nodes={"ask": NodePolicy(**RULE)}))
+    run, [card] = await paused(wire)
+    await answer(wire, card, {"account": "Eve"})
     [approval] = (await settled(wire, run))["approvals"]
     assert approval["decision"].get("target") == target
 

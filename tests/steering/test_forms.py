@@ -70,6 +70,16 @@ async def test_a_required_box_is_ticked_and_an_amount_has_its_currencys_places(w
     await settled(wire, run)
 
 
+@pytest.mark.parametrize(
+    ("field", "amount"), [({"currency": "BTC"}, 0.00012), ({"default": 0.1 + 0.2}, 0.1 + 0.2)]
+)
+async def test_an_unknown_currency_and_the_forms_own_amount_may_be_finer(wire_to, field, amount):
+    wire = await wire_to(booking([{"name": "amount", "type": "currency", **field}]))
+    run, [card] = await paused(wire)
+    await answer(wire, card, {"approved": True, "amount": amount})
+    assert await noted(wire, run) == [["book", {"approved": True, "amount": amount}]]
+
+
 async def test_declining_needs_no_fields(wire_to):
     wire = await wire_to(booking())
     run, [card] = await paused(wire)

@@ -13,6 +13,7 @@ from runwire.graphs.loading.tool_schemas import schemas_on, with_schemas
 from runwire.json_schema import faults
 from runwire.json_values import with_integers
 from runwire.runs import inbox_answers
+from runwire.runs.currencies import decimal_places
 from runwire.store.rows import Approval
 from runwire_protocol import Refusal
 from runwire_protocol.events import Verdict
@@ -33,8 +34,6 @@ _FIELD_TYPES: Mapping[str, _Schema] = {
     "boolean": {"type": "boolean"},
     "date": {"type": "string", "format": "date"},
 }
-_IN_THOUSANDTHS = ("BHD", "IQD", "JOD", "KWD", "LYD", "OMR", "TND")
-"""The currencies to which ISO 4217 gives three decimal places."""
 
 
 def check(approval: Approval, answer: Any) -> list[Verdict]:
@@ -185,11 +184,12 @@ def _field_fault(field: Mapping[str, Any], value: Any, *, approves: bool) -> str
             return f"is after {field['max']}"
         case "boolean", False if approves and field.get("required") and "options" not in field:
             return "must be ticked"
-        case "currency", float():
+        # What the graph itself has offered may be a sum of floats, such as 0.30000000000000004.
+        case "currency", float() if value not in (field.get("default"), field.get("max")):
             places = field.get("decimals")
             if not isinstance(places, int):
-                places = 3 if str(field.get("currency")).upper() in _IN_THOUSANDTHS else 2
-            if round(value, places) != value:
+                places = decimal_places(field.get("currency"))
+            if places is not None and round(value, places) != value:
                 return f"may have at most {places} decimal places"
     return None
 

@@ -61,14 +61,22 @@ def after_answer(
             if section.get("call") not in declined
         ]
         return texts(policy, {**wording, "sections": sections})
-    card: Mapping[str, Any] = approval.card
-    is_approved_form = card["kind"] == "form" and answer["approved"]
-    has_schema = card["kind"] == "value" and "schema" in card and isinstance(answer, dict)
-    if not (is_approved_form or has_schema):
+    fields = _fields_in(approval.card, answer)
+    if not fields:
         return {}
-    sections = [_with_changes(section, answer) for section in wording["sections"]]
+    sections = [_with_changes(section, fields) for section in wording["sections"]]
     found = texts(policy, {**wording, "sections": sections})
-    return {key: text for key, text in found.items() if text != card.get(key)}
+    return {key: text for key, text in found.items() if text != approval.card.get(key)}
+
+
+def _fields_in(card: Mapping[str, Any], answer: Any) -> Mapping[str, Any]:
+    """What was asked for and given. A schema lets other keys pass, and the graph ignores them."""
+    if card["kind"] == "form":
+        return answer if answer["approved"] else {}
+    if card["kind"] != "value" or not isinstance(answer, dict):
+        return {}
+    declared = card.get("schema", {}).get("properties", {})
+    return {key: value for key, value in answer.items() if key in declared}
 
 
 def _edited(approval: Approval, section: Section, edits: Mapping[int, dict[str, Any]]) -> Section:
