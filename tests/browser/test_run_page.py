@@ -179,3 +179,20 @@ async def test_what_would_withdraw_an_approval_asks_first(serve, open_wire, open
 
     await expect(status_on(console.page)).to_have_text("Cancelled")
     await expect(console.page.get_by_role("region", name="Overview")).to_be_focused()
+
+
+async def test_an_open_dialog_tells_of_an_approval_that_has_come(serve, open_wire, open_console):
+    gate = Gate()
+
+    async def work(state):
+        await gate.wait()
+
+    server = await serve({"asking": chain(work, ask).compile()}, auth=by_name)
+    run = await (await open_wire(server, token="user-ada")).start(message="Go")
+    admin = await open_console(f"{server.url}/#run={run.id}", token="user-root runwire:admin")
+    await admin.button("Cancel").click()
+    await expect(admin.page.get_by_role("dialog")).to_contain_text("be resumed")
+
+    gate.open()
+
+    await expect(admin.page.get_by_role("dialog")).to_contain_text("This withdraws")

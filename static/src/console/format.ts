@@ -17,6 +17,11 @@ export function count(amount: number, noun: string): string {
   return `${amount} ${noun}${amount === 1 ? "" : "s"}`;
 }
 
+export const dateAndTime = new Intl.DateTimeFormat(undefined, {
+  dateStyle: "medium",
+  timeStyle: "short",
+});
+
 export function money(amount: number, currency: string): string {
   return amount.toLocaleString(undefined, { style: "currency", currency });
 }

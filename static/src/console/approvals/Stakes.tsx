@@ -1,3 +1,4 @@
+import { dateAndTime } from "../format";
 import { Facts } from "../parts/Details";
 import { Time } from "../parts/Time";
 import { type Approval, titleOf } from "./question";
@@ -29,7 +30,7 @@ function Reversible({ reversible }: { reversible: boolean | undefined }) {
 }
 
 function Deadline({ at }: { at: string }) {
-  const exact = new Date(at).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+  const exact = dateAndTime.format(Date.parse(at));
   return (
     <>
       <Time at={at} /> <span className="muted deadline">({exact})</span>

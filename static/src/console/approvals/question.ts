@@ -117,6 +117,11 @@ export function titleOf(approval: Approval): string {
   return [...names].join(", ") || "Approval needed";
 }
 
+/** Each in quotation marks, for a sentence. */
+export function titlesOf(approvals: Approval[]): string {
+  return approvals.map((each) => `“${titleOf(each)}”`).join(", ");
+}
+
 export interface Mark {
   label: string;
   tone: Tone;

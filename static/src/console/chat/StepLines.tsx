@@ -1,18 +1,9 @@
-import { Ban, Check, Hand, LoaderCircle, type LucideIcon, X } from "lucide-react";
 import { count } from "../format";
-import type { Tone } from "../parts/Badge";
 import { Disclosure } from "../parts/Disclosure";
+import { MARKS } from "../run/marks";
 import { pathOf, type Step } from "./steps";
 
 const MOST_SHOWN = 8;
-
-const STAGES: Record<Step["status"], { label: string; tone: Tone; icon: LucideIcon }> = {
-  started: { label: "Running", tone: "busy", icon: LoaderCircle },
-  waiting: { label: "Waiting", tone: "waiting", icon: Hand },
-  done: { label: "Done", tone: "good", icon: Check },
-  failed: { label: "Failed", tone: "bad", icon: X },
-  cancelled: { label: "Cut off", tone: "neutral", icon: Ban },
-};
 
 /** A line for each step, which stays when it has ended. Of many, the done ones are folded first. */
 export function StepLines({ steps }: { steps: Step[] }) {
@@ -35,7 +26,7 @@ function Lines({ steps }: { steps: Step[] }) {
   return (
     <ul className="steps" aria-label="Steps">
       {steps.map(({ task_id, node, ns, status, words, bar }) => {
-        const { label, tone, icon: Icon } = STAGES[status];
+        const { label, tone, icon: Icon } = MARKS[status];
         const running = status === "started";
         return (
           <li key={task_id} className={`activity tone-${tone}`}>

@@ -2,7 +2,7 @@
 
 import { useCallback, useState } from "react";
 import type { Protocol } from "runwire";
-import { titleOf } from "../approvals/question";
+import { titlesOf } from "../approvals/question";
 import { Confirm } from "../parts/Confirm";
 
 export interface Intent {
@@ -47,7 +47,7 @@ export function useAsking(open: Protocol.Interrupt[], after: () => void) {
       onClose={close}
     >
       {asked.about
-        ? `Nobody will be able to decide ${open.map((each) => `“${titleOf(each)}”`).join(", ")}, and the run that waits will stop.`
+        ? `Nobody will be able to decide ${titlesOf(open)}, and the run that waits will stop.`
         : "It will end where it is, and they will see that it was stopped."}
     </Confirm>
   );

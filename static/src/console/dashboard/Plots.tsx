@@ -2,6 +2,7 @@ import "./plots.css";
 
 import { memo, type PointerEvent, useMemo, useState } from "react";
 import type { Protocol } from "runwire";
+import { duration } from "../run/duration";
 import { formatFor } from "./intervals";
 import type { Stats } from "./stats";
 
@@ -24,7 +25,6 @@ const percent = new Intl.NumberFormat(undefined, {
   style: "percent",
   maximumSignificantDigits: 3,
 }).format;
-const duration = (ms: number) => (ms < 1000 ? `${ms} ms` : `${whole(+(ms / 1000).toFixed(1))} s`);
 const ended = ({ completed, failed, cancelled }: Totals) => completed + failed + cancelled;
 
 const MEASURES: Measure[] = [

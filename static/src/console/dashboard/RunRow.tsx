@@ -11,6 +11,7 @@ import { Refused } from "../parts/Refused";
 import { Time } from "../parts/Time";
 import { usePermissions } from "../permissions";
 import { href } from "../route";
+import { cancelling } from "../run/cancelling";
 import { useAction } from "../use-action";
 import { Due } from "./Due";
 import { usePreview } from "./use-preview";
@@ -32,8 +33,7 @@ export const RunRow = memo(function RunRow({ run, gone }: Props) {
   const { refusal, run: attempt } = useAction();
   const isOpen = !gone && !hasEnded(run.status);
   const canCancel = may.cancel && isOpen && run.status !== "cancelling";
-  const isOwn = run.owner === identity;
-  const asksFirst = !isOwn || run.approvals.length > 0 || run.due_at;
+  const { asksFirst, title, effect } = cancelling(run, identity);
   const { label, tone } = badgeOf(run, gone);
   const cancel = () => client.command("cancel", { run_id: run.run_id });
   // The button is about to go.
@@ -69,7 +69,7 @@ export const RunRow = memo(function RunRow({ run, gone }: Props) {
       </div>
       {asking && (
         <Confirm
-          title={isOwn ? "Cancel your run?" : `Cancel ${run.owner}'s run?`}
+          title={title}
           yes="Cancel run"
           onConfirm={cancel}
           onClose={() => {
@@ -77,7 +77,8 @@ export const RunRow = memo(function RunRow({ run, gone }: Props) {
             focusTitle();
           }}
         >
-          <Stakes run={run} />
+          “<Name run={run} />
+          ”, in {run.graph}. {effect}
         </Confirm>
       )}
     </>
@@ -117,15 +118,8 @@ function Question({ run }: { run: Protocol.RunSummary }) {
   );
 }
 
-function Stakes({ run }: { run: Protocol.RunSummary }) {
-  const { snapshot } = useRun(run.run_id);
-  const questions = run.approvals.map((each) => `“${titleOf(each)}”`).join(", ");
-  return (
-    <>
-      “{nameOf(run, snapshot)}”, in {run.graph}.{" "}
-      {questions ? `This withdraws the approval that it waits for: ${questions}.` : null}
-    </>
-  );
+function Name({ run }: { run: Protocol.RunSummary }) {
+  return nameOf(run, useRun(run.run_id).snapshot);
 }
 
 function nameOf({ run_id }: Protocol.RunSummary, snapshot?: Protocol.Snapshot): string {

@@ -1,15 +1,13 @@
 import { CircleAlert, CornerDownRight, GitBranch } from "lucide-react";
 import { useRun } from "runwire/react";
 import { pathOf } from "../chat/steps";
-import { shortId } from "../format";
+import { dateAndTime, shortId } from "../format";
 import { Badge, StatusBadge } from "../parts/Badge";
 import { href } from "../route";
 import { CheckpointView } from "./CheckpointView";
 import { EventLog } from "./EventLog";
 import type { Origin, Section } from "./lineage";
 import type { Place } from "./place";
-
-const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 interface Props {
   place: Place;
@@ -41,7 +39,7 @@ export function RunSection({ place, section, branch, isShown }: Props) {
           <a href={href({ ...place.route, run: runId })}>Switch to this branch</a>
         )}
         <time className="muted" dateTime={at}>
-          {DATE.format(new Date(at))}
+          {dateAndTime.format(new Date(at))}
         </time>
       </div>
       {run?.status === "failed" && <FailureLine runId={run.run_id} />}

@@ -1,7 +1,6 @@
 import { type ReactNode, useCallback, useRef, useState } from "react";
 import { hasEnded, type Protocol } from "runwire";
 import { useClient, useConnection } from "runwire/react";
-import { titleOf } from "../approvals/question";
 import { askedIn, inputOf, openingOf } from "../chat/asked";
 import { Ending } from "../chat/Ending";
 import { Usage } from "../chat/Usage";
@@ -13,6 +12,7 @@ import { usePermissions } from "../permissions";
 import { href, navigate } from "../route";
 import { useAction } from "../use-action";
 import { useQuery } from "../use-query";
+import { cancelling, withdrawal } from "./cancelling";
 import { duration } from "./duration";
 import { useNow } from "./use-now";
 
@@ -23,12 +23,7 @@ interface Props {
   threadsRuns: Protocol.RunSummary[] | undefined;
 }
 
-interface Question {
-  verb: "Cancel" | "Retry";
-  title: string;
-  effect: string;
-  command(): Promise<unknown>;
-}
+type Verb = "Cancel" | "Retry";
 
 const MAX_ASKED = 400;
 
@@ -40,33 +35,37 @@ export function Overview({ run, summary, threadsRuns }: Props) {
   const may = usePermissions(owner);
   const { retriedAs, retryOf, edits } = useLineage(run, threadsRuns);
   const { busy, refusal, run: attempt } = useAction(run.status);
-  const [question, setQuestion] = useState<Question>();
+  const [asking, setAsking] = useState<Verb>();
   const section = useRef<HTMLElement>(null);
   const ended = hasEnded(run.status);
   const keepFocus = () => section.current?.focus({ preventScroll: true });
 
-  function cancel() {
-    const command = () => client.command("cancel", { run_id: run.run_id });
-    const effect = withdrawal(run.approvals.filter(({ decision }) => !decision));
-    const isOwn = owner === identity;
-    if (isOwn && !effect && !due_at) {
-      keepFocus();
-      return attempt(command);
-    }
-    const title = isOwn || !owner ? "Cancel this run?" : `Cancel ${owner}’s run?`;
-    setQuestion({ verb: "Cancel", title, effect: effect || "It can’t be resumed.", command });
+  async function retry() {
+    const { run_id } = await client.command("retry", { from_run_id: run.run_id });
+    navigate({ view: "run", run: run_id });
+    document.getElementById("main")?.focus();
   }
 
-  function retry() {
-    async function command() {
-      const { run_id } = await client.command("retry", { from_run_id: run.run_id });
-      navigate({ view: "run", run: run_id });
-      document.getElementById("main")?.focus();
-    }
-    // A retry takes the place of a run that is waiting in the same thread.
-    const effect = withdrawal(threadsRuns?.flatMap(({ approvals }) => approvals) ?? []);
-    if (!effect) return attempt(command);
-    setQuestion({ verb: "Retry", title: "Retry this run?", effect, command });
+  const open = run.approvals.filter(({ decision }) => !decision);
+  // A retry takes the place of a run that is waiting in the same thread.
+  const inTheWay = threadsRuns?.flatMap(({ approvals }) => approvals) ?? [];
+  const actions = {
+    Cancel: {
+      ...cancelling({ owner, due_at, approvals: open }, identity),
+      command: () => client.command("cancel", { run_id: run.run_id }),
+    },
+    Retry: {
+      asksFirst: inTheWay.length > 0,
+      title: "Retry this run?",
+      effect: withdrawal(inTheWay),
+      command: retry,
+    },
+  };
+
+  function press(verb: Verb) {
+    if (actions[verb].asksFirst) return setAsking(verb);
+    keepFocus();
+    void attempt(actions[verb].command);
   }
 
   return (
@@ -80,7 +79,7 @@ export function Overview({ run, summary, threadsRuns }: Props) {
           )}
         </span>
         {may.cancel && !ended && run.status !== "cancelling" && (
-          <button type="button" disabled={busy} onClick={cancel}>
+          <button type="button" disabled={busy} onClick={() => press("Cancel")}>
             Cancel
           </button>
         )}
@@ -108,30 +107,25 @@ export function Overview({ run, summary, threadsRuns }: Props) {
           run={run}
           retriedAs={retriedAs}
           disabled={busy || !threadsRuns}
-          onRetry={may.chat ? retry : undefined}
+          onRetry={may.chat ? () => press("Retry") : undefined}
         />
       )}
       <Refused refusal={refusal} />
-      {question && (
+      {asking && (
         <Confirm
-          title={question.title}
-          yes={`${question.verb} run`}
-          onConfirm={question.command}
+          title={actions[asking].title}
+          yes={`${asking} run`}
+          onConfirm={actions[asking].command}
           onClose={() => {
-            setQuestion(undefined);
+            setAsking(undefined);
             keepFocus();
           }}
         >
-          {question.effect}
+          {actions[asking].effect}
         </Confirm>
       )}
     </section>
   );
-}
-
-function withdrawal(open: Protocol.Interrupt[]): string {
-  const titles = open.map((each) => `“${titleOf(each)}”`).join(", ");
-  return titles && `This withdraws what is waiting for approval: ${titles}.`;
 }
 
 /** This run's retry, the one that it retries, and a replay's edits. Only a transcript has them. */
