@@ -1,7 +1,12 @@
 """Going on from any branch, and what a transcript says of retries and replays."""
 
+from typing import TypedDict
+
+from langgraph.graph import START, StateGraph
+
 from runwire.access.identity import STATE_READ, STATE_WRITE
 from runwire.demo import GRAPHS, POLICIES
+from runwire.store.paging import PAGE_BYTES
 from tests.security.tokens import mint
 from tests.steering.graphs import notes, steps
 from tests.steering.test_branches import before, branch, line
@@ -81,3 +86,24 @@ async def test_an_edits_large_integer_is_shown_as_a_string(wire_to):
 
     [shown] = (await wire.ask("get_thread", thread_id="t"))["runs"]
     assert shown["edits"] == {"notes": [str(2**60 + 1)]}
+
+
+async def test_large_edits_fill_a_page_of_a_transcript(wire_to):
+    class State(TypedDict):
+        draft: str
+
+    def discard(state):
+        return {"draft": ""}
+
+    wire = await wire_to(StateGraph(State).add_node(discard).add_edge(START, "discard").compile())
+    replays, edit = [], {"draft": "x" * (PAGE_BYTES // 2)}
+    for _ in range(3):
+        await branch(wire, "start", thread_id="t", input={"draft": ""})
+        [_, due] = (await wire.ask("get_history", thread_id="t", limit=2))["checkpoints"]
+        point = {"thread_id": "t", "checkpoint_id": due["checkpoint_id"]}
+        replays.append(await branch(wire, "replay", **point, update=edit))
+
+    page = await wire.ask("get_thread", thread_id="t")
+    assert [run["run_id"] for run in page["runs"]] == [run.id for run in replays[1:]]
+    [first] = (await wire.ask("get_thread", thread_id="t", cursor=page["cursor"]))["runs"]
+    assert (first["run_id"], first["edits"]) == (replays[0].id, edit)

@@ -2,6 +2,7 @@
 
 from typing import Any, cast
 
+import orjson
 from sqlalchemy import Connection
 
 from runwire.access import permissions
@@ -10,6 +11,7 @@ from runwire.commands.context import Server
 from runwire.commands.start_point import retry_of, turn_in
 from runwire.json_values import jsonable
 from runwire.store import branches, runs, snapshots, threads
+from runwire.store.paging import PAGE_BYTES
 from runwire.store.rows import Run, Thread
 from runwire_protocol import Snapshot, commands
 from runwire_protocol.results import Transcript, Turn
@@ -28,10 +30,10 @@ async def get_thread(server: Server, user: User, command: commands.GetThread) ->
         found = _newest_first(sql, thread, queue, command)[: command.limit + 1]
         parents = [run.parent_run_id for run in found if run.placed]
         siblings = branches.children(sql, thread.id, parents)
-        return thread, found, [_lineage(sql, user, run, siblings) for run in found]
+        return thread, found, _lineages(sql, user, found[: command.limit], siblings)
 
     thread, found, lineages = await server.database.read(read)
-    page = await snapshots.page(server.database, found[: command.limit])
+    page = await snapshots.page(server.database, found[: len(lineages)])
     turns = [
         cast(Turn, {**server.view(user, run).snapshot(snapshot), **lineage})
         for run, snapshot, lineage in zip(found, page, lineages, strict=False)
@@ -84,13 +86,22 @@ def _head_before(sql: Connection, thread: Thread, queued: Run) -> str | None:
     return run_id
 
 
-def _lineage(
-    sql: Connection, user: User, run: Run, children: dict[str | None, list[str]]
-) -> dict[str, Any]:
-    """What a turn has beside its snapshot. One that is neither failed nor redone costs no query."""
-    found: dict[str, Any] = {"siblings": children[run.parent_run_id] if run.placed else [run.id]}
-    if run.status == "failed" and (retried := retry_of(sql, run)):
-        found["retried_as"] = retried.id
-    if run.turn_run_id != run.id and (replayed := runs.request(sql, run).get("replayed")):
-        found["edits"] = jsonable(replayed["edits"]) if user.has(STATE_READ) else {}
-    return found
+def _lineages(
+    sql: Connection, user: User, found: list[Run], children: dict[str | None, list[str]]
+) -> list[dict[str, Any]]:
+    """What the first turns have beside their snapshots, until their edits fill a page.
+
+    A turn that is neither failed nor redone costs no query.
+    """
+    lineages, size = [], 0
+    for run in found:
+        each: dict[str, Any] = {"siblings": children[run.parent_run_id] if run.placed else [run.id]}
+        if run.status == "failed" and (retried := retry_of(sql, run)):
+            each["retried_as"] = retried.id
+        if run.turn_run_id != run.id and (replayed := runs.request(sql, run).get("replayed")):
+            each["edits"] = jsonable(replayed["edits"]) if user.has(STATE_READ) else {}
+            size += len(orjson.dumps(replayed["edits"]))
+        lineages.append(each)
+        if size >= PAGE_BYTES:
+            break
+    return lineages
