@@ -37,6 +37,11 @@ def test_the_newest_format_is_stored_with_something_of_every_kind():
     assert [used["total_tokens"] for used in read["get_usage"]["items"]] == [24]
     assert [version["name"] for version in read["versions"][0]] == ["Clerk", "Trainee"]
     assert [cron["schedule"] for cron in read["crons"]] == ["0 9 * * 1"]
+    assert "first_token_ms" in read["stats"]["total"]
+    [failure] = read["failures"]
+    assert [run["status"] for run in failure["found"]] == ["failed"]
+    assert "edits" in failure["replayed"]["runs"][-1]
+    assert all("stages" in node for node in read["finished"]["branches"][0]["runs"][0]["nodes"])
 
 
 async def test_a_stored_database_is_read_whole_and_goes_on(read_then, tmp_path, stack, open_wire):
@@ -55,3 +60,23 @@ async def test_a_stored_database_is_read_whole_and_goes_on(read_then, tmp_path, 
     await turn(wire, "More?", thread_id="branched")
     messages = (await wire.ask("get_state", thread_id="branched"))["values"]["messages"]
     assert [message["content"] for message in messages[::2]] == ["Coffee?", "More?"]
+
+
+async def test_a_stored_replay_is_repeated_and_a_stored_card_is_worded_again(
+    tmp_path, stack, open_wire
+):
+    restore(Path(__file__).with_name("stored") / "0013", tmp_path)
+    server = server_in(tmp_path)
+    stack.push_async_callback(server.stop)
+    await server.start()
+    wire = await open_wire(server)
+
+    replay = (await wire.ask("get_thread", thread_id="replayed"))["runs"][-1]
+    again = await wire.start("fork", from_run_id=replay["run_id"])
+    assert (await settled(wire, again))["answer"] == "Done."
+
+    [asked] = (await wire.ask("list_approvals", status="open"))["items"]
+    edit = {"type": "edit", "edited_action": {"name": "refund", "args": {"order": "B2"}}}
+    await wire.ask("resume", answers={asked["approval_id"]: {"decisions": [edit]}})
+    [decided] = (await wire.ask("list_approvals", status="decided"))["items"]
+    assert (decided["target"], decided["decision"]["target"]) == ("Order A1", "Order B2")

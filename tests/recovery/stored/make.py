@@ -16,6 +16,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph_sdk import get_client
 
+from runwire import Policy, ToolPolicy
 from tests.support.model import Call, ScriptedModel, Usage, echo
 from tests.support.server import Server
 from tests.support.turns import settled, turn
@@ -35,6 +36,10 @@ def refund(order: str) -> str:
 def _reply(history):
     if history[-1].text == "Refund A1":
         return ["I will ask.", Call("refund", {"order": "A1"})]
+    if history[-1].text == "Fail":
+        return RuntimeError("no")
+    if history[-1].text == "Succeed":
+        return "Done."
     return [echo(history), Usage(3, 5)]
 
 
@@ -42,7 +47,8 @@ def server_in(folder):
     asking = HumanInTheLoopMiddleware({"refund": True})
     graph = create_agent(ScriptedModel(_reply), [refund], middleware=[asking])
     settings = {"database": f"sqlite:///{folder / FILE}", "retention": 1e10}
-    return Server({"shop": graph}, None, settings)
+    policy = Policy(tools={"refund": ToolPolicy(target="Order {order}")})
+    return Server({"shop": graph}, None, {**settings, "policy": {"shop": policy}})
 
 
 def sdk_of(wire):
@@ -65,6 +71,7 @@ async def read_whole(wire):
     lists = {name: await wire.ask(name) for name in ("list_threads", "list_approvals", "get_usage")}
     said = whole["finished"]["branches"][0]["runs"][0]["messages"][0]
     files = [block for block in said.get("blocks", ()) if "upload_id" in block]
+    failed = (await wire.ask("list_runs", status="failed"))["items"]
     async with sdk_of(wire) as sdk:
         assistants = await sdk.assistants.search(name="Clerk")
         return {
@@ -75,7 +82,26 @@ async def read_whole(wire):
             "assistants": assistants,
             "versions": [await sdk.assistants.get_versions(a["assistant_id"]) for a in assistants],
             "crons": await sdk.crons.search(),
+            "stats": await wire.ask("get_run_stats"),
+            "failures": [await _failure(wire, run) for run in failed],
         }
+
+
+async def _failure(wire, run):
+    trace_id = (await wire.ask("get_run", run_id=run["run_id"]))["error"]["trace_id"]
+    return {
+        "found": (await wire.ask("list_runs", find=trace_id))["items"],
+        "replayed": await wire.ask("get_thread", thread_id=run["thread_id"]),
+    }
+
+
+async def _fail_and_replay(wire):
+    await turn(wire, "Fail", "failed", thread_id="replayed")
+    history = await wire.ask("get_history", thread_id="replayed", order="asc")
+    due = next(each for each in history["checkpoints"] if "model" in each["next"])
+    point = {"thread_id": "replayed", "checkpoint_id": due["checkpoint_id"]}
+    edit = {"messages": [{"role": "user", "content": "Succeed"}]}
+    await settled(wire, await wire.start("replay", **point, update=edit))
 
 
 async def _schedule(wire):
@@ -98,6 +124,7 @@ async def _converse(folder):
         await _schedule(wire)
         edited = await turn(wire, "Tea?", thread_id="branched")
         await settled(wire, await wire.start("fork", from_run_id=edited.id, message="Coffee?"))
+        await _fail_and_replay(wire)
         await (await wire.start(message="Refund A1", thread_id="waiting")).waiting()
         whole = await read_whole(wire)
     await server.stop()
