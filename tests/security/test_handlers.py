@@ -340,6 +340,7 @@ async def test_each_way_in_asks_the_handler_for_its_action(under, connect, sdk_f
         "threads.read": [
             lambda: wire.subscribe(run.id),
             lambda: wire.ask("get_thread", **named),
+            lambda: wire.ask("get_drawing", run_id=run.id),
             lambda: route("GET", f"/runs/{run.id}/events"),
             lambda: route("GET", f"/history?thread_id={thread}"),
             lambda: sdk.runs.join(thread, run.id),
@@ -357,9 +358,14 @@ async def test_each_way_in_asks_the_handler_for_its_action(under, connect, sdk_f
         ],
         "threads.search": [
             lambda: wire.ask("list_approvals"),
+            lambda: wire.ask("list_runs", find=run.id),
+            lambda: wire.ask("get_run_stats"),
             lambda: wire.watch(),
             lambda: sdk.threads.count(),
         ],
+        "crons.search": [lambda: wire.ask("list_crons")],
+        "crons.update": [lambda: wire.ask("update_cron", cron_id="any", enabled=False)],
+        "crons.delete": [lambda: wire.ask("delete_cron", cron_id="any")],
         "assistants.search": [lambda: wire.ask("list_graphs"), lambda: sdk.assistants.search()],
         "assistants.read": [
             lambda: wire.ask("get_drawing", run_id=run.id),
