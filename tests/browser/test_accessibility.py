@@ -7,6 +7,7 @@ from langchain_core.tools import tool
 from langgraph_sdk import get_client
 from playwright.async_api import expect
 
+from runwire import Policy, ToolPolicy
 from runwire.demo import GRAPHS, POLICIES
 from tests.browser.agents import STORY, asking, paying, slowly
 from tests.browser.console import by_name
@@ -41,6 +42,14 @@ new MutationObserver((changes) => {
   }
 }).observe(document, { subtree: true, childList: true, characterData: true });
 """
+
+KEEP_THE_NOTICE = """() => new MutationObserver((changes) => {
+  const removed = changes.flatMap(({ removedNodes }) => [...removedNodes]);
+  document.body.append(...removed.filter((node) => node.matches?.(".ignored")));
+}).observe(document.body, { childList: true })"""
+RENAME_WHEN_PRESSED = """() => addEventListener("pointerdown", ({ target }) => {
+  target.ariaLabel = "Cancel this";
+})"""
 
 COLOUR_RULES = ["color-contrast", "link-in-text-block"]
 # Playwright can't emulate a theme in Firefox. Every colour follows this property instead.
@@ -157,6 +166,78 @@ async def test_axe_finds_no_violation_on_any_view(
     await press(console.button("Send"), page.get_by_role("article", name="Unsent"))
     await page.goto(f"{server.url}/eventsource.html")
     await audit(page, static)
+
+
+@pytest.mark.timeout(400, func_only=True)
+@pytest.mark.parametrize("viewport", [WIDE, NARROW], ids=["wide", "narrow"])
+async def test_axe_finds_no_violation_in_what_is_empty_refused_or_decided(
+    static, serve, proxy, open_console, open_wire, viewport
+):
+    request = {
+        "action_request": {"action": "Send email", "args": {"to": "Ada"}},
+        "config": {f"allow_{each}": True for each in ("accept", "edit", "respond", "ignore")},
+        "description": "To a **new** address",
+    }
+    graphs = {
+        "chat": chat_graph(ScriptedModel(RuntimeError("no"), ["Half", Gate()])),
+        "joke": GRAPHS["joke"],
+        "pay": paying(ADA)[0],
+        "inbox": asking([request])[0],
+    }
+    policy = Policy(tools={"pay": ToolPolicy(target="{to}", required_scope="payments")})
+    server = await serve(graphs, auth=by_name, policy={"pay": policy}, default_graph="chat")
+    token = "user-ada runwire:admin payments"
+    ada, bob = await open_wire(server, token=token), await open_wire(server, token="user-bob")
+    network = await proxy(server)
+    console = await open_console(network.url, viewport=viewport, token="nobody's")
+    page = console.page
+
+    async def check(ready, fragment=None):
+        if fragment:
+            await page.goto(f"{network.url}/#{fragment}")
+        await expect(ready.first).to_be_visible()
+        await audit(page, static)
+
+    await check(page.get_by_role("alert"))
+    await console.sign_in(token)
+    await check(page.get_by_label("Topic", exact=True), "graph=joke")
+    await check(page.get_by_text("Nothing is waiting"), "dashboard")
+    await check(page.get_by_text("There is no such run."), "run=missing")
+
+    await (await ada.start(thread_id="failed", message="Fail")).ended()
+    await check(page.get_by_text("Failed in chat"), "thread=failed&history")
+    running = await bob.start(message="Hold on")
+    await check(console.button("Cancel"), f"run={running.id}")
+
+    paused = {"input": {"topic": "cats"}, "interrupt_before": ["generate_joke"]}
+    await (await ada.start(graph="joke", **paused)).waiting()
+    for wire, graph in [(ada, "inbox"), (ada, "pay"), (bob, "pay")]:
+        await (await wire.start(graph=graph, message="Go")).waiting()
+    await check(page.get_by_text("Waiting for a reviewer"), "dashboard")
+    await console.button("Cancel", console.rows.filter(has_text="Hold on")).click()
+    await check(page.get_by_role("dialog"))
+    await console.button("Go back").click()
+
+    await console.pick("Edit")
+    await console.card.get_by_label("To", exact=True).fill("Eve")
+    await console.button("Approve with changes").click()
+    await check(console.card.get_by_text("Before the edit"))
+
+    network.refusing = True
+    network.cut()
+    await console.button("Accept").click()
+    [asked] = (await ada.ask("list_approvals", graph="inbox"))["items"]
+    await ada.ask("cancel", run_id=asked["run_id"])
+    network.refusing = False
+    await check(page.get_by_text("Your answer did not count"))
+
+    # The notice goes by itself, and so is shown again whenever it does.
+    await page.evaluate(KEEP_THE_NOTICE)
+    await console.button("Cancel", console.rows.filter(has_text="Hold on")).hover()
+    await page.evaluate(RENAME_WHEN_PRESSED)
+    await page.mouse.down()
+    await page.mouse.up()
+    await check(page.get_by_text("only just changed"))
 
 
 async def test_live_regions_tell_of_steps_and_not_of_tokens(serve, open_console):

@@ -142,6 +142,28 @@ async def test_a_double_click_on_any_button_does_one_thing(
     assert not acting_buttons() - pressed, "these files have a button that was not double-clicked"
 
 
+@pytest.mark.timeout(400, func_only=True)
+async def test_a_double_click_does_one_thing_when_a_button_has_its_other_words(
+    server, paid, proxy, open_console, open_wire
+):
+    ann, root = await open_wire(server, token="user-ann"), await open_wire(server, token=TOKEN)
+    hand, network = Hand(), await proxy(server)
+    console = await open_console(
+        network.url, token=TOKEN, before=lambda page: on_frame_sent(page, hand.note)
+    )
+
+    async with asyncio.TaskGroup() as group:
+        busy = group.create_task(come_and_go(await open_wire(server, token="user-bob")))
+        await on_a_failed_runs_page(console, hand, root)
+        await with_an_unsent_turn(console, hand, network, root)
+        await in_the_chats_dialogs(console, hand, ann)
+        await with_other_decisions(console, hand, ann)
+        busy.cancel()
+
+    await eventually(lambda: paid, "the edited payment")
+    assert paid == ["Eve"]
+
+
 async def in_a_chat(console, hand):
     page, button = console.page, console.button
     files = [{"name": name, "mimeType": "text/plain", "buffer": b"x"} for name in "ab"]
@@ -229,7 +251,7 @@ async def among_the_runs(console, hand, ann, root):
     await hand.twice("RunRow", cancel("Hold hers 0"))
     await hand.twice("Confirm", console.button("Cancel run"), "cancel")
 
-    await console.page.evaluate("id => { location.hash = `run=${id}`; }", hers[1].id)
+    await show(console, f"run={hers[1].id}")
     overview = console.page.get_by_role("region", name="Overview")
     await hand.twice("Overview", console.button("Cancel", overview))
     await hand.twice("Confirm", console.button("Cancel run"), "cancel")
@@ -244,7 +266,79 @@ async def among_the_crons(console, hand, server):
         await console.button("Scheduled 2").click()
         await hand.twice("CronRow", console.button("Pause").first, "update_cron", GAPS_MS[-1])
         assert len(await sdk.crons.search(enabled=False)) == 1
+        await hand.twice("CronRow", console.button("Resume"), "update_cron", GAPS_MS[-2])
+        await expect(console.button("Pause")).to_have_count(2)
         await hand.twice("CronRow", console.button("Delete cron").first)
         dialog = console.page.get_by_role("dialog")
         await hand.twice("Confirm", console.button("Delete cron", dialog), "delete_cron")
         await expect(console.button("Scheduled 1")).to_be_visible()
+
+
+async def show(console, fragment):
+    await console.page.evaluate("fragment => { location.hash = fragment; }", fragment)
+
+
+async def on_a_failed_runs_page(console, hand, root):
+    failed = await root.start(message="Fail")
+    await failed.ended()
+    await show(console, f"run={failed.id}")
+    await hand.twice("Ending", console.button("Retry"), "retry")
+    await expect(console.page).not_to_have_url(re.compile(failed.id))
+
+
+async def with_an_unsent_turn(console, hand, network, root):
+    """It follows a branch, and is refused because another one has become busy meanwhile."""
+    old = await root.start(message="Old")
+    await old.ended()
+    await (await root.start("fork", from_run_id=old.id, message="New")).ended()
+    await show(console, f"thread={old.thread_id}&run={old.id}")
+    await expect(console.turns).to_contain_text("Old")
+    network.refusing = True
+    network.cut()
+    await expect(console.page.get_by_text("Reconnecting…")).to_be_visible()
+    await console.box.fill("Next")
+    await console.box.press("Enter")
+    unsent = console.page.get_by_role("article", name="Unsent")
+    await hand.twice("UnsentTurn", console.button("Edit", unsent))
+    await expect(console.box).to_have_value("Next")
+
+    await console.box.press("Enter")
+    in_the_way = await root.start(thread_id=old.thread_id, message="Hold it")
+    network.refusing = False
+    await hand.has_sent("start")
+    await expect(unsent).to_contain_text("Another branch was busy")
+    await root.ask("cancel", run_id=in_the_way.id)
+    await in_the_way.ended()
+    await hand.twice("UnsentTurn", console.button("Send again"), "start")
+    await expect(console.turns.last).to_contain_text(re.compile("Next.*Done"))
+
+
+async def in_the_chats_dialogs(console, hand, ann):
+    await console.choose("pay")
+    await console.say("Nobody")
+    await hand.has_sent("start")
+    await console.reaches("waiting_for_approval")
+    await console.box.fill("Nobody else")
+    await hand.twice("Prompt", console.button("Send"))
+    await hand.twice("Confirm", console.button("Withdraw and send"), "start")
+    await expect(console.cards).to_have_count(2)
+
+    hers = await ann.start(message="Hold hers")
+    await show(console, f"thread={hers.thread_id}")
+    await expect(console.turns).to_contain_text("Hold hers")
+    await hand.twice("Chat", console.button("Stop"))
+    await hand.twice("Confirm", console.button("Stop it"), "cancel")
+    await console.reaches("cancelled")
+
+
+async def with_other_decisions(console, hand, ann):
+    for payee in ("Mallory", "Trent"):
+        await (await ann.start(graph="pay", message=payee)).waiting()
+    await console.go("Dashboard")
+    rejected = console.cards.filter(has_text="Mallory")
+    await rejected.get_by_role("radio", name="Reject").dblclick(delay=GAPS_MS[1])
+    await hand.twice("CardBody", console.button("Reject", rejected), "resume")
+
+    await console.cards.filter(has_text="Trent").get_by_role("radio", name="Edit").click()
+    await console.page.get_by_label("To", exact=True).fill("Eve")
+    await hand.twice("CardBody", console.button("Approve with changes"), "resume")
