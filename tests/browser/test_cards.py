@@ -83,6 +83,25 @@ async def test_an_edit_is_drawn_from_the_tools_schema_and_changes_nothing_else(
     await console.page.reload()
     await expect(card).to_contain_text(re.compile(f"Speedfast.*{ID + 2}.*edit.*Speedslow", re.S))
     await expect(card.locator(".change")).not_to_contain_text("Order")
+    await expect(card.locator(".change")).to_contain_text("NoteNot given")
+
+
+async def test_after_a_long_edit_in_the_inbox_what_was_sent_is_in_view(serve, open_console):
+    address = {"street": "Quay", "postcode": "12345"}
+    args = {"order": 1, "label": "Box", "speed": "slow", "address": address, "parts": []}
+    agent, _ = shipping(Call("ship", args))
+    server = await serve({"ship": agent})
+    console = await open_console(server.url, viewport={"width": 1280, "height": 400})
+    await console.say("Ship it")
+    await console.go("Dashboard")
+    await expect(console.log).to_have_count(0)
+
+    await console.pick("Edit")
+    await console.card.get_by_label("Label").fill("Crate")
+    await console.button("Approve with changes").click()
+
+    await console.marked("Edited")
+    await expect(console.card.get_by_text("Crate")).to_be_in_viewport()
 
 
 async def test_a_batchs_edits_outlast_a_refusal_and_a_reload_until_it_is_decided(

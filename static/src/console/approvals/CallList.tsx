@@ -1,10 +1,11 @@
 import type { ReactNode } from "react";
 import { toJson } from "runwire";
+import { humanize } from "../format";
 import { FieldList } from "../forms/FieldList";
 import { argumentFields, type Field, type Values } from "../forms/fields";
 import type { Read } from "../forms/use-form";
 import { Badge } from "../parts/Badge";
-import { Details } from "../parts/Details";
+import { Details, type Fact, Facts, Value } from "../parts/Details";
 import { CardBody } from "./CardBody";
 import { Choice, chosen } from "./Choice";
 import { markOfVerdict, type QuestionProps, type ToolCall, wasNotApplied } from "./question";
@@ -119,14 +120,24 @@ function Arguments({ call, decision }: { call: ToolCall; decision: CallDecision 
   const unquoted = (value: unknown) => toJson(value ?? null).replaceAll('"', "");
   const replaced = Object.keys({ ...call.args, ...used })
     .filter((name) => unquoted(call.args[name]) !== unquoted(used[name]))
-    .map((name) => [name, call.args[name]]);
+    .map((name): Fact => [humanize(name), <Given key={name} value={call.args[name]} />]);
   return (
     <>
       <Details value={used} />
-      {replaced.length > 0 && <Note title="Before the edit" value={Object.fromEntries(replaced)} />}
+      {replaced.length > 0 && (
+        <div className="change">
+          <p className="eyebrow">Before the edit</p>
+          <Facts facts={replaced} />
+        </div>
+      )}
       {Boolean(decision?.message) && <Note title="Said with it" value={decision?.message} />}
     </>
   );
+}
+
+/** An argument that was left out has the tool's default, which need not be `None`. */
+function Given({ value }: { value: unknown }) {
+  return value === undefined ? <span className="muted">Not given</span> : <Value value={value} />;
 }
 
 export function Note({ title, value }: { title: string; value: unknown }) {
