@@ -2,9 +2,12 @@
 
 import re
 
+from langchain.agents import create_agent
+from langchain_core.tools import tool
 from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph
 from playwright.async_api import expect
+from pydantic import create_model
 
 from tests.browser.agents import paying
 from tests.browser.console import by_name
@@ -78,6 +81,50 @@ async def test_any_failure_names_its_step_and_can_be_retried_once(serve, open_co
     await console.button("Previous branch").click()
     await expect(console.answers).to_have_text("Second")
     await expect(failures).to_have_count(0)
+
+
+async def test_a_tool_that_failed_its_run_leaves_the_way_on_to_retry(serve, open_console):
+    faults = [OSError()]
+
+    @tool
+    def pay() -> str:
+        """Pay the bill."""
+        if faults:
+            raise faults.pop()
+        return "Paid."
+
+    agent = create_agent(ScriptedModel([Call("pay", {})], "Settled."), [pay])
+    console = await open_console((await serve({"pay": agent})).url)
+    await console.say("Pay it")
+    await console.button("Retry").click()
+
+    await expect(console.answers).to_have_text("Settled.")
+    await expect(console.tools.first).to_contain_text("Failed")
+    await expect(console.log).not_to_contain_text("regenerate the answer")
+
+
+async def test_a_long_input_form_keeps_run_stop_and_the_focused_field_in_view(serve, open_console):
+    gate = Gate()
+
+    async def work(state):
+        await gate.wait()
+
+    survey = create_model("Survey", **{f"answer_{number}": (str, "") for number in range(12)})
+    state = create_model("State", __base__=survey, score=(int, 0))
+    builder = StateGraph(state, input_schema=survey).add_node(work).add_edge(START, "work")
+    console = await open_console((await serve({"survey": builder})).url)
+    fields = console.page.get_by_role("textbox")
+    await expect(fields).to_have_count(12)
+    await expect(console.button("Run")).to_be_in_viewport(ratio=1)
+
+    await console.button("Run").click()
+
+    await expect(console.button("Stop")).to_be_in_viewport(ratio=1)
+    for field in await fields.all():
+        await field.focus()
+        box, stop = await field.bounding_box(), await console.button("Stop").bounding_box()
+        assert box["y"] + box["height"] <= stop["y"]
+    gate.open()
 
 
 async def test_a_replay_shows_and_regenerates_from_what_it_ran_with(

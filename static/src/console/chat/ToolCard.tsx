@@ -49,9 +49,11 @@ export function stageOf({ status, responded }: Protocol.Tool): Stage {
   return responded ? RESPONDED : STAGES[status];
 }
 
-export function ToolCard({ tool }: { tool: Protocol.ToolItem }) {
+export function ToolCard({ tool, runFailed }: { tool: Protocol.ToolItem; runFailed: boolean }) {
   const { name, status, summary } = tool;
   const { label, tone, icon: Icon, advice } = stageOf(tool);
+  // Asking again would repeat the calls that succeeded too, which Retry does not.
+  const isForRetry = runFailed && status === "failed";
   return (
     <article className={`tool tone-${tone}`} aria-label={`Tool: ${name}`}>
       <span className="tool-icon">
@@ -61,7 +63,7 @@ export function ToolCard({ tool }: { tool: Protocol.ToolItem }) {
         {summary !== name && <span>{summary}</span>} <code>{name}</code>
       </p>
       <span className="tool-stage">{label}</span>
-      {advice && <p className="tool-advice">{advice}</p>}
+      {advice && !isForRetry && <p className="tool-advice">{advice}</p>}
     </article>
   );
 }

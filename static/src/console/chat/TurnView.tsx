@@ -110,7 +110,7 @@ function itemsOf(run: Protocol.Snapshot, steps: Step[], owner: string | undefine
     ...steps.slice(0, 1).map(({ seq }) => ({ seq, view: <StepLines key="steps" steps={steps} /> })),
     ...run.tools.map((tool) => ({
       seq: tool.seq,
-      view: <ToolCard key={`tool ${tool.call_id}`} tool={tool} />,
+      view: <ToolCard key={`tool ${tool.call_id}`} tool={tool} runFailed={Boolean(run.error)} />,
     })),
     ...run.ui.map((ui) => ({ seq: ui.seq, view: <Result key={`ui ${ui.ui_id}`} ui={ui} /> })),
     ...run.approvals.map((approval) => ({
