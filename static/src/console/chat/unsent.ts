@@ -2,7 +2,7 @@
 // So it outlives a reload or signing in again, and the server takes it once however often it comes.
 // It is given to the client only while there is a connection, and until then can be taken back.
 
-import { useEffect } from "react";
+import { useLayoutEffect } from "react";
 import { newId, type Protocol, Refusal } from "runwire";
 import { useClient, useConnection } from "runwire/react";
 import { useKept } from "../kept";
@@ -75,7 +75,8 @@ export function useDelivery(
     }
   }
 
-  useEffect(() => {
+  // A plain effect may run after the server has replied, and send the turns as they were before.
+  useLayoutEffect(() => {
     // What is drawn may be a beat behind the client, whose cookie may now be another user's.
     const now = client.connection.get();
     if (now.status !== "open" || now.identity !== identity) return;
