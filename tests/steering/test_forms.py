@@ -80,6 +80,17 @@ async def test_an_unknown_currency_and_the_forms_own_amount_may_be_finer(wire_to
     assert await noted(wire, run) == [["book", {"approved": True, "amount": amount}]]
 
 
+@pytest.mark.parametrize("option", [1, True, 2**60])
+async def test_an_option_of_any_type_can_be_chosen(wire_to, option):
+    wire = await wire_to(booking([{"name": "centre", "options": [{"value": option}]}]))
+    run, [card] = await paused(wire)
+    assert (await refusal(wire, card, {"approved": True, "centre": 2}))["fields"].keys() == {
+        "centre"
+    }
+    await answer(wire, card, {"approved": True, "centre": option})
+    assert (await settled(wire, run))["status"] == "completed"
+
+
 async def test_declining_needs_no_fields(wire_to):
     wire = await wire_to(booking())
     run, [card] = await paused(wire)

@@ -216,6 +216,7 @@ def _field_schema(field: Mapping[str, Any]) -> _Schema:
         schema["maxLength"] = field["max_length"]
     options = field.get("options")
     if isinstance(options, list):
+        schema.pop("type", None)  # Whatever is offered can be chosen.
         schema["enum"] = [each.get("value") if isinstance(each, dict) else each for each in options]
     return schema
 
