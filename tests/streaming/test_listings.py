@@ -3,11 +3,15 @@
 from typing import TypedDict
 
 import pytest
+from langgraph.graph import StateGraph
 from langgraph.types import interrupt
 
+from runwire.access.identity import STATE_WRITE
+from tests.security.tokens import mint
 from tests.support.graphs import chain, chat_graph
 from tests.support.model import ScriptedModel, echo
 from tests.support.turns import turn
+from tests.uploads.conftest import JWT
 
 
 class Topic(TypedDict):
@@ -138,6 +142,20 @@ async def test_graphs_are_listed_with_their_open_keys(server, connect):
     assert list(joke["input_schema"]["properties"]) == ["topic"]
     assert list(joke["output_schema"]["properties"]) == ["joke"]
     assert await pages(wire, "list_graphs", "name", limit=2) == [["chat", "ask"], ["joke"]]
+
+
+@pytest.mark.parametrize(("scope", "keys"), [("", []), (STATE_WRITE, ["topic", "joke", "notes"])])
+async def test_a_plain_states_keys_are_listed_for_those_who_may_set_them(
+    serve, open_wire, scope, keys
+):
+    graph = StateGraph(Draft).add_node("write", lambda state: {}).set_entry_point("write")
+    server = await serve({"plain": graph.compile()}, JWT)
+    wire = await open_wire(server, token=mint("ada", scope))
+
+    [plain] = (await wire.ask("list_graphs"))["items"]
+
+    assert list(plain["input_schema"]["properties"]) == keys
+    assert plain["input_schema"]["required"] == []
 
 
 async def test_a_thread_remembers_its_graph(server, connect):

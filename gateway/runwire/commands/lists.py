@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import orjson
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
@@ -15,6 +15,7 @@ from runwire.commands.authorization import record_rule
 from runwire.commands.context import Server
 from runwire.commands.crons import cron_summary
 from runwire.delivery.thread_watch import facts_of
+from runwire.graphs.loading.catalog import Served
 from runwire.graphs.loading.schemas import narrowed
 from runwire.search.finding import best_runs, find
 from runwire.store import approvals, crons, runs, threads
@@ -129,12 +130,23 @@ async def list_graphs(
             description=served.source.description,
             default=served.name == server.catalog.default,
             chat=served.schema.chat,
-            input_schema=narrowed(served.schema.inputs, served.open_inputs),
+            input_schema=_input_schema(served, user),
             output_schema=narrowed(served.schema.outputs, served.exposure.output_keys),
         )
         for _, served in found[: command.limit]
     ]
     return _continued(results.GraphPage(items=items), found, lambda pair: pair[0])
+
+
+def _input_schema(served: Served, user: User) -> dict[str, Any]:
+    """With no `messages` to send, a caller who may set any key is told of them all."""
+    inputs = served.schema.inputs
+    opened = narrowed(inputs, served.open_inputs)
+    if served.schema.chat or not permissions.may_set_values(user, served.policy):
+        return opened
+    whole = narrowed(inputs, served.open_inputs.union(inputs["properties"]))
+    # A state's required keys include those that its nodes fill in.
+    return {**whole, "required": opened["required"]}
 
 
 def _position(kind: TypeAdapter[_Position], cursor: str | None) -> _Position | None:
