@@ -152,6 +152,12 @@ async def test_hidden_messages_and_reasoning_stay_on_the_server(wire_to, reasoni
     assert (answers(run), "Hmm" in str(run.events)) == (["Hello."], reasoning)
 
 
+async def test_a_failed_card_still_says_which_call_it_was(wire_to):
+    policy = Policy(tools={"lookup_order": ToolPolicy(summary="Order {order_id}")})
+    run = await turn(await wire_to(GRAPHS["support"], policy), "Where is order A1013?")
+    assert run.all("tool")[-1]["summary"] == "Failed: Order A1013"
+
+
 async def test_the_support_demo_masks_its_order_and_words_its_failure(wire_to):
     wire = await wire_to(GRAPHS["support"], POLICIES["support"])
     run = await turn(wire, "Where is order A1013?")

@@ -248,8 +248,7 @@ class ToolCards:
         data: dict[str, Any] = {"call_id": card.id, "name": card.name, **path(card.ns)}
         data |= {"status": status, "summary": card.summary}
         if status == "failed":
-            by_default = f"{card.name} failed. You can ask to try again."
-            data["summary"] = worded(policy.failure, card.args) or by_default
+            data["summary"] = worded(policy.failure, card.args) or f"Failed: {card.summary}"
         if status == "rejected" and self._verdicts.get(card.id) == "responded":
             data["responded"] = True
         if card.call_id is None:
