@@ -131,6 +131,7 @@ const TOOL = {
     count: { type: "integer", default: 1 },
     insured: { type: "boolean", default: true },
     note: { type: ["string", "null"] },
+    fee: { anyOf: [{ type: "number", maximum: 9 }, { type: "string" }] },
     box: nullable({ $ref: "#/$defs/Box" }),
   },
   required: ["speed"],
@@ -144,11 +145,22 @@ function edited(args: Record<string, unknown>, typed: Typed = {}) {
 
 test.each([
   { speed: "slow" },
+  { speed: "slow", fee: 1.5 },
+  { speed: "slow", fee: "1.50" },
   { speed: "slow", note: null, box: null, insured: false },
   { speed: "slow", note: "", box: { width: 1, open: true, inner: { width: 2, open: false } } },
   { speed: "warp", count: "three", note: ["a"], box: 4, unknown: 5 },
 ])("the call %j is sent as it is, unless it is touched", (args) => {
   expect(edited(args)).toEqual(args);
+});
+
+test("a decimal keeps every digit, and is checked as a number is", () => {
+  const args = { speed: "slow", fee: 1.5 };
+  const fee = "1.10000000000000000010";
+  expect(edited(args, { fee })).toEqual({ speed: "slow", fee });
+  expect(edited(args, { fee: "1.25" })).toEqual({ speed: "slow", fee: 1.25 });
+  expect(edited(args, { fee: "1,10" })).toEqual(["fee"]);
+  expect(edited(args, { fee: "9.5" })).toEqual(["fee"]);
 });
 
 test("an optional argument can be added or taken away, and an object only whole", () => {

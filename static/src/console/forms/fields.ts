@@ -3,7 +3,7 @@
 import { toJson } from "runwire";
 import * as z from "zod/mini";
 import { humanize, isRecord } from "../format";
-import { isLargeInteger } from "./json";
+import { DECIMAL, isLargeInteger } from "./json";
 
 const TYPES = ["text", "textarea", "number", "currency", "select", "boolean", "date"] as const;
 const LONG_TEXT = 80;
@@ -13,7 +13,7 @@ export type Values = Record<string, unknown>;
 export interface Field {
   name: string;
   label: string;
-  type: (typeof TYPES)[number] | "integer" | "json" | "group";
+  type: (typeof TYPES)[number] | "integer" | "decimal" | "json" | "group";
   hint?: string;
   placeholder?: string;
   currency?: string;
@@ -97,6 +97,7 @@ const SCALARS = new Map<string | undefined, Field["type"]>([
   ["string", "text"],
   ["number", "number"],
   ["integer", "integer"],
+  ["decimal", "decimal"],
   ["boolean", "boolean"],
 ]);
 
@@ -216,6 +217,7 @@ function labelOf(name: string, title: string | undefined): string {
 function fits({ type, options }: Field, value: unknown): boolean {
   if (options) return options.some((each) => each.value === value);
   if (type === "number" || type === "integer") return isNumeric(value);
+  if (type === "decimal") return isNumeric(value) || DECIMAL.test(String(value));
   if (type === "date") return typeof value === "string" && /^\d{4}-\d\d-\d\d$/.test(value);
   return type === "json" || typeof value === (type === "text" ? "string" : "boolean");
 }
@@ -232,6 +234,11 @@ function asInteger(value: unknown): unknown {
   return typeof value === "string" && isLargeInteger(value) ? BigInt(value) : value;
 }
 
+/** Pydantic describes a `Decimal` as a number or a string. */
+function isDecimal(first: Values | undefined, [second, ...rest]: Values[]): boolean {
+  return first?.type === "number" && second?.type === "string" && rest.length === 0;
+}
+
 /** Sees through the ways of writing an optional type, a constant, and a reference. */
 function read(schema: unknown, root: unknown) {
   const own = isRecord(schema) ? schema : {};
@@ -244,6 +251,7 @@ function read(schema: unknown, root: unknown) {
   return Schema.parse({
     ...(isRecord(target) && target),
     ...whole,
+    ...(isDecimal(only, others) && { ...only, ...own, type: "decimal" }),
     ...("const" in whole && { enum: [whole.const] }),
     // An enum's or a model's title names its class, and not the field.
     title: own.enum || own.properties ? undefined : own.title,

@@ -1,6 +1,6 @@
 import { toJson } from "runwire";
 import type { Field, Values } from "./fields";
-import { fromJson, isLargeInteger } from "./json";
+import { DECIMAL, fromJson, isLargeInteger } from "./json";
 
 /** With neither key, the field was left blank and may be. */
 type Reading = { value?: unknown; error?: string };
@@ -9,7 +9,7 @@ export type Typed = Record<string, string>;
 /** What is wrong, by dotted path. */
 export type Errors = Record<string, string>;
 
-const DECIMAL = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
+const FLOAT_DIGITS = 15;
 export const TICKED = "yes";
 
 export function pathOf(...steps: (string | number)[]): string {
@@ -73,6 +73,8 @@ export function readField(field: Field, text: string): Reading {
     case "integer":
     case "currency":
       return readNumber(field, text.trim());
+    case "decimal":
+      return readDecimal(field, text.trim());
     case "date":
       return within(field, text);
     case "json":
@@ -106,6 +108,14 @@ function readNumber(field: Field, text: string): Reading {
   }
   if (field.type === "currency" && value <= 0) return { error: "Enter an amount above zero." };
   return within(field, value);
+}
+
+/** It goes as a string if it came as one, or if a float might round it. */
+function readDecimal(field: Field, text: string): Reading {
+  const reading = readNumber(field, text);
+  const isLong = text.length > FLOAT_DIGITS && text !== initialText(field);
+  const asString = isLong || typeof field.default === "string";
+  return asString && !reading.error ? { value: text } : reading;
 }
 
 function within({ min, max }: Field, value: number | bigint | string): Reading {
