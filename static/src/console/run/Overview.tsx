@@ -90,9 +90,11 @@ export function Overview({ run, summary, threadsRuns }: Props) {
         {owner && <Fact label="Owner">{owner}</Fact>}
         <Fact label="Created">{new Date(run.created_at).toLocaleString()}</Fact>
         {due_at && <Fact label="Due">{new Date(due_at).toLocaleString()}</Fact>}
-        <Fact label={ended ? "Took" : "So far"}>
-          <Elapsed run={run} />
-        </Fact>
+        {!(due_at && run.status === "queued") && (
+          <Fact label={ended ? "Took" : "So far"}>
+            <Elapsed run={run} />
+          </Fact>
+        )}
         {run.usage && (
           <Fact label="Usage">
             <Usage usage={run.usage} />

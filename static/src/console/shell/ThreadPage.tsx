@@ -34,10 +34,18 @@ export function ThreadPage({ graphs, ...route }: Props) {
   if (!thread.loaded || !(listing.data || listing.refusal))
     return <Page title="Thread">{null}</Page>;
   if (!first) {
+    const [ahead] = listing.data?.items.filter(({ status }) => status === "queued") ?? [];
     return (
       <Page title="Thread">
         <div className="empty">
-          <p>There is nothing here. The thread is empty, deleted or someone else’s.</p>
+          {ahead ? (
+            <p>
+              Nothing has run here yet, but{" "}
+              <a href={href({ view: "run", run: ahead.run_id })}>a run is scheduled</a>.
+            </p>
+          ) : (
+            <p>There is nothing here. The thread is empty, deleted or someone else’s.</p>
+          )}
           <Refused refusal={thread.refusal} />
           <a href={href({ view: "new" })}>Start a new thread</a>
         </div>
