@@ -40,7 +40,8 @@ async def test_a_card_says_what_is_at_stake_and_survives_a_reload(serve, open_co
         await expect(console.card).to_contain_text(words)
     await console.box.fill("Hello?")
     await console.box.press("Enter")
-    await expect(console.page.get_by_role("alert")).to_contain_text("still busy")
+    await expect(console.page.get_by_role("dialog")).to_contain_text("to decide “Pay out”")
+    await console.button("Go back").click()
     await expect(console.box).to_have_value("Hello?")
 
     await console.pick("Reject")

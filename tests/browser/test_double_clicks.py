@@ -55,6 +55,13 @@ class Hand:
         await button.dblclick(delay=gap or next(self._gaps))
         await self.has_sent(sends)
 
+    async def twice_while_leaving(self, drawn_by, button):
+        """Firefox's driver never finishes a `dblclick` during which another page loads."""
+        self.pressed[drawn_by].add(await button.get_attribute("aria-label"))
+        box = await button.bounding_box()
+        await button.click(position={"x": 5, "y": 5})
+        await button.page.mouse.click(box["x"] + 5, box["y"] + 5)
+
     async def has_sent(self, command):
         self.expected += [command] if command else []
         await eventually(lambda: len(self.sent) >= len(self.expected), command)
@@ -127,7 +134,7 @@ async def test_a_double_click_on_any_button_does_one_thing(
         await in_the_inbox(console, hand, payees[:-1])
         await among_the_runs(console, hand, ann, root)
         await among_the_crons(console, hand, server)
-        await hand.twice("Sidebar", console.button("Sign out"))
+        await hand.twice_while_leaving("Sidebar", console.button("Sign out"))
         await expect(console.page.get_by_label("Token")).to_be_visible()
         busy.cancel()
 

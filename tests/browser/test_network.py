@@ -83,6 +83,7 @@ async def test_a_drop_after_the_tenth_event_resumes_from_seq_ten(serve, open_con
         server.url, before=lambda page: page.route_web_socket("**/ws", drop_once)
     )
     await console.say("Hi")
+    await console.reaches("running")
     shown.open()
     await gate.reached()
     await expect(console.answers).to_contain_text("word0")
