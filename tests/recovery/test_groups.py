@@ -187,6 +187,22 @@ async def test_a_group_that_is_too_large_for_one_statement_is_stored_in_several(
         assert run.all("status", status="queued") == []
 
 
+async def test_a_large_request_stays_out_of_a_group_though_it_logs_little(
+    serve, postgres_url, open_wire, monkeypatch
+):
+    grouped, store = [], starts.store
+
+    def recording(sql, group, *arguments):
+        grouped.extend(start.run.id for start in group)
+        return store(sql, group, *arguments)
+
+    monkeypatch.setattr(starts, "store", recording)
+    wire = await open_wire(await serve(_chat(), database=postgres_url))
+    small = await turn(wire)
+    await turn(wire, context={"manual": "x" * 300_000})
+    assert grouped == [small.id]
+
+
 async def test_a_place_that_comes_free_goes_to_the_queue_and_not_to_a_newer_start(serve, open_wire):
     gate, order = Gate(), []
 

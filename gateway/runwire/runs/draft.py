@@ -55,7 +55,8 @@ class Draft(Transaction):
 
     @property
     def is_large(self) -> bool:
-        return sum(len(data) for _, data in self._events[self.new_run.id]) > LARGE_BYTES
+        logged = sum(len(data) for _, data in self._events[self.new_run.id])
+        return logged > LARGE_BYTES or len(orjson.dumps(self._request)) > LARGE_BYTES
 
     def thread(self, thread_id: str) -> Thread | None:
         if thread_id in self._threads:

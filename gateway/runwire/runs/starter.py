@@ -52,7 +52,7 @@ class Starter:
         draft = Draft(keyring, thread_id, found)
         result = admit(draft)
         changes_key = found and found.thread.key_id != keyring.ids_by_graph.get(draft.new_run.graph)
-        if changes_key or not draft.is_plain or (draft.is_large and self._database.remote):
+        if changes_key or not draft.is_plain or (self._database.remote and draft.is_large):
             raise NeedsTransaction
         waiting = _Waiting(draft, asyncio.get_running_loop().create_future(), PAYER.get())
         self._waiting.append(waiting)
