@@ -100,6 +100,7 @@ async def create_run(
     await server.quotas.pace_start(user)
     await give_way()
     digest = digest_of(command)
+    await give_way()
     thread_id = plan.thread_id if isinstance(plan, Plan) else getattr(command, "thread_id", None)
     headers = REQUEST_HEADERS.get(None)
     tracer().note(run_id=run_id)

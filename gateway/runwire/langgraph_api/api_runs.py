@@ -16,6 +16,7 @@ from runwire.access.identity import User
 from runwire.commands.context import Server
 from runwire.graphs.loading.run_config import assistant_id
 from runwire.json_values import timestamp
+from runwire.long_work import give_way
 from runwire.store import approvals, runs
 from runwire.store.rows import Approval, Request, Run
 from runwire_protocol import Refusal, RunStatus
@@ -132,6 +133,7 @@ async def find(server: Server, user: User, thread_id: str, api_run_id: str) -> A
             raise Refusal("not_found", "There is no such run.")
         return ApiRun(run, runs.request(sql, run), its_approvals, opener)
 
+    await give_way()  # Its request has the whole input.
     return await server.database.read(read)
 
 

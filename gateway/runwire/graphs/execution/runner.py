@@ -159,7 +159,7 @@ class LegRunner:
                 await self._recover_executions(graph)
                 if self.begun:
                     return await self._continue(graph)
-                given = inputs.revived(await _whole(graph, self._claimed.request["input"]))
+                given = await inputs.revived(await _whole(graph, self._claimed.request["input"]))
                 config = self._config
                 if given is None:  # Time travel: only a named checkpoint has its step run afresh.
                     where = config["configurable"] | {"checkpoint_id": self.branch_head.head}
@@ -288,7 +288,7 @@ class LegRunner:
         }
         for name, answer in sorted(due.items()):
             if "update" in answer:
-                update = inputs.revived(answer["update"])
+                update = await inputs.revived(answer["update"])
                 await store_answers_update(graph, root.state.config, name, update)
             if "goto" in answer:
                 await store_goto(graph, root.state.config, f"{name}:goto", answer["goto"])

@@ -199,8 +199,12 @@ def _last_human(given: Any) -> BaseMessage | None:
     return next((as_message(each) for each in reversed(messages) if each["type"] == "human"), None)
 
 
-def revived(given: Any) -> Any:
+async def revived(given: Any) -> Any:
     """Normalised input as a graph expects it, with message objects."""
-    if isinstance(given, dict) and "messages" in given:
-        return {**given, "messages": convert_to_messages(given["messages"])}
-    return given
+    if not isinstance(given, dict) or "messages" not in given:
+        return given
+    messages = []
+    for each in given["messages"]:
+        await give_way()
+        messages += convert_to_messages([each])
+    return {**given, "messages": messages}

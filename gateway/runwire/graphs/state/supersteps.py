@@ -46,7 +46,7 @@ async def apply_superstep(state: ThreadState, results: Sequence[NodeResult], fie
 
 
 async def _returned(state: ThreadState, result: NodeResult) -> Any:
-    values = inputs.revived(await state.saver.whole(result.values))
+    values = await inputs.revived(await state.saver.whole(result.values))
     if not result.goto:
         return values
     targets = [node if given is None else Send(node, given) for node, given in result.goto]

@@ -106,7 +106,7 @@ class ThreadState:
     async def check_answers_update(self, update: Mapping[str, Any]) -> None:
         """As `check_update`, for one that goes in while the step that is due stays due."""
         await self.check_update(update, "update")
-        check_pairing(self.graph, await self.read(), inputs.revived(update), "update", None)
+        check_pairing(self.graph, await self.read(), await inputs.revived(update), "update", None)
 
     async def update(
         self,
@@ -126,7 +126,7 @@ class ThreadState:
             await _try(checkpoint.graph, state.values, values, field)
             await give_way()
             whole = await self.saver.whole(values)
-            values = cast(Mapping[str, Any], inputs.revived(whole))
+            values = cast(Mapping[str, Any], await inputs.revived(whole))
             check_pairing(checkpoint.graph, state, values, field, as_node)
             values = paired(checkpoint.graph, state, values)
         await give_way()
@@ -159,7 +159,7 @@ class ThreadState:
         self, targets: Sequence[tuple[str, Any]], update: Mapping[str, Any] | None
     ) -> None:
         """Drop what is due, apply `update`, and make these nodes due, each with any input given."""
-        writes = dict(inputs.revived(update) or {})
+        writes = dict(await inputs.revived(update) or {})
         writes |= triggering(targets)
         cleared = await self.graph.aupdate_state(self._config, None, as_node=END)
         if writes:
@@ -310,7 +310,7 @@ async def _try(graph: Graph, current: Any, update: Mapping[str, Any], field: str
     await give_way()
     update = exact(update)  # A copy, since a reducer may change what it is given.
     await give_way()
-    for key, value in inputs.revived(update).items():
+    for key, value in (await inputs.revived(update)).items():
         await give_way()
         declared = graph.channels.get(key)
         if key not in state_keys(graph) or not isinstance(declared, BaseChannel):

@@ -9,9 +9,10 @@ from aiohttp import hdrs, web
 
 from runwire.access.identity import User
 from runwire.commands.dispatch import as_refusal
-from runwire.delivery.outbox import Outbox
+from runwire.delivery.outbox import LARGE_BYTES, Outbox
 from runwire.langgraph_api.routes.routing import Call
 from runwire.langgraph_api.streams.reading import FED_OUTBOX
+from runwire.long_work import give_way
 from runwire.transports import sse
 from runwire.transports.connection import RECONNECT, Connection
 from runwire.transports.requests import hang_up
@@ -26,10 +27,10 @@ _ITS_OWN = b'{"event":"'
 
 def message(event: str, data: object, event_id: str | None = None) -> bytes:
     """One SSE message, as an item for an outbox. A name may hold that of a node."""
-    fields = [b"event: " + " ".join(event.splitlines()).encode(), b"data: " + orjson.dumps(data)]
-    if event_id:
-        fields.append(b"id: " + event_id.encode())
-    return _BREAK.join(fields)
+    name = " ".join(event.splitlines()).encode()
+    id_field = (_BREAK, b"id: ", event_id.encode()) if event_id else ()
+    # In one join, since the data may be a whole state.
+    return b"".join((b"event: ", name, _BREAK, b"data: ", orjson.dumps(data), *id_field))
 
 
 def items(lines: bytes) -> list[bytes]:
@@ -149,13 +150,18 @@ class Stream:
                 await asyncio.sleep(_HANG_UP_SECONDS)
             outbox.close()
 
+        async def write(lines: bytes) -> None:
+            if len(lines) > LARGE_BYTES:
+                await give_way()
+            await response.write(encode(lines))
+
         response = web.StreamResponse(headers={**sse.UNBUFFERED, **self.headers, **headers})
         await response.prepare(request)
         tasks = [asyncio.create_task(fill())]
         if eager:
             tasks.append(asyncio.create_task(watch()))
         try:
-            await self._connection.pump(lambda lines: response.write(encode(lines)))
+            await self._connection.pump(write)
             ended_early = self._connection.close_code is not None or not self.finished
         finally:
             for task in tasks:
