@@ -93,6 +93,8 @@ async def server(serve, paid):
         return "Paid."
 
     def payer(history):
+        if history[-1].text == "Fail":
+            return ValueError("always")
         return "Settled." if history[-1].type == "tool" else Call("pay", {"to": history[-1].text})
 
     faults = [ValueError("once")]
@@ -164,6 +166,7 @@ async def test_a_double_click_does_one_thing_when_a_button_has_its_other_words(
         await on_a_failed_runs_page(console, hand, root)
         await with_an_unsent_turn(console, hand, network, root)
         await in_the_chats_dialogs(console, hand, ann)
+        await past_a_waiting_approval(console, hand, root)
         await with_other_decisions(console, hand, ann)
         busy.cancel()
 
@@ -336,6 +339,24 @@ async def in_the_chats_dialogs(console, hand, ann):
     await hand.twice("Chat", console.button("Stop"))
     await hand.twice("Confirm", console.button("Stop it"), "cancel")
     await console.reaches("cancelled")
+
+
+async def past_a_waiting_approval(console, hand, root):
+    failed = await root.start(graph="pay", message="Fail")
+    await failed.ended()
+    await (await root.start(thread_id=failed.thread_id, message="Olga")).waiting()
+    await show(console, f"run={failed.id}")
+    await hand.twice("Ending", console.button("Retry"))
+    await hand.twice("Confirm", console.button("Retry run"), "retry")
+    await expect(console.page).not_to_have_url(re.compile(failed.id))
+
+    waiting = await root.start(graph="pay", message="Peggy")
+    await waiting.waiting()
+    await show(console, f"thread={waiting.thread_id}&history")
+    await console.page.get_by_text("Before model").click()
+    await hand.twice("Replay", console.button("Replay"))
+    await hand.twice("Confirm", console.button("Withdraw and branch"), "replay")
+    await console.reaches("waiting_for_approval")
 
 
 async def with_other_decisions(console, hand, ann):
