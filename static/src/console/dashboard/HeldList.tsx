@@ -46,7 +46,8 @@ export function HeldList<Item>(props: Props<Item>) {
     return () => clearTimeout(timer);
   }, [pointer]);
 
-  // React hears of no leaving if the pointer was on something that is removed, such as a dialog.
+  // A mouse is out once it moves outside. When a dialog closes under it, the list may or may not
+  // be told that it has left.
   useEffect(() => {
     function follow({ target, pointerType }: PointerEvent) {
       const isInside = section.current?.contains(target as Node);
@@ -67,6 +68,11 @@ export function HeldList<Item>(props: Props<Item>) {
   const waiting = holds ? live.slice(0, limit).filter(({ id }) => !heldIds.has(id)).length : 0;
   const current = new Map(live.map(({ id, item }) => [id, item]));
 
+  function leave({ pointerType, relatedTarget }: PointerEvent) {
+    if (pointerType !== "mouse") setPointer("lifted");
+    else if (!relatedTarget) setPointer("out"); // Of the window.
+  }
+
   function catchUp() {
     setHeld([]);
     heading.current?.focus();
@@ -84,7 +90,7 @@ export function HeldList<Item>(props: Props<Item>) {
       className="runs"
       aria-label={title}
       onPointerEnter={() => setPointer("in")}
-      onPointerLeave={({ pointerType }) => setPointer(pointerType === "mouse" ? "out" : "lifted")}
+      onPointerLeave={({ nativeEvent }) => leave(nativeEvent)}
       onFocus={({ target }) => setFocused(target.matches(":focus-visible, dialog *"))}
       onBlur={() => setFocused(false)}
     >
