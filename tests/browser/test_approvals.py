@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from runwire import Policy, ToolPolicy
 from tests.browser.agents import asking, paying
-from tests.browser.traffic import on_frame_sent
+from tests.browser.traffic import on_command_sent
 from tests.support.graphs import chain, chat_node
 from tests.support.model import Call, ScriptedModel
 from tests.support.versions import MODES, RESPONSE_SCHEMA
@@ -58,7 +58,7 @@ async def test_a_double_click_sends_one_answer_and_the_card_never_flickers(serve
     sent = []
 
     async def before(page):
-        await on_frame_sent(page, sent.append)
+        await on_command_sent(page, sent.append)
 
     console = await open_console((await serve({"pay": agent})).url, before=before)
     await console.say("Pay Ada")

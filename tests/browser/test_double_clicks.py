@@ -15,7 +15,7 @@ from playwright.async_api import expect
 from runwire import Policy, ToolPolicy
 from runwire.demo import GRAPHS
 from tests.browser.console import by_name
-from tests.browser.traffic import on_frame_sent
+from tests.browser.traffic import on_command_sent
 from tests.support.graphs import asking_in, chat_graph
 from tests.support.model import Call, ScriptedModel
 from tests.support.process import ROOT
@@ -50,17 +50,20 @@ class Hand:
             self.sent.append(command)
 
     async def twice(self, drawn_by, button, sends=None, gap=None):
-        words = await button.evaluate("button => button.ariaLabel ?? button.textContent")
-        self.pressed[drawn_by].add(words)
+        await self._note_pressed(drawn_by, button)
         await button.dblclick(delay=gap or next(self._gaps))
         await self.has_sent(sends)
 
     async def twice_while_leaving(self, drawn_by, button):
         """Firefox's driver never finishes a `dblclick` during which another page loads."""
-        self.pressed[drawn_by].add(await button.get_attribute("aria-label"))
+        await self._note_pressed(drawn_by, button)
         box = await button.bounding_box()
         await button.click(position={"x": 5, "y": 5})
         await button.page.mouse.click(box["x"] + 5, box["y"] + 5)
+
+    async def _note_pressed(self, drawn_by, button):
+        words = await button.evaluate("button => button.ariaLabel ?? button.textContent")
+        self.pressed[drawn_by].add(words)
 
     async def has_sent(self, command):
         self.expected += [command] if command else []
@@ -124,12 +127,12 @@ async def test_a_double_click_on_any_button_does_one_thing(
     for payee in payees:
         await (await ann.start(graph="pay", message=payee)).waiting()
     hand, network = Hand(), await proxy(server)
-    console = await open_console(network.url, before=lambda page: on_frame_sent(page, hand.note))
+    console = await open_console(network.url, before=lambda page: on_command_sent(page, hand.note))
 
     async with asyncio.TaskGroup() as group:
         busy = group.create_task(come_and_go(await open_wire(server, token="user-bob")))
         await console.page.get_by_label("Token").fill(TOKEN)
-        await hand.twice("SignIn", console.button("Sign in"))
+        await hand.twice_while_leaving("SignIn", console.button("Sign in"))
         await in_a_chat(console, hand)
         await while_cut_off(console, hand, network)
         await in_a_history(console, hand)
@@ -158,7 +161,7 @@ async def test_a_double_click_does_one_thing_when_a_button_has_its_other_words(
     ann, root = await open_wire(server, token="user-ann"), await open_wire(server, token=TOKEN)
     hand, network = Hand(), await proxy(server)
     console = await open_console(
-        network.url, token=TOKEN, before=lambda page: on_frame_sent(page, hand.note)
+        network.url, token=TOKEN, before=lambda page: on_command_sent(page, hand.note)
     )
 
     async with asyncio.TaskGroup() as group:

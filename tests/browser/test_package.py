@@ -15,7 +15,7 @@ from playwright.async_api import expect
 from runwire import User
 from runwire.transports import console as console_routes
 from tests.browser.agents import STORY, slowly
-from tests.browser.traffic import on_frame_sent
+from tests.browser.traffic import on_command_sent
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel
 from tests.support.waiting import Gate, eventually
@@ -75,7 +75,7 @@ async def test_the_hooks_hold_under_strict_mode(static, serve, open_console, tmp
 
     async def before(page):
         page.on("console", lambda message: logged.append((message.type, message.text)))
-        await on_frame_sent(page, sent.append)
+        await on_command_sent(page, sent.append)
 
     console = await open_console(server.url, before=before)
     await console.say("Hi")
@@ -121,7 +121,7 @@ async def test_a_binding_renders_on_a_server_follows_its_arguments_and_lets_go(
         commands.append(json.loads(text)["command"])
 
     page.on("console", lambda message: logged.append((message.type, message.text)))
-    await on_frame_sent(page, note_command)
+    await on_command_sent(page, note_command)
     await page.goto(f"{origin}/index.html?server={server.url}")
 
     async def shows(**texts):

@@ -6,7 +6,7 @@ import time
 from playwright.async_api import expect
 
 from tests.browser.console import by_name
-from tests.browser.traffic import on_frame_received, on_frame_sent
+from tests.browser.traffic import on_command_sent, on_frame_received
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel
 from tests.support.turns import settled, turn
@@ -83,7 +83,7 @@ async def test_an_admins_list_has_owners_and_keeps_still_under_the_pointer(
     sent, received = [], []
 
     async def listen(page):
-        await on_frame_sent(page, sent.append)
+        await on_command_sent(page, sent.append)
         await on_frame_received(page, received.append)
 
     console = await open_console(server.url, token="user-root runwire:admin", before=listen)

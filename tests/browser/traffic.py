@@ -3,8 +3,13 @@
 _TELL_SENT = """
 const { send } = WebSocket.prototype;
 WebSocket.prototype.send = function (text) {
-  frameSent(text);
+  commandSent(text);
   send.call(this, text);
+};
+const post = fetch;
+window.fetch = (url, options) => {
+  if (String(url).endsWith("/commands")) commandSent(options.body);
+  return post(url, options);
 };
 """
 _TELL_RECEIVED = """
@@ -24,8 +29,9 @@ for (const name of ["WebSocket", "EventSource"]) {
 """
 
 
-async def on_frame_sent(page, listener):
-    await page.expose_function("frameSent", lambda text: listener(text))
+async def on_command_sent(page, listener):
+    """By either transport, since a page that was cut off may come back over SSE."""
+    await page.expose_function("commandSent", lambda text: listener(text))
     await page.add_init_script(_TELL_SENT)
 
 
