@@ -15,7 +15,8 @@ async def test_the_console_shows_a_run_live_and_decides_its_approval(
     await expect(console.rows).to_contain_text(STORY)
 
     await sdk.runs.wait(thread, "agent", input=say("email"))
-    await console.rows.first.get_by_role("link").first.click()
+    await console.card.get_by_role("link", name="Open thread").click()
+    await expect(console.log).to_contain_text(STORY)
     await console.button("Approve", console.card).click()
     await expect(console.answers.last).to_have_text("Done.")
     assert texts((await sdk.threads.get(thread))["values"])[-2] == "Sent to ann"
