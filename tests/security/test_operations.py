@@ -11,7 +11,7 @@ from runwire.access.identity import METRICS
 from runwire.app import drain
 from tests.security import process_graphs
 from tests.security.tokens import SECRET, mint
-from tests.support.graphs import chat_graph
+from tests.support.graphs import chain, chat_graph
 from tests.support.model import ScriptedModel
 from tests.support.postgres import Postgres
 from tests.support.sse import ACCEPT
@@ -134,16 +134,29 @@ async def test_no_caller_can_add_a_series(serve_with_auth, open_wire, scrape):
 async def test_a_reader_that_lags_is_counted_and_still_gets_everything(
     serve_with_auth, open_wire, scrape
 ):
-    server = await serve_with_auth({"pouring": process_graphs.pouring}, max_unsent_bytes=1000)
+    gate = Gate()
+
+    async def wait(state):
+        await gate.wait()
+
+    graphs = {"pouring": chain(wait, process_graphs.pour)}
+    server = await serve_with_auth(graphs, max_unsent_bytes=1000)
     async with (await open_wire(server, token=mint())).http.ws_connect(server.ws_url) as lagging:
         watch = await (await open_wire(server, token=mint())).watch()
         start = {"run_id": "r", "message": "40 x 500000"}
         await lagging.send_json({"command": "start", "data": start})
+        received = []
+
+        async def read_until(name):
+            while all(envelope["event"] != name for envelope in received):
+                received.extend(await lagging.receive_json())
+
+        await read_until("synced")  # Only a reader that has caught up can fall behind.
+        gate.open()
         await watch.sees("r", "completed")
         assert (await scrape(server))["subscribers_fell_behind_total"] >= 1
-        events = []
-        while not events or events[-1]["event"] != "done":
-            events += [envelope for envelope in await lagging.receive_json() if "seq" in envelope]
+        await read_until("done")
+    events = [envelope for envelope in received if "seq" in envelope]
     assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
     assert sum(event["event"] == "progress" for event in events) == 40
 

@@ -6,7 +6,6 @@ import threading
 from collections import defaultdict
 from concurrent.futures import Future
 from typing import ClassVar
-from weakref import WeakSet
 
 PATIENCE = 45
 """Seconds before a wait fails. Only a failing test waits this long."""
@@ -35,7 +34,8 @@ def _signal():
 class Gate:
     """Holds whoever arrives, coroutine or thread, until the test opens it. It then stays open."""
 
-    _all: ClassVar[WeakSet] = WeakSet()
+    _all: ClassVar[set] = set()
+    """Kept until they are opened, or a task that waits at one could be collected as garbage."""
 
     def __init__(self):
         self.arrivals = 0
@@ -48,8 +48,8 @@ class Gate:
     @classmethod
     def open_all(cls):
         """Let every held thread go, so that a failed test can still be torn down."""
-        for gate in list(cls._all):
-            gate.open()
+        while cls._all:
+            cls._all.pop().open()
 
     def open(self):
         self._set(self._opened)
