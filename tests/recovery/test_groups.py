@@ -203,6 +203,17 @@ async def test_a_large_request_stays_out_of_a_group_though_it_logs_little(
     assert grouped == [small.id]
 
 
+async def test_a_large_commit_is_counted_against_its_owner(serve, database, open_wire):
+    server = await serve({"chat": chain(("listen", lambda state: None))})
+    charged = []
+    server.app[SERVER].journal.on_large_commit = lambda owner, seconds: charged.append(owner)
+    wire = await open_wire(server)
+    await turn(wire)
+    assert charged == []
+    await turn(wire, secrets.token_hex(150_000))
+    assert set(charged) == {"local"}
+
+
 async def test_a_place_that_comes_free_goes_to_the_queue_and_not_to_a_newer_start(serve, open_wire):
     gate, order = Gate(), []
 

@@ -68,6 +68,11 @@ class _Due(NamedTuple):
     tell: Callable[[bool], object]
     """Is told whether the batch was stored."""
 
+    @property
+    def goes_apart(self) -> bool:
+        """A photo takes tenths of a second to store, and other runs need not wait."""
+        return self.batch.whole_size > LARGE_BYTES
+
 
 class Journal:
     def __init__(
@@ -230,9 +235,10 @@ class Journal:
                 await self._due.wait()
                 began = time.perf_counter()
                 group = self._next_group()
-                for each in filter(self._goes_apart, group):
-                    apart.create_task(self._commit_apart(each))
-                if together := [each for each in group if not self._goes_apart(each)]:
+                for each in group:
+                    if each.goes_apart:
+                        apart.create_task(self._commit_apart(each))
+                if together := [each for each in group if not each.goes_apart]:
                     await self._commit(together)
                     self._gathering.last_group_seconds = time.perf_counter() - began
                 if self._due.is_set():
@@ -251,10 +257,6 @@ class Journal:
             batch.number_after(buffer.seq)
             group.append(_Due(batch, partial(self._tell, buffer, batch)))
         return group
-
-    def _goes_apart(self, due: _Due) -> bool:
-        """PostgreSQL takes tenths of a second over a photo, and other runs need not wait."""
-        return self._database.remote and due.batch.whole_size > LARGE_BYTES
 
     async def _commit_apart(self, due: _Due) -> None:
         async with self._storing_large:

@@ -17,7 +17,7 @@ from runwire.store.tables import Json, Private
 Row = dict[str, Any]
 
 LARGE_BYTES = 256 * 1024
-"""More than this would hold up the rest of a group on PostgreSQL."""
+"""More than this would hold up the rest of a group."""
 
 
 class Insert:
