@@ -38,6 +38,7 @@ export function Overview({ run, summary, threadsRuns }: Props) {
   const [asking, setAsking] = useState<Verb>();
   const section = useRef<HTMLElement>(null);
   const ended = hasEnded(run.status);
+  const isDelayed = Boolean(due_at) && run.status === "queued";
   const keepFocus = () => section.current?.focus({ preventScroll: true });
 
   async function retry() {
@@ -72,11 +73,7 @@ export function Overview({ run, summary, threadsRuns }: Props) {
     <section ref={section} className="run-overview" aria-label="Overview" tabIndex={-1}>
       <header>
         <span role="status">
-          {due_at && run.status === "queued" ? (
-            <Badge tone="neutral">Delayed</Badge>
-          ) : (
-            <StatusBadge status={run.status} />
-          )}
+          {isDelayed ? <Badge tone="neutral">Delayed</Badge> : <StatusBadge status={run.status} />}
         </span>
         {may.cancel && !ended && run.status !== "cancelling" && (
           <button type="button" disabled={busy} onClick={() => press("Cancel")}>
@@ -90,7 +87,7 @@ export function Overview({ run, summary, threadsRuns }: Props) {
         {owner && <Fact label="Owner">{owner}</Fact>}
         <Fact label="Created">{new Date(run.created_at).toLocaleString()}</Fact>
         {due_at && <Fact label="Due">{new Date(due_at).toLocaleString()}</Fact>}
-        {!(due_at && run.status === "queued") && (
+        {!isDelayed && (
           <Fact label={ended ? "Took" : "So far"}>
             <Elapsed run={run} />
           </Fact>

@@ -34,7 +34,7 @@ export function ThreadPage({ graphs, ...route }: Props) {
   if (!thread.loaded || !(listing.data || listing.refusal))
     return <Page title="Thread">{null}</Page>;
   if (!first) {
-    const [ahead] = listing.data?.items.filter(({ status }) => status === "queued") ?? [];
+    const ahead = listing.data?.items.find(({ status }) => status === "queued");
     return (
       <Page title="Thread">
         <div className="empty">
