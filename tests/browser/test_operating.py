@@ -131,7 +131,7 @@ async def test_rows_stay_under_the_pointer_and_anothers_run_is_cancelled_only_af
     assert await cancel.bounding_box() == place
 
     await cancel.click()
-    await expect(dialog).to_contain_text(re.compile("Cancel ann.s run.*Hold 1"))
+    await expect(dialog).to_contain_text(re.compile("Cancel ann\u2019s run.*Hold 1"))
     assert (await ann.ask("get_run", run_id=first.id))["status"] == "running"
     await console.button("Cancel run").click()
     await first.until(lambda: first.all("cancelled"))
