@@ -6,6 +6,7 @@ from subprocess import PIPE
 import pytest
 
 from runwire import JwtAuth
+from tests.chat_apis.api import Api
 from tests.security.tokens import SECRET, mint
 from tests.support.packages import installed_in
 from tests.support.waiting import PATIENCE
@@ -52,6 +53,20 @@ def served(serve):
         return await serve({"chat": graph}, JwtAuth(SECRET), policy=policies, **settings)
 
     return served
+
+
+@pytest.fixture(params=["ag-ui", "ai-sdk"])
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def api_of(name, served, http):
+    async def api_of(graph, policy=None, **settings):
+        api_of.server = await served(graph, policy, **settings)
+        return Api(name, http, api_of.server)
+
+    return api_of
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from langgraph.graph import MessagesState
 from langgraph.types import interrupt
 
 from runwire import PageTools, Policy
+from tests.chat_apis.api import Api
 from tests.chat_apis.graphs import Mailer
-from tests.chat_apis.test_requests import Api
 from tests.support.graphs import chain, chat_graph
 from tests.support.model import Call, ScriptedModel, echo
 from tests.support.waiting import Gate

@@ -8,8 +8,8 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.ui import push_ui_message
 
+from tests.chat_apis.api import Api
 from tests.chat_apis.graphs import Mailer
-from tests.chat_apis.test_requests import Api
 from tests.support.graphs import chain, chat_graph, chat_node
 from tests.support.model import ScriptedModel, echo
 from tests.support.waiting import Gate

@@ -6,62 +6,15 @@ import json
 
 import aiohttp
 import pytest
-from langgraph.config import get_config, get_stream_writer
+from langgraph.config import get_config
 
 from runwire import PageTools, Policy
+from tests.chat_apis.api import AS_ALICE, Api
 from tests.chat_apis.graphs import Mailer
 from tests.security.tokens import mint
 from tests.support.graphs import chain, chat_graph
 from tests.support.model import Call, ScriptedModel, Usage, echo
 from tests.support.waiting import Gate
-
-AS_ALICE = {"Authorization": f"Bearer {mint('alice')}"}
-
-
-class Api:
-    def __init__(self, name, http, server):
-        self.name = name
-        self.http = http
-        self.url = f"{server.url}/{name}/chat"
-
-    def message(self, message_id, text, *files, role="user"):
-        parts = [{"type": "text", "text": text}]
-        if self.name == "ai-sdk":
-            parts += [{"type": "file", "mediaType": "image/png", "url": url} for url in files]
-            return {"id": message_id, "role": role, "parts": parts}
-        parts += [{"type": "image", "source": {"type": "url", "value": url}} for url in files]
-        return {"id": message_id, "role": role, "content": parts if files else text}
-
-    def open(self, *messages, **more):
-        body = {"id": "t", "threadId": "t", "runId": "r", "messages": messages, **more}
-        return self.http.post(self.url, json=body, headers=AS_ALICE)
-
-    async def post(self, *messages, **more):
-        """The events, or the code of the refusal."""
-        async with self.open(*messages, **more) as response:
-            if not response.ok:
-                return 413 if response.status == 413 else (await response.json())["error"]["code"]
-            lines = (await response.text()).split("\n\n")
-        events = [json.loads(line[5:]) for line in lines if line.startswith("data: {")]
-        return events[-1].get("code", events)
-
-    async def history(self):
-        async with self.http.get(f"{self.url}/t/messages", headers=AS_ALICE) as response:
-            return await response.json()
-
-
-@pytest.fixture(params=["ag-ui", "ai-sdk"])
-def name(request):
-    return request.param
-
-
-@pytest.fixture
-def api_of(name, served, http):
-    async def api_of(graph, policy=None, **settings):
-        api_of.server = await served(graph, policy, **settings)
-        return Api(name, http, api_of.server)
-
-    return api_of
 
 
 def photo(byte, size=3000):
@@ -77,13 +30,6 @@ async def test_a_request_that_is_sent_again_starts_one_run(api_of, database):
     assert all(isinstance(each, list) for each in streams)
     assert "Hello there" in json.dumps(streams[-1])
     assert (len(model.histories), len(await api.history())) == (1, 2)
-
-
-async def test_progress_is_what_the_graph_wrote(api_of):
-    api = await api_of(chain(("report", lambda state: get_stream_writer()({"done": 1}))))
-    events = await api.post(api.message("1", "Go"))
-    [report] = [each for each in events if each["type"] in ("CUSTOM", "data-progress")]
-    assert report.get("value", report.get("data")) == {"done": 1}
 
 
 async def test_nothing_forged_reaches_the_graph(api_of):

@@ -40,6 +40,8 @@ class Conversation:
         self.user = user
         self.served = self.server.catalog.get(request.match_info["graph"])
         self.thread_id = commands.GetThread.parse({"thread_id": thread_id}).thread_id
+        self.set_going: dict[str, Snapshot | None] = {}
+        """The runs that this request answered, as they then stood. None for one that it started."""
         self._links = Links(request, user)
 
     @classmethod
@@ -129,6 +131,8 @@ class Conversation:
         elif answers:
             require_whole(self.request, answers)
             await self.do(commands.Resume.parse({"answers": joined(turn.questions, answers)}))
+            if any(each.id in answers for each in turn.open_questions):
+                self.set_going[turn.id] = turn.run
 
     async def until_stopped(self, run_id: str) -> None:
         """If a run is being stopped, give it the time for its repair, so that the next finds room.

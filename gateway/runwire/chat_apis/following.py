@@ -1,6 +1,9 @@
 """Streaming a run to a drawing, until it ends or has a question for the caller.
 
 A run that waits for someone else, as a guarded approval does, is followed through its pause.
+
+A snapshot has only the latest `progress`, and the graph may be well ahead when a stream opens. So
+the request that set a run going reads its log from that point. Any other begins with a snapshot.
 """
 
 from typing import Any
@@ -36,9 +39,11 @@ async def follow(
         connection.admit(user)
         connection.keep_checking(still_reading)
         connection.following.on_end = connection.outbox.close
-        connection.following.subscribe(user, run, None)
+        fold = Fold(conversation.set_going.get(run_id))
+        after = fold.seq if run_id in conversation.set_going else None
+        connection.following.subscribe(user, run, after)
         response = await sse.open_stream(request, headers)
-        reader = _Reader(conversation, drawing)
+        reader = _Reader(conversation, drawing, fold)
 
         async def write(lines: bytes) -> None:
             if reader.is_done:
@@ -61,12 +66,13 @@ async def follow(
 class _Reader:
     """Most events are drawn as they come. After the others, the whole turn is compared."""
 
-    def __init__(self, conversation: Conversation, drawing: Drawing) -> None:
+    def __init__(self, conversation: Conversation, drawing: Drawing, fold: Fold) -> None:
         self.is_done = False
         self._conversation = conversation
         self._drawing = drawing
-        self._fold = Fold()
+        self._fold = fold
         self._turn: Turn | None = None
+        self._early_progress: list[Any] = []
         self._is_behind = False
 
     async def read(self, lines: bytes) -> None:
@@ -76,11 +82,17 @@ class _Reader:
             name, data = envelope["event"], envelope["data"]
             if "seq" in envelope and name != "snapshot":
                 self._fold.apply(envelope)
-                if self._turn and not drawing.is_wrong:
+                if name == "progress":
+                    self._report({k: v for k, v in data.items() if k != "from_task_id"})
+                elif self._turn and not drawing.is_wrong:
                     self._draw(self._turn, name, data)
             elif name == "snapshot":
                 drawing.is_wrong = self._turn is not None  # Events were missed.
                 self._fold = Fold(data)
+                self._is_behind = True
+                if data["status"] == "running" and "progress" in data:
+                    self._report(data["progress"])
+            elif name == "synced" and self._turn is None:
                 self._is_behind = True
             elif name == "ping":
                 drawing.send_raw(b": ping\n\n")
@@ -91,13 +103,17 @@ class _Reader:
         if self._is_behind or drawing.is_wrong:
             await self._catch_up()
 
+    def _report(self, progress: Any) -> None:
+        if self._turn:
+            self._drawing.draw_progress(progress)
+        else:
+            self._early_progress.append(progress)
+
     def _draw(self, turn: Turn, name: str, data: Any) -> None:
         drawing = self._drawing
         if name == "retract":
             item_id = data.get("message_id") or turn.scoped(data.get("call_id") or data["ui_id"])
             drawing.retract(item_id, data.get("replaced_by"))
-        elif name == "progress":
-            drawing.draw_progress({k: v for k, v in data.items() if k != "from_task_id"})
         elif name == "state":
             drawing.draw_state(data)
         elif self._is_behind:
@@ -122,6 +138,8 @@ class _Reader:
         self._is_behind = False
         if is_first:
             await drawing.begin(turn)
+            for progress in self._early_progress:
+                drawing.draw_progress(progress)
         if not drawing.is_wrong:
             self._draw_all(turn)
         if drawing.is_wrong:

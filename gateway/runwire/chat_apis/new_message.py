@@ -114,6 +114,7 @@ async def take(
         # Its twin may have come first, with other uploads of the same files.
         if refusal.code != "conflict" or not await _if_made(conversation, run_id):
             raise
+    conversation.set_going[run_id] = None
     return run_id
 
 
