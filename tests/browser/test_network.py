@@ -58,7 +58,11 @@ async def test_repeated_and_late_events_neither_repeat_text_nor_go_back(serve, o
 async def test_a_drop_after_the_tenth_event_resumes_from_seq_ten(serve, open_console):
     gate, shown = Gate(), Gate()
     server = await serve({"chat": chat_graph(ScriptedModel([shown, *slowly(STORY), gate]))})
-    sockets, subscriptions = [], []
+    sockets, subscriptions, before_the_drop = [], [], []
+
+    def is_past_ten(envelope):
+        """A transcript that the page reads meanwhile would take it further too."""
+        return any(int(seq) > 10 for seq in re.findall(r'"seq": (\d+)', json.dumps(envelope)))
 
     def drop_once(page_side):
         sockets.append(page_side)
@@ -72,7 +76,8 @@ async def test_a_drop_after_the_tenth_event_resumes_from_seq_ten(serve, open_con
         def down(text):
             frame = json.loads(text)
             if page_side is sockets[0]:
-                frame = [envelope for envelope in frame if envelope.get("seq", 0) <= 10]
+                frame = [envelope for envelope in frame if not is_past_ten(envelope)]
+                before_the_drop.extend(frame)
             if frame:
                 page_side.send(json.dumps(frame))
 
@@ -86,7 +91,11 @@ async def test_a_drop_after_the_tenth_event_resumes_from_seq_ten(serve, open_con
     await console.reaches("running")
     shown.open()
     await gate.reached()
-    await expect(console.answers).to_contain_text("word0")
+    await eventually(lambda: any(each.get("seq") == 10 for each in before_the_drop))
+    seen = {
+        each["seq"]: each["data"]["text"] for each in before_the_drop if each["event"] == "token"
+    }
+    await expect(console.answers).to_have_text("".join(seen.values()))
     assert await console.answers.inner_text() != STORY
     await sockets[0].close()
 
