@@ -1,7 +1,7 @@
 """`kill -9` just before and just after every commit of a run: see `commit_points.py`.
 
 Each script is first played undisturbed, to count its commits. Then it is played twice for each
-commit, on threads of their own, and all of these are held where they are to be cut.
+commit, on threads of their own. Many of these are held where they are to be cut, and share a kill.
 
 To run one kill point alone, give the name of its subtest:
 
@@ -10,6 +10,7 @@ To run one kill point alone, give the name of its subtest:
 """
 
 import asyncio
+import math
 import os
 from functools import partial
 from uuid import uuid4
@@ -23,10 +24,12 @@ from tests.support.waiting import eventually
 scripts = Cases()
 _commits = {}
 _ENDS = (["done"], ["error"], ["cancelled"])
+_CUTS_AT_ONCE = 120
+"""With many more, a busy machine would not finish the last within a test's patience."""
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(240)
+@pytest.mark.timeout(480)
 @pytest.mark.parametrize(
     ("database", "checkpointer"),
     [("sqlite_url", "own"), ("postgres_url", "own"), ("sqlite_url", "stock")],
@@ -55,7 +58,9 @@ async def test_a_kill_at_any_commit_loses_nothing_and_repeats_nothing(
     if chosen := os.environ.get("RUNWIRE_TESTS_KILL_AT"):
         assert chosen in cuts, "The kill points are:\n" + "\n".join(cuts)
         cuts = {chosen: cuts[chosen]}
-    await play(cuts, server, restart)
+    kills = math.ceil(len(cuts) / _CUTS_AT_ONCE)
+    for kill in range(kills):
+        await play({name: cuts[name] for name in list(cuts)[kill::kills]}, server, restart)
 
 
 async def _cut(thread, point, graph, message, client, **fields):
@@ -206,7 +211,8 @@ async def a_stopped_answer(point, thread):
 
 @scripts
 async def a_stopped_tool(point, thread):
-    stop = _cancelling(thread, "paid", lambda run: run.all("tool", status="running"))
+    # Its card is sent before the tool begins, and a cancel in between would find it unstarted.
+    stop = _cancelling(thread, "paid", lambda run: thread.count("paid"))
     run = await _cut(thread, point, "agent", "pay", stop)
     if run.all("status", status="queued") == []:
         await thread.settled(run, "cancelled")
