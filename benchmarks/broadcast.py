@@ -13,7 +13,8 @@ import orjson
 import uvloop
 from aiohttp import WSMsgType, web
 
-from benchmarks.processes import PYTHON, free_port, serving
+from benchmarks.ports import free_port
+from benchmarks.processes import PYTHON, serving
 from benchmarks.servers import Servers, reach
 
 _watchers: list[web.WebSocketResponse] = []

@@ -12,7 +12,8 @@ import aiohttp
 import orjson
 import psutil
 
-from benchmarks.processes import PYTHON, ROOT, cpu_seconds, free_port, serving
+from benchmarks.ports import free_port
+from benchmarks.processes import PYTHON, ROOT, cpu_seconds, serving
 
 _PACKAGES = ["langgraph-cli[inmem]==0.4.40", "langgraph-api==0.16.7"]
 _OFFLINE = {

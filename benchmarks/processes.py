@@ -3,7 +3,6 @@
 import asyncio
 import os
 import resource
-import socket
 import sys
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -16,11 +15,6 @@ import psutil
 ROOT = Path(__file__).parent.parent
 PYTHON = sys.executable
 _THEIRS = ("RUNWIRE_", "DATABASE_", "LANGSMITH_", "LANGCHAIN_")
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
 
 
 def cpu_seconds(processes: Iterable[psutil.Process]) -> float:

@@ -9,7 +9,8 @@ import psutil
 
 from benchmarks.client import Socket, connect
 from benchmarks.databases import Database
-from benchmarks.processes import PYTHON, cpu_seconds, free_port, serving
+from benchmarks.ports import free_port
+from benchmarks.processes import PYTHON, cpu_seconds, serving
 from benchmarks.workloads import WARM_UP, drive, in_lanes
 
 

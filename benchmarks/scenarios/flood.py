@@ -15,7 +15,8 @@ import jwt
 from benchmarks.client import Socket, connect
 from benchmarks.databases import fresh
 from benchmarks.flood_shapes import SHAPES
-from benchmarks.processes import PYTHON, ROOT, free_port, running, serving
+from benchmarks.ports import free_port
+from benchmarks.processes import PYTHON, ROOT, running, serving
 from benchmarks.stage import Stage
 from benchmarks.workloads import (
     Figures,

@@ -18,7 +18,8 @@ from sqlalchemy import Connection
 
 from benchmarks.client import Socket, connect
 from benchmarks.databases import fresh
-from benchmarks.processes import PYTHON, free_port, serving
+from benchmarks.ports import free_port
+from benchmarks.processes import PYTHON, serving
 from benchmarks.stage import Stage
 from benchmarks.workloads import Figures, WrongResult
 from runwire.access.identity import OBSERVE

@@ -11,13 +11,13 @@ from langgraph.graph.ui import push_ui_message
 from langgraph.types import interrupt
 from typing_extensions import TypedDict
 
+from benchmarks.ports import free_port
 from runwire import User
 from runwire.demo import GRAPHS, POLICIES
 from tests.client.graphs import asking, echoing, saying
 from tests.client.terminal import CTRL_D, piped
 from tests.support.graphs import chain, chat_graph, chat_node
 from tests.support.model import ScriptedModel, echo
-from tests.support.process import free_port
 from tests.support.waiting import Gate
 
 

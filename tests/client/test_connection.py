@@ -9,12 +9,12 @@ from websockets.asyncio.client import connect as websocket_to
 from websockets.asyncio.server import serve as websocket_server
 from websockets.exceptions import ConnectionClosed
 
+from benchmarks.ports import free_port
 from runwire.client import Client, OutcomeUnknown, Refusal
 from runwire.client.backoff import FIRST, LONGEST, backoff
 from tests.client.graphs import asking, echoing, is_gapless, read, saying, text_of
 from tests.support.graphs import chain, chat_graph, chat_node
 from tests.support.model import ScriptedModel, echo
-from tests.support.process import free_port
 from tests.support.waiting import Gate, eventually
 
 

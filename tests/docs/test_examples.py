@@ -12,8 +12,9 @@ from subprocess import PIPE, STDOUT
 
 import pytest
 
+from benchmarks.ports import free_port
 from tests.docs.pages import block, python_examples
-from tests.support.process import RUNWIRE, free_port
+from tests.support.process import RUNWIRE
 from tests.support.waiting import PATIENCE
 
 TUTORIAL = "docs/tutorial.md"

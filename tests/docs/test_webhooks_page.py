@@ -7,8 +7,8 @@ from subprocess import PIPE
 
 import pytest
 
+from benchmarks.ports import free_port
 from tests.docs.pages import block
-from tests.support.process import free_port
 from tests.support.receiver import SECRET
 from tests.support.sse import ACCEPT
 from tests.support.waiting import PATIENCE

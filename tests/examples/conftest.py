@@ -18,10 +18,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from benchmarks.ports import free_port
 from tests.examples import projects
 from tests.examples.backend import SECRET, Backend
 from tests.support.browser import browser, open_page  # noqa: F401
-from tests.support.process import free_port
 
 DEFAULT_URL = b"http://127.0.0.1:8080"
 

@@ -11,13 +11,13 @@ import pytest
 from aiohttp.test_utils import TestServer
 from structlog.testing import capture_logs
 
+from benchmarks.ports import free_port
 from runwire.cli.assembly import assemble
 from runwire.errors import StartupError
 from runwire.monitoring import logs
 from runwire.store import looking
 from runwire.store.addresses import shown
 from tests.loading.projects import graph_saying, write
-from tests.support.process import free_port
 from tests.support.turns import answers, turn
 from tests.support.wire import WebSocketWire
 

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import yaml
 
+from benchmarks.ports import free_port
 from runwire import Settings
 from tests.loading.projects import write
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel
-from tests.support.process import ROOT, free_port
+from tests.support.process import ROOT
 
 DOCKERFILE = (ROOT / "docker/Dockerfile").read_text().replace("\\\n", "")
 

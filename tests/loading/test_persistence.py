@@ -6,6 +6,7 @@ import psycopg
 import pytest
 from langgraph.graph import START, MessagesState, StateGraph
 
+from benchmarks.ports import free_port
 from runwire.errors import StartupError
 from runwire.graphs.checkpoints import open_persistence
 from runwire.settings import Settings
@@ -13,7 +14,6 @@ from runwire.store.opening import open_database
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel
 from tests.support.postgres import Postgres
-from tests.support.process import free_port
 from tests.support.services import mongodb, pgbouncer
 from tests.support.turns import turn as served_turn
 from tests.support.waiting import eventually

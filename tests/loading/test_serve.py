@@ -12,11 +12,12 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
+from benchmarks.ports import free_port
 from runwire.cli import main
 from runwire_protocol import Refusal
 from tests.loading.projects import graph_saying, write
 from tests.loading.shell import shell
-from tests.support.process import ROOT, free_port
+from tests.support.process import ROOT
 
 SECRET = "a secret of thirty-two bytes or more"
 HELLO = graph_saying("'hello'")

@@ -17,6 +17,7 @@ from langgraph.store.postgres import PostgresStore
 from langgraph_sdk import get_client
 from structlog.testing import capture_logs
 
+from benchmarks.ports import free_port
 from runwire.errors import StartupError
 from runwire.graphs.checkpoints import open_persistence
 from runwire.graphs.loading.project import read_project
@@ -26,7 +27,6 @@ from tests.loading.projects import write
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel
 from tests.support.postgres import Postgres
-from tests.support.process import free_port
 from tests.support.turns import answers, turn
 from tests.support.waiting import Gate, eventually
 

@@ -12,6 +12,7 @@ from langgraph.store.postgres import PostgresStore
 from langgraph_sdk import get_client
 from sqlalchemy import Boolean, Double, Integer, Text
 
+from benchmarks.ports import free_port
 from runwire import Settings
 from runwire.errors import StartupError
 from runwire.graphs.checkpoints import open_storage
@@ -27,7 +28,7 @@ from tests.recovery.test_stored import STORED, _as_known
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel, Usage
 from tests.support.postgres import Postgres
-from tests.support.process import RUNWIRE, free_port
+from tests.support.process import RUNWIRE
 from tests.support.receiver import Receiver
 from tests.support.turns import answers, turn
 from tests.uploads.conftest import PHOTO, download, upload

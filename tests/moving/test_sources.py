@@ -11,12 +11,12 @@ from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph_sdk import Auth, get_client
 
+from benchmarks.ports import free_port
 from runwire.errors import StartupError
 from runwire.moving.importing.importer import Importer
 from tests.moving.graphs import APPROVE, Old, answer, shop, transcript
 from tests.support.graphs import chat_graph
 from tests.support.model import ScriptedModel, echo
-from tests.support.process import free_port
 from tests.support.services import mongodb
 from tests.support.turns import answers, turn
 from tests.support.waiting import Gate

@@ -10,6 +10,7 @@ import pytest
 from sqlalchemy import event
 from structlog.testing import capture_logs
 
+from benchmarks.ports import free_port
 from runwire import User
 from runwire.delivery import topics
 from runwire.errors import StartupError
@@ -19,7 +20,6 @@ from tests.recovery.databases import rows
 from tests.steering.graphs import asks, steps
 from tests.support.graphs import chain, chat_graph, chat_node
 from tests.support.model import ScriptedModel
-from tests.support.process import free_port
 from tests.support.proxy import Proxy
 from tests.support.services import pgbouncer, redis
 from tests.support.turns import settled

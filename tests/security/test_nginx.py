@@ -12,12 +12,13 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 
+from benchmarks.ports import free_port
 from runwire.client import Client
 from tests.security.test_long_lines import chats_at_length
 from tests.security.tokens import mint
 from tests.support.graphs import chat_graph
 from tests.support.model import Call, ScriptedModel
-from tests.support.process import ROOT, free_port
+from tests.support.process import ROOT
 from tests.support.sse import ACCEPT, sse_messages
 from tests.support.waiting import Gate, eventually
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.support.process import free_port
+from benchmarks.ports import free_port
 
 
 def _binaries():

@@ -3,29 +3,17 @@
 import asyncio
 import os
 import signal
-import socket
 import sys
 from pathlib import Path
 
 import aiohttp
 
+from benchmarks.ports import free_port
 from tests.support.forking import Fork
 from tests.support.waiting import PATIENCE, eventually
 
 ROOT = Path(__file__).parents[2]
 RUNWIRE = str(Path(sys.executable).with_name("runwire"))
-
-
-def free_port():
-    """A port that the system gives to no other test meanwhile.
-
-    A closed connection keeps it in TIME_WAIT for a minute. A server can still ask for it by number.
-    """
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = probe.getsockname()
-        with socket.create_connection(address):
-            probe.accept()[0].close()
-        return address[1]
 
 
 class ServerProcess:

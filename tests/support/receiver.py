@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from aiohttp import web
 from standardwebhooks import Webhook
 
-from tests.support.process import free_port
+from benchmarks.ports import free_port
 from tests.support.waiting import PATIENCE, Gate
 
 SECRET = "whsec_" + b64encode(b"a key that only these tests use!").decode()

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from tests.support.process import free_port
+from benchmarks.ports import free_port
 
 
 class Server:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.process import free_port
+from benchmarks.ports import free_port
 from tests.support.waiting import eventually
 
 

@@ -7,7 +7,7 @@ from aiohttp import web
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as messages
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as service
 
-from tests.support.process import free_port
+from benchmarks.ports import free_port
 from tests.support.waiting import eventually
 
 

@@ -7,10 +7,10 @@ import pytest
 from aiohttp import web
 from structlog.testing import capture_logs
 
+from benchmarks.ports import free_port
 from runwire.webhooks.sender import retry_seconds
 from tests.langgraph_api.agent import say
 from tests.recovery.databases import rows
-from tests.support.process import free_port
 from tests.support.receiver import SECRET
 from tests.support.waiting import Gate, eventually
 from tests.webhooks.graphs import graph
