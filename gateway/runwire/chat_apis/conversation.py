@@ -131,7 +131,7 @@ class Conversation:
         elif answers:
             require_whole(self.request, answers)
             await self.do(commands.Resume.parse({"answers": joined(turn.questions, answers)}))
-            if any(each.id in answers for each in turn.open_questions):
+            if turn.awaits_any(answers):
                 self.set_going[turn.id] = turn.run
 
     async def until_stopped(self, run_id: str) -> None:

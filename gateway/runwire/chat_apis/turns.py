@@ -91,6 +91,10 @@ class Turn:
     def open_questions(self) -> list[Question]:
         return [each for each in self.questions if each.is_open]
 
+    def awaits_any(self, answers: Mapping[str, Any]) -> bool:
+        """Whether any of these answers, by their questions' ids, is to one that is open."""
+        return any(each.id in answers for each in self.open_questions)
+
     def items(self) -> list[Item]:
         return [item for _, item in sorted(self._numbered(), key=lambda pair: pair[0])]
 

@@ -108,7 +108,7 @@ async def _act(conversation: Conversation, given: RunInput) -> tuple[str | None,
         return None, None
     answers = interrupts.answers_in(turn, entries)
     # Otherwise it is a repeat or a rejoin, which knows nothing of what the run has asked since.
-    if any(each.id in answers for each in turn.open_questions):
+    if turn.awaits_any(answers):
         interrupts.require_all_addressed(turn, entries)
     await conversation.answer(turn, answers | interrupts.results_in(turn, spoken))
     return turn.id, None

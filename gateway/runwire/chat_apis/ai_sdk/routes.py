@@ -99,6 +99,6 @@ async def _answer(conversation: Conversation, given: ChatRequest) -> tuple[str, 
     answers = last.answers(turn)
     await conversation.answer(turn, answers)
     # The client goes on with the message that it has. That is all of it, unless this is a repeat.
-    is_repeat = not any(question.id in answers for question in turn.open_questions)
+    is_repeat = not turn.awaits_any(answers)
     has_wrong_parts = is_repeat or given.message_id not in (None, turn.id)
     return turn.id, Chunks(conversation, turn.items(), has_wrong_parts=has_wrong_parts)
