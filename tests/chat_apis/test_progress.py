@@ -1,7 +1,5 @@
 """A stream has all the progress since its request, however quick the graph is."""
 
-import json
-
 import pytest
 from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph
@@ -12,6 +10,7 @@ from runwire.delivery.waiting import until
 from runwire_protocol import ENDED
 from tests.support.graphs import chain
 from tests.support.model import ScriptedModel
+from tests.support.sse import EventStream
 from tests.support.waiting import Gate
 
 
@@ -29,13 +28,9 @@ def reporting(*steps):
 
 
 async def read_until(response, text):
-    events = []
-    while text not in json.dumps(events):
-        line = await response.content.readline()
-        assert line, f"the stream ended without {text!r}"
-        if line.startswith(b"data: {"):
-            events.append(json.loads(line[5:]))
-    return events
+    stream = EventStream(response)
+    await stream.until(lambda message: text in message.text)
+    return [message.data for message in stream.seen]
 
 
 async def say_yes(api, said, events):
@@ -99,7 +94,7 @@ async def test_a_rejoin_gets_the_latest_progress_only_while_the_run_goes(api_of)
     api = await api_of(chain(reporting(1, 2), hold))
     said = api.message("1", "Go")
     async with api.open(said) as first:
-        await read_until(first, '{"step": 2}')
+        await read_until(first, '{"step":2}')
     async with api.open(said) as again:
         rejoined = await read_until(again, '"step"')
         gate.open()
